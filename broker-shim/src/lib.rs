@@ -1,0 +1,1 @@
+//! A thin STOMP broker on the stowlog storage engine.

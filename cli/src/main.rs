@@ -1,0 +1,3 @@
+//! The `stowlog` command.
+
+fn main() {}

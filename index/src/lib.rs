@@ -1,0 +1,1 @@
+//! A copy-on-write B+tree of byte keys.

@@ -1,0 +1,1 @@
+//! A write-ahead journal of reused segments, with group commit.

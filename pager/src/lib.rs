@@ -1,0 +1,1 @@
+//! The memory budget of a stowlog store: page cache, read-ahead and spill files.

@@ -1,0 +1,1 @@
+//! A storage engine for message persistence: durable queues and topics.
