@@ -1,0 +1,211 @@
+//! One directory tree, on whichever back end.
+
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, io};
+
+use crate::backend::{Volume, explain};
+use crate::os::OsVolume;
+use crate::simulation::{Pace, SimulatedVolume};
+use crate::space::Space;
+use crate::{File, Ring};
+
+/// How a [`Ring`] carries out its requests.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum IoMode {
+    /// io_uring, or the thread pool where io_uring is refused.
+    #[default]
+    Auto,
+    /// io_uring. Opening fails where it is refused.
+    Uring,
+    /// A bounded pool of threads.
+    Threads,
+}
+
+impl fmt::Display for IoMode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Auto => "auto",
+            Self::Uring => "uring",
+            Self::Threads => "threads",
+        })
+    }
+}
+
+impl FromStr for IoMode {
+    type Err = io::Error;
+
+    fn from_str(text: &str) -> io::Result<Self> {
+        match text.trim().to_ascii_lowercase().as_str() {
+            "auto" => Ok(Self::Auto),
+            "uring" | "io_uring" | "io-uring" => Ok(Self::Uring),
+            "threads" => Ok(Self::Threads),
+            _ => Err(io::Error::new(
+                io::ErrorKind::InvalidInput,
+                format!("unknown I/O mode {text:?}: use auto, uring or threads"),
+            )),
+        }
+    }
+}
+
+/// How to open a [`Disk`].
+#[derive(Clone, Debug, Default)]
+pub struct DiskOptions {
+    /// The back end for rings.
+    pub io: IoMode,
+    /// Refuse every change, and share the lock with other readers.
+    pub read_only: bool,
+}
+
+/// One directory tree. Names are relative, like `"journal/head"`, and `""` is the root.
+///
+/// Errors keep the system's [`io::ErrorKind`], and name the path in their text.
+#[derive(Clone)]
+pub struct Disk {
+    volume: Arc<dyn Volume>,
+    space: Arc<Space>,
+    root: Arc<Path>,
+}
+
+impl Disk {
+    /// Opens `path`, first creating it and its parents durably unless `read_only`. Changes nothing in it.
+    pub fn open(path: &Path, options: DiskOptions) -> io::Result<Disk> {
+        let volume = OsVolume::open(path, options).map_err(|error| explain("open", path, error))?;
+        Ok(Self::on(volume, path))
+    }
+
+    /// An empty disk in memory. It is sparse, so space that is only allocated costs nothing.
+    pub fn memory() -> Disk {
+        Self::on(SimulatedVolume::memory(None), Path::new("<memory>"))
+    }
+
+    /// [`Disk::memory`] that really sleeps on each sync and write, for benchmarks of a slow disk.
+    pub fn slow_memory(sync_latency: Duration, bytes_per_second: u64) -> Disk {
+        let pace = Pace::new(sync_latency, bytes_per_second);
+        Self::on(SimulatedVolume::memory(Some(pace)), Path::new("<memory>"))
+    }
+
+    pub(crate) fn on(volume: impl Volume + 'static, root: &Path) -> Disk {
+        Disk { volume: Arc::new(volume), space: Arc::new(Space::new()), root: root.into() }
+    }
+
+    /// Locks the tree, or fails at once with [`io::ErrorKind::WouldBlock`] if another holder has it.
+    ///
+    /// If the last holder was killed, this first waits for the kernel to finish its writes. Clones are one
+    /// holder, so locking again succeeds. No file is created.
+    pub fn lock(&self) -> io::Result<()> {
+        self.explained("lock", "", self.volume.lock())
+    }
+
+    /// Releases the lock; finish all writes first. It is also released with the last clone and ring.
+    pub fn unlock(&self) {
+        self.volume.unlock();
+    }
+
+    /// From now on, growth past this total of file sizes fails exactly as it does on a full disk.
+    pub fn set_quota(&self, max_bytes: u64) -> io::Result<()> {
+        self.explained("measure", "", self.space.set_quota(&*self.volume, max_bytes))
+    }
+
+    /// The total of file sizes. The first call counts them; later ones follow this disk's own changes.
+    pub fn used_bytes(&self) -> io::Result<u64> {
+        self.explained("measure", "", self.space.used(&*self.volume))
+    }
+
+    /// The lesser of the file system's room and the quota's.
+    pub fn available_bytes(&self) -> io::Result<u64> {
+        Ok(self.explained("measure", "", self.volume.free_bytes())?.min(self.space.room()))
+    }
+
+    /// The full path of `name`, for messages.
+    pub fn path(&self, name: &str) -> PathBuf {
+        if name.is_empty() { self.root.to_path_buf() } else { self.root.join(name) }
+    }
+
+    /// The unit of I/O here: [`BLOCK_BYTES`](crate::BLOCK_BYTES), or more if the file system needs it.
+    pub fn block_bytes(&self) -> usize {
+        self.volume.block_bytes()
+    }
+
+    /// The I/O path in use, such as "io_uring, direct I/O". A refusal of direct I/O shows once a file is open.
+    pub fn describe(&self) -> String {
+        self.volume.describe()
+    }
+
+    /// The sorted names of the files and directories in `dir`.
+    pub fn list(&self, dir: &str) -> io::Result<Vec<String>> {
+        let mut names = self.explained("list", dir, self.volume.list(dir))?;
+        names.sort_unstable();
+        Ok(names)
+    }
+
+    /// Creates `dir` with mode 0700, unless it exists. It is durable once its parent is synced.
+    pub fn create_dir(&self, dir: &str) -> io::Result<()> {
+        self.explained("create", dir, self.volume.create_dir(dir))
+    }
+
+    /// Makes the creations, renames and removals in `dir` durable.
+    pub fn sync_dir(&self, dir: &str) -> io::Result<()> {
+        self.explained("sync", dir, self.volume.sync_dir(dir))
+    }
+
+    /// Creates a file with mode 0600, or empties the one that is there.
+    pub fn create(&self, name: &str) -> io::Result<File> {
+        self.explained("create", name, self.replacing(name, || self.file(name, true)))
+    }
+
+    /// Opens a file that exists.
+    pub fn open_file(&self, name: &str) -> io::Result<File> {
+        self.explained("open", name, self.file(name, false))
+    }
+
+    /// The length of a file, without opening it.
+    pub fn file_len(&self, name: &str) -> io::Result<u64> {
+        self.explained("measure", name, self.volume.file_len(name))
+    }
+
+    /// Renames a file atomically, replacing any file at `to`.
+    pub fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        let rename = || self.volume.rename(from, to);
+        self.explained("rename", from, if from == to { rename() } else { self.replacing(to, rename) })
+    }
+
+    /// Removes a file. Handles that are open on it stay usable.
+    pub fn remove(&self, name: &str) -> io::Result<()> {
+        self.explained("remove", name, self.replacing(name, || self.volume.remove(name)))
+    }
+
+    /// A queue for up to `depth` requests at a time, on this disk's files.
+    pub fn ring(&self, depth: usize) -> io::Result<Ring> {
+        let depth = depth.clamp(1, Ring::MAX_DEPTH);
+        let driver = self.explained("start I/O on", "", self.volume.driver(depth))?;
+        Ok(Ring::new(driver, depth, self.clone()))
+    }
+
+    fn file(&self, name: &str, create: bool) -> io::Result<File> {
+        File::new(self.volume.open(name, create)?, self.path(name), self.space.clone())
+    }
+
+    /// Runs an action that does away with whatever `name` holds now.
+    fn replacing<T>(&self, name: &str, action: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+        self.space.change(|| {
+            let freed = match self.volume.file_len(name) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => 0,
+                len => len?,
+            };
+            Ok((action()?, -freed.cast_signed()))
+        })
+    }
+
+    fn explained<T>(&self, action: &str, name: &str, result: io::Result<T>) -> io::Result<T> {
+        result.map_err(|error| explain(action, &self.path(name), error))
+    }
+}
+
+impl fmt::Debug for Disk {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Disk").field(&self.root).finish()
+    }
+}

@@ -1,0 +1,168 @@
+//! The io_uring driver.
+#![allow(unsafe_code)]
+
+use std::collections::VecDeque;
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::time::Duration;
+use std::{io, mem, thread};
+
+use io_uring::types::{Fd, FsyncFlags};
+use io_uring::{IoUring, Probe, opcode};
+
+use super::handle::OsHandle;
+use crate::backend::Driver;
+use crate::{Done, Request};
+
+/// The most that one submission transfers. The rest follows as it does after a short transfer.
+const MAX_TRANSFER_BYTES: usize = 1 << 30;
+/// How long to leave a kernel that is short of memory before submitting again.
+const SUBMIT_RETRY: Duration = Duration::from_millis(1);
+
+struct Flight {
+    token: u64,
+    request: Request,
+    transferred: usize,
+}
+
+/// Each flight has at most one entry in the kernel's queues, and they are as deep as the ring, so neither
+/// can overflow.
+pub(super) struct UringDriver {
+    uring: IoUring,
+    /// Indexed by the entries' user data.
+    flights: Vec<Option<Flight>>,
+    vacant: Vec<usize>,
+    finished: VecDeque<Done>,
+    /// The error number with which the kernel stopped serving this ring.
+    broken: Option<i32>,
+}
+
+impl UringDriver {
+    pub fn new(depth: usize, fence: BorrowedFd<'_>) -> io::Result<Self> {
+        // No set-up flags: the single-issuer and cooperative modes hold completions back for the thread that
+        // submitted, and a ring may be reaped by another.
+        let uring = IoUring::new(depth as u32)?;
+        let mut probe = Probe::new();
+        uring.submitter().register_probe(&mut probe)?;
+        if !probe.is_supported(opcode::Write::CODE) {
+            return Err(io::ErrorKind::Unsupported.into());
+        }
+        uring.submitter().register_files(&[fence.as_raw_fd()])?;
+        // A sandbox can allow the set-up and still refuse this call.
+        uring.submit()?;
+        Ok(Self {
+            uring,
+            flights: (0..depth).map(|_| None).collect(),
+            vacant: (0..depth).rev().collect(),
+            finished: VecDeque::new(),
+            broken: None,
+        })
+    }
+
+    /// Queues whatever is left of `flight`.
+    fn queue(&mut self, mut flight: Flight) {
+        let fd = Fd(flight.request.file().handle::<OsHandle>().0.as_raw_fd());
+        let done = flight.transferred;
+        let len = |rest: &[u8]| rest.len().min(MAX_TRANSFER_BYTES) as u32;
+        let entry = match &mut flight.request {
+            Request::Read { offset, buffer, .. } => {
+                let len = len(&buffer[done..]);
+                opcode::Read::new(fd, buffer[done..].as_mut_ptr(), len).offset(*offset + done as u64).build()
+            }
+            Request::Write { offset, data, sync, .. } => {
+                opcode::Write::new(fd, data[done..].as_ptr(), len(&data[done..]))
+                    .offset(*offset + done as u64)
+                    .rw_flags(if *sync { libc::RWF_DSYNC } else { 0 })
+                    .build()
+            }
+            Request::Sync { .. } => opcode::Fsync::new(fd).flags(FsyncFlags::DATASYNC).build(),
+        };
+        let index = self.vacant.pop().expect("the ring bounds its requests");
+        self.flights[index] = Some(flight);
+        // SAFETY: the flight owns the file and the memory, which does not move with it. It stays in
+        // `flights` until its completion arrives, and is leaked if that can never happen.
+        let pushed = unsafe { self.uring.submission().push(&entry.user_data(index as u64)) };
+        pushed.expect("the submission queue is as deep as the ring");
+    }
+
+    /// Submits what is queued, and waits until `want` completions are ready or a signal arrives.
+    fn enter(&mut self, want: usize) {
+        let Err(error) = self.uring.submit_and_wait(want) else { return };
+        match error.raw_os_error().unwrap_or(libc::EIO) {
+            libc::EINTR => {}
+            libc::EAGAIN | libc::EBUSY | libc::ENOMEM => thread::sleep(SUBMIT_RETRY),
+            code => self.abandon(code),
+        }
+    }
+
+    /// Fails everything in flight. The kernel may still use the memory, so it is never freed.
+    fn abandon(&mut self, code: i32) {
+        self.broken = Some(code);
+        for flight in self.flights.iter_mut().filter_map(Option::take) {
+            let error = flight.request.explain(io::Error::from_raw_os_error(code));
+            self.finished.push_back(Done { token: flight.token, result: Err(error) });
+            mem::forget(flight);
+        }
+    }
+
+    /// Empties the completion queue, finishing each flight or queueing its remainder.
+    fn collect(&mut self) {
+        while self.broken.is_none() {
+            let Some(entry) = self.uring.completion().next() else { break };
+            let index = entry.user_data() as usize;
+            let mut flight = self.flights[index].take().expect("each entry completes once");
+            self.vacant.push(index);
+            match flight.advance(entry.result()) {
+                Ok(false) => self.queue(flight),
+                result => self.finished.push_back(flight.request.finish(flight.token, result.map(drop))),
+            }
+        }
+    }
+}
+
+impl Flight {
+    /// Takes in the result of one submission, and says whether the request is complete.
+    fn advance(&mut self, result: i32) -> io::Result<bool> {
+        // The kernel cancels work that it has not begun when the submitting thread exits.
+        if result == -libc::ECANCELED {
+            return Ok(false);
+        }
+        let attempt = usize::try_from(result).map_err(|_| io::Error::from_raw_os_error(-result));
+        let Some((direction, _, bytes)) = self.request.transfer() else { return attempt.map(|_| true) };
+        self.transferred += direction.progress(attempt)?;
+        Ok(self.transferred == bytes)
+    }
+}
+
+impl Driver for UringDriver {
+    fn push(&mut self, token: u64, request: Request) {
+        match self.broken {
+            Some(code) => {
+                self.finished.push_back(request.finish(token, Err(io::Error::from_raw_os_error(code))))
+            }
+            None => self.queue(Flight { token, request, transferred: 0 }),
+        }
+    }
+
+    fn start(&mut self) {
+        while self.broken.is_none() && !self.uring.submission().is_empty() {
+            self.enter(0);
+        }
+    }
+
+    fn reap(&mut self, block: bool) -> Option<Done> {
+        self.collect();
+        while block && self.finished.is_empty() {
+            self.enter(1);
+            self.collect();
+        }
+        self.start();
+        self.finished.pop_front()
+    }
+}
+
+impl Drop for UringDriver {
+    fn drop(&mut self) {
+        // The ring drains its driver first, so a flight is left only if that panicked.
+        self.flights.drain(..).flatten().for_each(mem::forget);
+    }
+}

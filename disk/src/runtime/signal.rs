@@ -1,0 +1,122 @@
+//! The two ways in which threads wake each other.
+
+use std::mem;
+use std::sync::atomic::{AtomicU8, Ordering::*};
+use std::sync::{Arc, Once};
+use std::task::{Poll, Wake, Waker};
+use std::thread::{self, Thread};
+use std::time::Instant;
+
+use crate::sync::Mutex;
+
+const AWAKE: u8 = 0;
+const RUNG: u8 = 1;
+const ASLEEP: u8 = 2;
+
+/// Wakes one worker. A ring during a step makes it step again.
+#[derive(Clone, Debug, Default)]
+pub struct Bell(Arc<Clapper>);
+
+#[derive(Debug, Default)]
+struct Clapper {
+    state: AtomicU8,
+    sleeper: Mutex<Option<Thread>>,
+}
+
+impl Wake for Clapper {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    #[inline]
+    fn wake_by_ref(self: &Arc<Self>) {
+        if self.state.swap(RUNG, AcqRel) == ASLEEP {
+            // Cloned, so that the woken thread never finds the lock held.
+            let sleeper = self.sleeper.lock().clone();
+            sleeper.inspect(Thread::unpark);
+        }
+    }
+}
+
+impl Bell {
+    /// Wakes the worker. This is one atomic operation if it is awake or was already rung.
+    #[inline]
+    pub fn ring(&self) {
+        self.0.wake_by_ref();
+    }
+
+    /// A waker that rings this bell.
+    pub fn waker(&self) -> Waker {
+        self.0.clone().into()
+    }
+
+    pub(crate) fn is_rung(&self) -> bool {
+        self.0.state.load(Acquire) == RUNG
+    }
+
+    /// Forgets earlier rings. Whatever was done before them is visible afterwards.
+    pub(crate) fn clear(&self) {
+        self.0.state.swap(AWAKE, AcqRel);
+    }
+
+    /// Parks until the deadline, or until the bell has been rung since it was last cleared.
+    pub(crate) fn sleep(&self, deadline: Option<Instant>) {
+        *self.0.sleeper.lock() = Some(thread::current());
+        let _ = self.0.state.compare_exchange(AWAKE, ASLEEP, AcqRel, Acquire);
+        while !self.is_rung() {
+            match deadline.map(|deadline| deadline.saturating_duration_since(Instant::now())) {
+                None => thread::park(),
+                Some(left) if left.is_zero() => return,
+                Some(left) => thread::park_timeout(left),
+            }
+        }
+    }
+}
+
+/// Something that happens once, and that any number of threads and tasks can wait for.
+#[derive(Debug)]
+pub struct Event {
+    /// Blocked threads share this one futex, so one system call wakes them all.
+    happened: Once,
+    wakers: Mutex<Vec<Waker>>,
+}
+
+impl Default for Event {
+    fn default() -> Self {
+        Self { happened: Once::new(), wakers: Mutex::default() }
+    }
+}
+
+impl Event {
+    /// Wakes all who wait, now or later.
+    pub fn set(&self) {
+        self.happened.call_once(|| ());
+        let wakers = mem::take(&mut *self.wakers.lock());
+        wakers.into_iter().for_each(Waker::wake);
+    }
+
+    /// Whether it has happened.
+    #[inline]
+    pub fn is_set(&self) -> bool {
+        self.happened.is_completed()
+    }
+
+    /// Ready if it has happened. Otherwise `waker` is woken when it does.
+    pub fn poll(&self, waker: &Waker) -> Poll<()> {
+        if self.is_set() {
+            return Poll::Ready(());
+        }
+        let mut wakers = self.wakers.lock();
+        if self.is_set() {
+            return Poll::Ready(());
+        }
+        if !wakers.last().is_some_and(|last| last.will_wake(waker)) {
+            wakers.push(waker.clone());
+        }
+        Poll::Pending
+    }
+
+    pub(crate) fn block(&self) {
+        self.happened.wait();
+    }
+}

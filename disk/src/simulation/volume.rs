@@ -1,0 +1,212 @@
+//! The simulated disk behind the back-end seam.
+
+use std::io::{self, ErrorKind};
+use std::sync::Arc;
+
+use fastrand::Rng;
+
+use super::device::{Device, Write};
+use super::driver::SeededDriver;
+use super::names::{FileId, Node};
+use super::pace::Pace;
+use crate::BLOCK_BYTES;
+use crate::backend::{Driver, Handle, Stat, Volume};
+use crate::ring::{InlineDriver, ThreadPool};
+use crate::sync::Mutex;
+
+/// One process's way to a device. It dies with the boot in which it was made.
+#[derive(Clone)]
+pub(super) struct Link {
+    pub device: Arc<Mutex<Device>>,
+    pub boot: u64,
+}
+
+impl Link {
+    fn operate<T>(&self, run: impl FnOnce(&mut Device) -> io::Result<T>) -> io::Result<T> {
+        self.device.lock().operate(self.boot, run)
+    }
+
+    /// Looks at the device, without counting as an operation.
+    fn inspect<T>(&self, look: impl FnOnce(&Device) -> T) -> io::Result<T> {
+        let device = self.device.lock();
+        device.alive(self.boot).map(|()| look(&device))
+    }
+}
+
+enum Timing {
+    Seeded,
+    Instant,
+    Slow(Arc<Pace>, ThreadPool),
+}
+
+pub(crate) struct SimulatedVolume {
+    link: Link,
+    id: u64,
+    timing: Timing,
+}
+
+impl SimulatedVolume {
+    pub fn memory(pace: Option<Pace>) -> Self {
+        let timing = pace.map_or(Timing::Instant, |pace| Timing::Slow(pace.into(), ThreadPool::default()));
+        Self::new(Arc::new(Mutex::new(Device::new(Rng::with_seed(0), false))), timing)
+    }
+
+    pub(super) fn seeded(device: Arc<Mutex<Device>>) -> Self {
+        Self::new(device, Timing::Seeded)
+    }
+
+    fn new(device: Arc<Mutex<Device>>, timing: Timing) -> Self {
+        let mut locked = device.lock();
+        let (boot, id) = (locked.boot, locked.next_id());
+        drop(locked);
+        Self { link: Link { device, boot }, id, timing }
+    }
+
+    fn pace(&self) -> Option<&Arc<Pace>> {
+        if let Timing::Slow(pace, _) = &self.timing { Some(pace) } else { None }
+    }
+}
+
+impl Volume for SimulatedVolume {
+    fn lock(&self) -> io::Result<()> {
+        let mut device = self.link.device.lock();
+        device.alive(self.link.boot)?;
+        if *device.holder.get_or_insert(self.id) == self.id {
+            return Ok(());
+        }
+        Err(io::Error::new(ErrorKind::WouldBlock, "another process is using it"))
+    }
+
+    fn unlock(&self) {
+        self.link.device.lock().holder.take_if(|holder| *holder == self.id);
+    }
+
+    fn total_bytes(&self) -> io::Result<u64> {
+        self.link.inspect(Device::total_bytes)
+    }
+
+    fn free_bytes(&self) -> io::Result<u64> {
+        self.link.inspect(Device::free_bytes)
+    }
+
+    fn block_bytes(&self) -> usize {
+        BLOCK_BYTES
+    }
+
+    fn describe(&self) -> String {
+        match self.timing {
+            Timing::Seeded => "simulated disk",
+            Timing::Instant => "memory",
+            Timing::Slow(..) => "slow memory",
+        }
+        .into()
+    }
+
+    fn list(&self, dir: &str) -> io::Result<Vec<String>> {
+        self.link.operate(|device| device.names.list(dir))
+    }
+
+    fn create_dir(&self, dir: &str) -> io::Result<()> {
+        self.link.operate(|device| match device.names.get(dir) {
+            Some(Node::Directory) => Ok(()),
+            Some(Node::File(_)) => Err(ErrorKind::AlreadyExists.into()),
+            None => device.change_names(&[(dir, Some(Node::Directory))]),
+        })
+    }
+
+    fn sync_dir(&self, dir: &str) -> io::Result<()> {
+        self.pace().inspect(|pace| pace.delay(0, true));
+        self.link.operate(|device| device.sync_dir(dir))
+    }
+
+    fn open(&self, name: &str, create: bool) -> io::Result<Box<dyn Handle>> {
+        let (id, file) = self.link.operate(|device| device.open(name, create))?;
+        Ok(Box::new(SimulatedHandle { link: self.link.clone(), id, file, pace: self.pace().cloned() }))
+    }
+
+    fn file_len(&self, name: &str) -> io::Result<u64> {
+        self.link.inspect(|device| Ok(device.len(device.names.file(name)?)))?
+    }
+
+    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        self.link.operate(|device| {
+            let file = device.names.file(from)?;
+            device.change_names(&[(from, None), (to, Some(Node::File(file)))])
+        })
+    }
+
+    fn remove(&self, name: &str) -> io::Result<()> {
+        self.link.operate(|device| device.names.file(name).and_then(|_| device.change_names(&[(name, None)])))
+    }
+
+    fn driver(&self, _depth: usize) -> io::Result<Box<dyn Driver>> {
+        Ok(match &self.timing {
+            Timing::Seeded => Box::new(SeededDriver::new(self.link.clone())),
+            Timing::Instant => Box::new(InlineDriver::default()),
+            Timing::Slow(_, pool) => pool.driver(),
+        })
+    }
+}
+
+impl Drop for SimulatedVolume {
+    fn drop(&mut self) {
+        self.unlock();
+    }
+}
+
+pub(super) struct SimulatedHandle {
+    pub link: Link,
+    pub file: FileId,
+    id: u64,
+    pace: Option<Arc<Pace>>,
+}
+
+impl Handle for SimulatedHandle {
+    fn read(&self, into: &mut [u8], offset: u64) -> io::Result<usize> {
+        assert_aligned(into, offset);
+        self.link.operate(|device| device.read(self.file, into, offset))
+    }
+
+    fn write(&self, from: &[u8], offset: u64, sync: bool) -> io::Result<usize> {
+        assert_aligned(from, offset);
+        self.pace.as_ref().inspect(|pace| pace.delay(from.len(), sync));
+        let mut device = self.link.device.lock();
+        let write = Write { id: device.next_id(), file: self.file, offset, sync };
+        device.write(self.link.boot, write, from)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.pace.as_ref().inspect(|pace| pace.delay(0, true));
+        self.link.operate(|device| device.sync(self.file, &device.cover()))
+    }
+
+    fn grow(&self, _from: u64, to: u64) -> io::Result<()> {
+        self.shrink(to)
+    }
+
+    fn shrink(&self, len: u64) -> io::Result<()> {
+        self.link.operate(|device| device.set_len(self.file, len))
+    }
+
+    fn stat(&self) -> io::Result<Stat> {
+        self.link.inspect(|device| Stat {
+            len: device.len(self.file),
+            linked: device.names.files().any(|file| file == self.file),
+        })
+    }
+}
+
+impl Drop for SimulatedHandle {
+    fn drop(&mut self) {
+        self.link.device.lock().close(self.id);
+    }
+}
+
+/// Direct I/O on a real disk would fail with EINVAL.
+pub(super) fn assert_aligned(memory: &[u8], offset: u64) {
+    let (address, bytes) = (memory.as_ptr().addr(), memory.len());
+    assert!(
+        (address | bytes | offset as usize).is_multiple_of(BLOCK_BYTES),
+        "unaligned I/O: {bytes} bytes at offset {offset}, from address {address:#x}"
+    );
+}

@@ -1,0 +1,55 @@
+//! The running total of file sizes, and the quota on it.
+
+use std::io;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use crate::backend::Volume;
+use crate::sync::Mutex;
+
+const UNSET: u64 = u64::MAX;
+
+pub(crate) struct Space {
+    /// Held across each change of size, so that the total stays exact. Readers do not wait for it.
+    changing: Mutex<()>,
+    used: AtomicU64,
+    quota: AtomicU64,
+}
+
+impl Space {
+    pub fn new() -> Self {
+        Self { changing: Mutex::default(), used: AtomicU64::new(UNSET), quota: AtomicU64::new(UNSET) }
+    }
+
+    pub fn used(&self, volume: &dyn Volume) -> io::Result<u64> {
+        if self.used.load(Relaxed) == UNSET {
+            let _changing = self.changing.lock();
+            self.used.store(volume.total_bytes()?, Relaxed);
+        }
+        Ok(self.used.load(Relaxed))
+    }
+
+    pub fn set_quota(&self, volume: &dyn Volume, max_bytes: u64) -> io::Result<()> {
+        self.used(volume)?;
+        self.quota.store(max_bytes, Relaxed);
+        Ok(())
+    }
+
+    /// How much more the quota allows.
+    pub fn room(&self) -> u64 {
+        match self.quota.load(Relaxed) {
+            UNSET => u64::MAX,
+            quota => quota.saturating_sub(self.used.load(Relaxed)),
+        }
+    }
+
+    /// Runs `change`, which returns its result and how many bytes it added or, if negative, freed.
+    pub fn change<T>(&self, change: impl FnOnce() -> io::Result<(T, i64)>) -> io::Result<T> {
+        let _changing = self.changing.lock();
+        let (result, added) = change()?;
+        let used = self.used.load(Relaxed);
+        if used != UNSET {
+            self.used.store(used.saturating_add_signed(added), Relaxed);
+        }
+        Ok(result)
+    }
+}
