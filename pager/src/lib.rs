@@ -1,1 +1,5 @@
 //! The memory budget of a stowlog store: page cache, read-ahead and spill files.
+
+mod pages;
+
+pub use pages::{PageCache, PageKey};
