@@ -129,7 +129,7 @@ impl Disk {
         self.volume.block_bytes()
     }
 
-    /// The I/O path in use, such as "io_uring, direct I/O". A refusal of direct I/O shows once a file is open.
+    /// The I/O path in use, such as "io_uring, direct I/O".
     pub fn describe(&self) -> String {
         self.volume.describe()
     }

@@ -90,3 +90,27 @@ impl Drop for DirectoryLock {
         self.release();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::uring::UringDriver;
+    use super::*;
+
+    #[test]
+    fn a_dead_holders_ring_keeps_the_next_holder_out() {
+        let dir = tempfile::tempdir().unwrap();
+        let mut dead = DirectoryLock::open(dir.path(), false).unwrap();
+        dead.acquire().unwrap();
+        // Where io_uring is refused, a second descriptor holds the description just as a ring does.
+        let ring = UringDriver::new(1, dead.fence()).map_err(|_| dead.fence.try_clone().unwrap());
+        // A kill closes the descriptors without unlocking.
+        [dead.holder, dead.fence] = [(); 2].map(|()| File::open(dir.path()).unwrap());
+
+        let next = DirectoryLock::open(dir.path(), false).unwrap();
+        let waiting = thread::spawn(move || next.acquire());
+        thread::sleep(Duration::from_millis(100));
+        assert!(!waiting.is_finished());
+        drop(ring);
+        waiting.join().unwrap().unwrap();
+    }
+}

@@ -44,8 +44,14 @@ impl OsVolume {
             root,
             options,
         };
-        // Finds out now whether io_uring is refused.
+        // A ring and a nameless file show now what is refused, without changing the directory.
         volume.driver(1)?;
+        let nameless = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
+        if let Ok(probe) =
+            volume.writable("").and_then(|root| Ok(rustix::fs::open(root, nameless, Mode::RUSR)?))
+        {
+            volume.prepare(&probe.into())?;
+        }
         Ok(volume)
     }
 
@@ -57,17 +63,25 @@ impl OsVolume {
         Ok(self.root.join(name))
     }
 
-    /// Turns direct I/O on for `file`, if its file system allows it.
-    fn make_direct(&self, file: &fs::File) -> io::Result<bool> {
-        match rustix::fs::fcntl_setfl(file, OFlags::DIRECT) {
-            Err(Errno::INVAL) => return Ok(false),
-            other => other?,
+    /// Turns direct I/O on for `file`, or else prepares it for buffered I/O.
+    fn prepare(&self, file: &fs::File) -> io::Result<()> {
+        // Not every kernel and file system reports an alignment. Zero means that there is no direct I/O.
+        let alignment = rustix::fs::statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::DIOALIGN)
+            .ok()
+            .filter(|stat| stat.stx_mask & StatxFlags::DIOALIGN.bits() != 0)
+            .map_or(BLOCK_BYTES, |stat| stat.stx_dio_offset_align as usize);
+        self.block_bytes.fetch_max(alignment, Relaxed);
+        if (1..=BLOCK_BYTES).contains(&alignment) {
+            match rustix::fs::fcntl_setfl(file, OFlags::DIRECT) {
+                Err(Errno::INVAL) => {}
+                other => return Ok(other?),
+            }
         }
-        // Kernels before 6.1 do not report the alignment.
-        if let Ok(stat) = rustix::fs::statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::DIOALIGN) {
-            self.block_bytes.fetch_max(stat.stx_dio_offset_align as usize, Relaxed);
+        if self.direct.swap(false, Relaxed) {
+            tracing::warn!(path = ?self.root, "direct I/O is refused here; using synced buffered I/O");
         }
-        Ok(true)
+        // A failed sync leaves clean pages that the disk never got. Recovery must not read those.
+        Ok(rustix::fs::fadvise(file, 0, None, Advice::DontNeed)?)
     }
 }
 
@@ -131,13 +145,7 @@ impl Volume for OsVolume {
             (false, true) => (self.root.join(name), OFlags::RDONLY),
         };
         let file = fs::File::from(rustix::fs::open(path, flags | OFlags::CLOEXEC, Mode::RUSR | Mode::WUSR)?);
-        if !self.make_direct(&file)? {
-            if self.direct.swap(false, Relaxed) {
-                tracing::warn!(path = ?self.root, "direct I/O is refused here; using synced buffered I/O");
-            }
-            // A failed sync leaves clean pages that the disk never got. Recovery must not read those.
-            rustix::fs::fadvise(&file, 0, None, Advice::DontNeed)?;
-        }
+        self.prepare(&file)?;
         Ok(Box::new(OsHandle(file)))
     }
 
