@@ -1,5 +1,6 @@
 //! The `stowlog` command. Each subcommand has a file with an `Args` and a `run`.
 
+mod bench;
 mod completions;
 mod logging;
 
@@ -26,6 +27,7 @@ const EXIT_CODES: &str = "Exit codes: 0 done, 1 failed, 2 wrong usage.";
 
 #[derive(Subcommand)]
 enum Command {
+    Bench(bench::Args),
     Completions(completions::Args),
 }
 
@@ -33,6 +35,7 @@ fn main() -> ExitCode {
     let cli = Cli::parse();
     logging::start(cli.log.unwrap_or(tracing::Level::WARN), cli.json);
     let outcome = match cli.command {
+        Command::Bench(args) => bench::run(args, cli.json),
         Command::Completions(args) => completions::run(args),
     };
     match outcome {

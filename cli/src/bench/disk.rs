@@ -1,0 +1,223 @@
+//! The raw limits of a disk, measured through the same I/O layer that the store uses.
+
+use std::time::{Duration, Instant};
+use std::{fmt, io};
+
+use anyhow::ensure;
+use serde::Serialize;
+use stowlog_disk::{BLOCK_BYTES, Buffer, Disk, File, Request, Ring};
+
+use super::latency::{Latency, Recorder};
+
+const FILE_NAME: &str = "raw";
+/// The file is at most this long, and takes at most half of the free space.
+const MAX_FILE_BYTES: u64 = 1 << 30;
+const MAX_IN_FLIGHT_BYTES: u64 = 256 << 20;
+const MIB: f64 = (1 << 20) as f64;
+
+/// The shape of the large transfers, and the time for each of the four measurements.
+#[derive(Clone, Copy, Serialize)]
+pub struct Plan {
+    pub transfer_bytes: u64,
+    pub in_flight: u32,
+    #[serde(skip)]
+    pub time: Duration,
+}
+
+impl Plan {
+    /// Transfers large and deep enough to keep a fast disk busy.
+    pub fn fastest(time: Duration) -> Self {
+        Self { transfer_bytes: 8 << 20, in_flight: 4, time }
+    }
+}
+
+/// What the disk can do. Every write counted here was durable when it completed.
+#[derive(Serialize)]
+pub struct Limits {
+    pub io: String,
+    #[serde(flatten)]
+    pub plan: Plan,
+    /// Of one block each, one at a time, on the calling thread, into space that was written before.
+    pub synced_writes_per_second: f64,
+    #[serde(flatten)]
+    pub synced_write_latency: Latency,
+    /// Into space that was written before, as a reused segment is.
+    pub overwrite_bytes_per_second: f64,
+    /// Into space that was only allocated, where the file system must also record each extent as written.
+    pub fresh_write_bytes_per_second: f64,
+    pub read_bytes_per_second: f64,
+}
+
+impl fmt::Display for Limits {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Plan { transfer_bytes, in_flight, .. } = self.plan;
+        let (rate, latency) = (self.synced_writes_per_second, self.synced_write_latency);
+        writeln!(
+            f,
+            "disk: {}; large transfers of {} KiB, {in_flight} at once",
+            self.io,
+            transfer_bytes >> 10
+        )?;
+        write!(f, "  {:<32}{rate:>8.0} a second ({latency})", "synced 4 KiB writes")?;
+        for (what, bytes_per_second) in [
+            ("durable writes, written space", self.overwrite_bytes_per_second),
+            ("durable writes, allocated space", self.fresh_write_bytes_per_second),
+            ("reads", self.read_bytes_per_second),
+        ] {
+            write!(f, "\n  {what:<32}{:>8.0} MiB/s", bytes_per_second / MIB)?;
+        }
+        Ok(())
+    }
+}
+
+/// Takes the measurements in one file on `disk`, which it then removes.
+pub fn measure(disk: &Disk, plan: Plan) -> anyhow::Result<Limits> {
+    let Plan { transfer_bytes, in_flight, time } = plan;
+    ensure!(
+        transfer_bytes > 0 && transfer_bytes.is_multiple_of(BLOCK_BYTES as u64),
+        "--size must be a positive multiple of {BLOCK_BYTES} bytes, not {transfer_bytes}"
+    );
+    let in_flight_bytes = transfer_bytes.saturating_mul(in_flight.into());
+    ensure!(
+        in_flight_bytes <= MAX_IN_FLIGHT_BYTES,
+        "--size times --in-flight must be at most {}MiB",
+        MAX_IN_FLIGHT_BYTES >> 20
+    );
+    let file_bytes = MAX_FILE_BYTES.min(disk.available_bytes()? / 2) / transfer_bytes * transfer_bytes;
+    ensure!(
+        file_bytes >= in_flight_bytes,
+        "the disk needs {} bytes free; lower --size or --in-flight",
+        2 * in_flight_bytes
+    );
+
+    // Random, so that a disk that compresses gains nothing. One allocation, so that it is in huge pages.
+    let mut memory = Buffer::zeroed((in_flight_bytes + transfer_bytes) as usize);
+    fastrand::fill(&mut memory);
+    let data = memory.split_to(transfer_bytes as usize).freeze();
+    let file = disk.create(FILE_NAME)?;
+    let write = |offset, _| Request::Write { file: file.clone(), offset, data: data.clone(), sync: true };
+    let read = |offset, returned: Option<Buffer>| {
+        let buffer = returned.unwrap_or_else(|| memory.split_to(transfer_bytes as usize));
+        Request::Read { file: file.clone(), offset, buffer }
+    };
+    let mut stream = Stream { ring: disk.ring(in_flight as usize)?, transfer_bytes };
+
+    // Space is fresh only once, so each pass allocates anew, outside the time that is counted.
+    let (mut fresh, started) = (Moved::default(), Instant::now());
+    let written_bytes = loop {
+        file.truncate(0)?;
+        file.allocate(file_bytes)?;
+        file.sync()?;
+        let pass = stream.run((0..file_bytes).step_by(transfer_bytes as usize), time, write)?;
+        fresh = Moved { bytes: fresh.bytes + pass.bytes, time: fresh.time + pass.time };
+        if pass.bytes < file_bytes || started.elapsed() >= time {
+            break pass.bytes;
+        }
+    };
+    let written = |step: u64| (0..written_bytes).step_by(step as usize).cycle();
+    let overwritten = stream.run(written(transfer_bytes), time, write)?;
+    let read = stream.run(written(transfer_bytes), time, read)?;
+    let (synced_writes_per_second, synced_write_latency) =
+        write_singly(&file, &data[..BLOCK_BYTES], written(BLOCK_BYTES as u64), time)?;
+    disk.remove(FILE_NAME)?;
+    Ok(Limits {
+        io: disk.describe(),
+        plan,
+        synced_writes_per_second,
+        synced_write_latency,
+        overwrite_bytes_per_second: overwritten.per_second(),
+        fresh_write_bytes_per_second: fresh.per_second(),
+        read_bytes_per_second: read.per_second(),
+    })
+}
+
+#[derive(Default)]
+struct Moved {
+    bytes: u64,
+    time: Duration,
+}
+
+impl Moved {
+    fn per_second(&self) -> f64 {
+        self.bytes as f64 / self.time.as_secs_f64()
+    }
+}
+
+struct Stream {
+    ring: Ring,
+    transfer_bytes: u64,
+}
+
+impl Stream {
+    /// Keeps the ring full until the offsets or the time run out, and then drains it.
+    ///
+    /// `request` is given an offset, and the buffer of the read that just finished, if any.
+    fn run(
+        &mut self,
+        offsets: impl Iterator<Item = u64>,
+        time: Duration,
+        mut request: impl FnMut(u64, Option<Buffer>) -> Request,
+    ) -> io::Result<Moved> {
+        let (mut bytes, started) = (0, Instant::now());
+        for offset in offsets {
+            let finished = if self.ring.room() == 0 { self.ring.wait() } else { None };
+            self.ring.push(offset, request(offset, finished.map_or(Ok(None), |done| done.result)?));
+            bytes += self.transfer_bytes;
+            if started.elapsed() >= time {
+                break;
+            }
+        }
+        while let Some(done) = self.ring.wait() {
+            done.result?;
+        }
+        Ok(Moved { bytes, time: started.elapsed() })
+    }
+}
+
+/// Returns the writes a second, and their latency.
+fn write_singly(
+    file: &File,
+    block: &[u8],
+    offsets: impl Iterator<Item = u64>,
+    time: Duration,
+) -> io::Result<(f64, Latency)> {
+    let (mut recorder, started) = (Recorder::new(), Instant::now());
+    for offset in offsets {
+        let issued = Instant::now();
+        file.write_at(block, offset, true)?;
+        recorder.record(issued.elapsed());
+        if started.elapsed() >= time {
+            break;
+        }
+    }
+    Ok((recorder.count() as f64 / started.elapsed().as_secs_f64(), recorder.latency()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PLAN: Plan = Plan { transfer_bytes: 64 << 10, in_flight: 2, time: Duration::from_millis(30) };
+
+    #[test]
+    fn it_never_reports_more_than_the_disk_can_do() {
+        let disk = Disk::slow_memory(Duration::from_millis(1), 10_000_000);
+        let limits = measure(&disk, PLAN).unwrap();
+        assert!((1.0..1000.0).contains(&limits.synced_writes_per_second));
+        assert!(limits.synced_write_latency.p50_us >= 1000.0);
+        assert!((1.0..10e6).contains(&limits.overwrite_bytes_per_second));
+        assert!((1.0..10e6).contains(&limits.fresh_write_bytes_per_second));
+        assert!(disk.list("").unwrap().is_empty());
+    }
+
+    #[test]
+    fn an_impossible_plan_names_its_cause() {
+        let disk = Disk::memory();
+        disk.set_quota(1 << 20).unwrap();
+        for (transfer_bytes, cause) in [(1000, "multiple of"), (1 << 40, "at most"), (1 << 20, "bytes free")]
+        {
+            let error = measure(&disk, Plan { transfer_bytes, ..PLAN }).err().unwrap();
+            assert!(error.to_string().contains(cause), "{error}");
+        }
+    }
+}
