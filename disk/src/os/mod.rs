@@ -189,10 +189,12 @@ fn create_dir(path: &Path) -> io::Result<()> {
 
 /// Creates the missing directories of `root`, outermost first, and syncs each into its parent.
 fn create_durably(root: &Path) -> io::Result<()> {
+    let sync_parent = |dir: &Path| fs::File::open(dir.join(".."))?.sync_all();
     let missing: Vec<_> = root.ancestors().take_while(|dir| !dir.exists()).collect();
-    for dir in missing.into_iter().rev() {
-        create_dir(dir)?;
-        fs::File::open(dir.join(".."))?.sync_all()?;
+    if let Some(innermost) = root.ancestors().nth(missing.len()) {
+        // A process may have been killed between creating this one and syncing it. If its parent is
+        // unreadable or read-only, that is not how it came to be.
+        let _ = sync_parent(innermost);
     }
-    Ok(())
+    missing.into_iter().rev().try_for_each(|dir| create_dir(dir).and_then(|()| sync_parent(dir)))
 }
