@@ -3,7 +3,7 @@
 use std::io::ErrorKind;
 use std::sync::{Arc, Weak};
 
-use stowlog_disk::{Disk, File};
+use stowlog_disk::Disk;
 use stowlog_pager::PageCache;
 use zerocopy::IntoBytes;
 
@@ -76,7 +76,7 @@ impl Tree {
             Err(error) if error.kind() == ErrorKind::NotFound => disk.create(name)?,
             file => file?,
         };
-        let had_contents = file.len() > 0;
+        let had_contents = !file.is_empty();
         let root = Root::blank(disk.block_bytes());
         let file = PageFile::new(file, root.page_bytes(), config.cache);
         if file.pages() < RESERVED_PAGES {
@@ -103,7 +103,7 @@ impl Tree {
     }
 
     fn open_newest(disk: &Disk, name: &str, config: Config, version: Option<Version>) -> Result<Self> {
-        let file: File = disk.open_file(name)?;
+        let file = disk.open_file(name)?;
         let roots = Root::read_all(&file, disk.block_bytes())?;
         let wanted = roots.iter().filter(|(_, root)| version.is_none() || root.version() == version);
         let Some((side, root)) = wanted.max_by_key(|(_, root)| root.sequence()).cloned() else {
