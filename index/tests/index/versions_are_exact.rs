@@ -32,14 +32,17 @@ fn only_the_last_two_commits_of_this_owner_open() {
 
 #[test]
 fn a_commit_that_was_passed_over_is_gone_before_its_pages_are() {
-    let simulation = Simulation::new(0);
-    with_commits(&simulation.disk(), 2);
-    let mut tree = Tree::open(&simulation.disk(), NAME, tiny(), version(1)).unwrap();
-    let mut abandoned = tree.begin();
-    (0..100).for_each(|number| abandoned.put(&key(number), &[9; 500]).unwrap());
-    simulation.crash();
-    simulation.restart();
-    assert_eq!([1, 2].map(|generation| found(&simulation.disk(), version(generation))), [Some(1), None]);
+    let start = Simulation::new(0);
+    with_commits(&start.disk(), 2);
+    for seed in 0..200 {
+        let simulation = start.fork(seed);
+        let mut tree = Tree::open(&simulation.disk(), NAME, tiny(), version(1)).unwrap();
+        let mut abandoned = tree.begin();
+        (0..100).for_each(|number| abandoned.put(&key(number), &[9; 500]).unwrap());
+        simulation.crash();
+        simulation.restart();
+        assert_eq!([1, 2].map(|generation| found(&simulation.disk(), version(generation))), [Some(1), None]);
+    }
 }
 
 #[test]
