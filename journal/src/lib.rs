@@ -1,1 +1,59 @@
-//! A write-ahead journal of reused segments, with group commit.
+//! A write-ahead journal of preallocated, reused segment files, with group commit.
+//!
+//! Records are appended in batches, and a batch survives a crash whole or not at all. Each batch
+//! returns a [`Commit`], which resolves once it and everything before it is durable. The numbered
+//! invariants that the comments cite are in `docs/design.md`.
+//!
+//! ```
+//! use stowlog_disk::{Disk, Runtime};
+//! use stowlog_journal::{Config, Journal};
+//!
+//! let disk = Disk::memory();
+//! let journal = Journal::open(disk.clone(), Runtime::system(), Config::default(), |_, _| {})?;
+//! journal.append(&[(b"key", b"value")])?.wait()?;
+//! journal.close()?;
+//!
+//! let mut values = Vec::new();
+//! Journal::open(disk, Runtime::system(), Config::default(), |_, value| values.push(value.to_vec()))?;
+//! assert_eq!(values, [b"value"]);
+//! # Ok::<(), stowlog_journal::Error>(())
+//! ```
+
+mod batch;
+mod callbacks;
+mod commit;
+mod config;
+mod error;
+mod frame;
+mod head;
+mod health;
+mod journal;
+mod pool;
+mod recent;
+mod record;
+mod recovery;
+mod scan;
+mod sealed;
+mod segment;
+mod side_log;
+mod tail;
+mod writer;
+
+pub use batch::Batch;
+pub use callbacks::Callbacks;
+pub use commit::Commit;
+pub use config::Config;
+pub use error::{Damage, Error, Result};
+pub use journal::{Journal, Stats};
+pub use pool::{Class, Pool};
+pub use record::{Record, Value};
+pub use recovery::Recovery;
+pub use scan::{Found, Scanner};
+pub use segment::{Location, Position, Segment, SegmentId};
+pub use side_log::SideLog;
+
+/// The directory, below the disk's root, that holds the journal's files.
+pub const DIRECTORY: &str = "journal";
+
+/// The most bytes of records in one batch.
+pub const MAX_BATCH_BYTES: usize = 1 << 30;

@@ -1,0 +1,77 @@
+use stowlog_disk::sync::MutexGuard;
+
+use crate::journal::Shared;
+use crate::tail::{Driver, Tail};
+use crate::{Commit, Location, Position, Record, Value};
+
+/// Room at the end of the journal for records that become durable together. Other writers wait while
+/// it is held. Dropping it discards its records.
+pub struct Batch<'a> {
+    shared: &'a Shared,
+    tail: MutexGuard<'a, Tail>,
+    /// Offsets in the open frame.
+    at: usize,
+    limit: usize,
+}
+
+impl<'a> Batch<'a> {
+    pub(crate) fn new(shared: &'a Shared, tail: MutexGuard<'a, Tail>, bytes: usize) -> Self {
+        let at = tail.open.as_ref().expect("a frame is open").used;
+        Self { shared, tail, at, limit: at + bytes }
+    }
+
+    /// Adds a record, and returns where it will be.
+    ///
+    /// # Panics
+    /// If the key is longer than [`Record::MAX_KEY_BYTES`], or the batch outgrows the room it asked for.
+    pub fn push(&mut self, key: &[u8], value: Value<'_>) -> Location {
+        let (start, bytes) = (self.at, Record::size(key.len(), value.bytes()));
+        assert!(start + bytes <= self.limit, "a batch stays within the room that it asked for");
+        Record::encode(&mut self.tail.slab[start..start + bytes], key, value);
+        self.at += bytes;
+        let Position { segment, offset } = self.tail.position;
+        Location { segment, offset: offset + start as u32, bytes: bytes as u32 }
+    }
+
+    /// How much of the room is left.
+    pub fn room(&self) -> usize {
+        self.limit - self.at
+    }
+
+    /// How many bytes of frames the journal has taken since it was opened.
+    pub fn journal_bytes(&self) -> u64 {
+        self.tail.total_bytes + self.at as u64
+    }
+
+    /// Syncs before confirming, even if the journal's syncs are periodic.
+    pub fn must_sync(&mut self) {
+        self.tail.open.as_mut().expect("a frame is open").must_sync = true;
+    }
+
+    pub(crate) fn frame_position(&self) -> Position {
+        self.tail.position
+    }
+
+    /// Hands the records to the writer.
+    pub fn commit(mut self) -> Commit {
+        let tail = &mut *self.tail;
+        let open = tail.open.as_mut().expect("a frame is open");
+        open.used = self.at;
+        open.batches += 1;
+        let first = open.batches == 1;
+        let fate = open.fate.clone();
+        if let Some((_, alone)) = &mut tail.newest {
+            *alone &= first;
+        }
+        if tail.driver != Driver::Nobody {
+            return Commit::new(fate, false);
+        }
+        if tail.lone && first && tail.closed.is_empty() {
+            return Commit::new(fate, true);
+        }
+        tail.hand_to_worker();
+        drop(self.tail);
+        self.shared.bell.ring();
+        Commit::new(fate, false)
+    }
+}

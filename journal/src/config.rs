@@ -1,0 +1,35 @@
+use std::time::Duration;
+
+/// The sizes and the durability of a journal. They may differ from one opening to the next.
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// The size of new segment files: a multiple of the disk's block, and at least eight blocks.
+    pub segment_bytes: u32,
+    /// The size of the buffers that frames are built in. A group commit fills at most half of one.
+    pub slab_bytes: usize,
+    /// How much may be accepted but not yet confirmed before new data is held back.
+    pub window_bytes: usize,
+    /// How much of the newest data stays readable from memory.
+    pub recent_bytes: usize,
+    /// How many freed segments are kept for reuse, beyond the reserves, while the journal is busy.
+    pub busy_spares: usize,
+    /// `None` syncs before confirming. `Some(period)` confirms once written and syncs that often, so
+    /// that a power cut can lose a suffix of what was confirmed.
+    pub sync_period: Option<Duration>,
+    /// Recover and read, but change nothing.
+    pub read_only: bool,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            segment_bytes: 8 << 20,
+            slab_bytes: 2 << 20,
+            window_bytes: 8 << 20,
+            recent_bytes: 0,
+            busy_spares: 10,
+            sync_period: None,
+            read_only: false,
+        }
+    }
+}

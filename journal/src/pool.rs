@@ -1,0 +1,220 @@
+//! The segment files: which are live, which are spare, and the reserves for a full disk.
+
+mod upkeep;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::{Arc, Weak};
+use std::task::{Poll, Waker};
+use std::time::Duration;
+
+use stowlog_disk::sync::Mutex;
+use stowlog_disk::{Bell, Disk, File, Runtime};
+
+use crate::health::Health;
+use crate::segment::file_name;
+use crate::{Config, Error, Result, Segment, SegmentId};
+
+const MAX_OPEN_FILES: usize = 64;
+
+/// What a write is for, which decides how far into the reserves it may reach (invariant 10).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Class {
+    /// Checkpoints and compaction, which free segments.
+    Maintenance,
+    /// Acknowledgements and the like, which let maintenance free segments.
+    Release,
+    /// New data. It is refused unless both reserves are whole.
+    Growth,
+}
+
+impl Class {
+    /// The spare segments that a write of this class must leave.
+    pub(crate) const fn floor(self) -> usize {
+        match self {
+            Self::Maintenance => 0,
+            Self::Release => 2,
+            Self::Growth => 4,
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Spare {
+    slot: u32,
+    /// Its blocks have been written before, so that writing them again changes no file system metadata.
+    written: bool,
+}
+
+/// A segment just taken from the pool. Its header is not yet written.
+pub(crate) struct Fresh {
+    pub segment: Arc<Segment>,
+    pub file: File,
+    pub written: bool,
+    /// The file was made longer, and that is not yet durable.
+    pub grown: bool,
+}
+
+#[derive(Default)]
+struct State {
+    live: BTreeMap<u64, Arc<Segment>>,
+    next_number: u64,
+    /// The slots that have a file.
+    slots: BTreeSet<u32>,
+    /// The best to take is at the back.
+    spares: VecDeque<Spare>,
+    /// Free files of the wrong length.
+    misfits: Vec<u32>,
+    /// Why the last attempt to add a spare failed.
+    refusal: Option<Error>,
+    last_taken: Option<Duration>,
+    waiters: Vec<Waker>,
+    closing: bool,
+    released: bool,
+}
+
+/// All the segments of a journal.
+pub struct Pool {
+    pub(crate) disk: Disk,
+    pub(crate) runtime: Runtime,
+    pub(crate) health: Health,
+    pub(crate) bell: Bell,
+    pub(crate) journal_id: u128,
+    pub(crate) block_bytes: usize,
+    pub(crate) config: Config,
+    this: Weak<Pool>,
+    state: Mutex<State>,
+    /// Most recently used last.
+    files: Mutex<VecDeque<(u32, File)>>,
+}
+
+impl Pool {
+    pub(crate) fn new(
+        (disk, runtime, health): (Disk, Runtime, Health),
+        config: Config,
+        (journal_id, block_bytes): (u128, usize),
+        slots: BTreeSet<u32>,
+    ) -> Arc<Self> {
+        let (state, files) = (Mutex::new(State { slots, ..State::default() }), Mutex::default());
+        Arc::new_cyclic(|this| {
+            let (this, bell) = (this.clone(), Bell::default());
+            Self { disk, runtime, health, bell, journal_id, block_bytes, config, this, state, files }
+        })
+    }
+
+    /// The live segment with this number.
+    pub fn get(&self, number: u64) -> Option<Arc<Segment>> {
+        self.state.lock().live.get(&number).cloned()
+    }
+
+    /// Declares, during recovery, that a segment is live and holds frames up to `end`. Every file
+    /// that is neither declared nor replayed becomes a spare.
+    pub fn keep(&self, id: SegmentId, end: u32) -> Result<Arc<Segment>> {
+        let mut state = self.state.lock();
+        if !state.slots.contains(&id.slot) {
+            return Err(Error::corrupt(self.disk.path(&file_name(id.slot)), 0u32, "the segment is missing"));
+        }
+        state.next_number = state.next_number.max(id.number.saturating_add(1));
+        let new = || Arc::new(Segment::new(id, end.min(id.bytes), self.this.clone()));
+        Ok(state.live.entry(id.number).or_insert_with(new).clone())
+    }
+
+    /// Frees a segment that no durable checkpoint lists, as soon as its last reader lets go.
+    pub fn retire(&self, number: u64) {
+        let segment = self.state.lock().live.remove(&number);
+        segment.inspect(|segment| segment.mark_retired());
+    }
+
+    /// The length of an ordinary segment.
+    pub fn segment_bytes(&self) -> u32 {
+        self.config.segment_bytes
+    }
+
+    /// The total length of the live segments, and of the spare ones.
+    pub fn bytes(&self) -> (u64, u64) {
+        let state = self.state.lock();
+        let live = state.live.values().map(|segment| u64::from(segment.id().bytes)).sum();
+        (live, state.spares.len() as u64 * u64::from(self.segment_bytes()))
+    }
+
+    /// How many segments could be taken for this class of write, if the disk has no room for more.
+    pub fn limit(&self, class: Class) -> Option<usize> {
+        let state = self.state.lock();
+        state.refusal.as_ref().map(|_| state.spares.len().saturating_sub(class.floor()))
+    }
+
+    pub(crate) fn file(&self, slot: u32) -> Result<File> {
+        let mut files = self.files.lock();
+        let cached = files.iter().rposition(|(open, _)| *open == slot).and_then(|at| files.remove(at));
+        if files.len() == MAX_OPEN_FILES {
+            files.pop_front();
+        }
+        let file = match cached {
+            Some((_, file)) => file,
+            None => self.disk.open_file(&file_name(slot))?,
+        };
+        files.push_back((slot, file.clone()));
+        Ok(file)
+    }
+
+    /// Ready once there are `count` spares, or it is known that there cannot be.
+    fn poll_spares(&self, state: &mut State, count: usize, waker: &Waker) -> Poll<Result<()>> {
+        if state.spares.len() >= count {
+            return Poll::Ready(Ok(()));
+        }
+        self.health.check()?;
+        if let Some(refusal) = &state.refusal {
+            return Poll::Ready(Err(refusal.clone()));
+        }
+        if !state.waiters.iter().any(|waiter| waiter.will_wake(waker)) {
+            state.waiters.push(waker.clone());
+        }
+        self.bell.ring();
+        Poll::Pending
+    }
+
+    /// Ready once the reserves are whole, which new data needs even in a segment that has room.
+    pub(crate) fn poll_reserves(&self, waker: &Waker) -> Poll<Result<()>> {
+        self.poll_spares(&mut self.state.lock(), Class::Growth.floor(), waker)
+    }
+
+    /// Takes a spare, made longer if it is shorter than `bytes`.
+    pub(crate) fn poll_take(&self, class: Class, bytes: usize, waker: &Waker) -> Poll<Result<Fresh>> {
+        let mut state = self.state.lock();
+        std::task::ready!(self.poll_spares(&mut state, class.floor() + 1, waker))?;
+        let spare = *state.spares.back().expect("there is a spare");
+        let file = self.file(spare.slot)?;
+        let bytes = bytes.next_multiple_of(self.block_bytes).max(self.segment_bytes() as usize) as u32;
+        let grown = bytes > self.segment_bytes();
+        if grown {
+            file.allocate(bytes.into())?;
+        }
+        state.spares.pop_back();
+        state.last_taken = Some(self.runtime.elapsed());
+        let id = SegmentId { number: state.next_number, slot: spare.slot, salt: self.runtime.random(), bytes };
+        let segment = Arc::new(Segment::new(id, self.block_bytes as u32, self.this.clone()));
+        state.next_number += 1;
+        state.live.insert(id.number, segment.clone());
+        self.bell.ring();
+        Poll::Ready(Ok(Fresh { segment, file, written: spare.written, grown }))
+    }
+
+    pub(crate) fn take_back(&self, id: SegmentId) {
+        let mut state = self.state.lock();
+        if id.bytes == self.segment_bytes() {
+            state.spares.push_back(Spare { slot: id.slot, written: true });
+        } else {
+            state.misfits.push(id.slot);
+            state.refusal = None;
+        }
+        let waiters = std::mem::take(&mut state.waiters);
+        drop(state);
+        waiters.into_iter().for_each(Waker::wake);
+        self.bell.ring();
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        self.release_directory();
+    }
+}

@@ -1,0 +1,147 @@
+//! One use of a segment file: a header block, then frames.
+
+use std::path::PathBuf;
+use std::sync::Weak;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+
+use serde::{Deserialize, Serialize};
+use stowlog_disk::{Buffer, File};
+
+use crate::pool::Pool;
+use crate::{DIRECTORY, Damage, Error, Result, sealed};
+
+const MAGIC: [u8; 8] = *b"stowsegm";
+
+/// A place in the journal. Later places compare greater.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Position {
+    /// The [`SegmentId::number`].
+    pub segment: u64,
+    /// Bytes from the start of the file.
+    pub offset: u32,
+}
+
+/// Where one record is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Location {
+    /// The [`SegmentId::number`].
+    pub segment: u64,
+    /// Bytes from the start of the file.
+    pub offset: u32,
+    /// The length of the whole record.
+    pub bytes: u32,
+}
+
+/// Names one use of a segment file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SegmentId {
+    /// Counts the uses of all the files. No two live segments share one.
+    pub number: u64,
+    /// Names the file, which keeps its name when it is reused.
+    pub slot: u32,
+    /// Random, and fresh for each use (invariant 3).
+    pub salt: u64,
+    /// The length of the file.
+    pub bytes: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Header {
+    journal_id: u128,
+    id: SegmentId,
+    /// The segment before this one in its chain, which was durable up to that end.
+    previous: Option<(SegmentId, u32)>,
+}
+
+pub(crate) fn file_name(slot: u32) -> String {
+    format!("{DIRECTORY}/{slot:08}.seg")
+}
+
+pub(crate) fn slot_of(entry: &str) -> Option<u32> {
+    let slot = entry.strip_suffix(".seg")?.parse().ok()?;
+    file_name(slot).strip_prefix(DIRECTORY)?.strip_prefix('/').filter(|name| *name == entry).map(|_| slot)
+}
+
+pub(crate) fn header_block(
+    journal_id: u128,
+    id: SegmentId,
+    previous: Option<(SegmentId, u32)>,
+    block_bytes: usize,
+) -> Result<Buffer> {
+    sealed::encode(MAGIC, &Header { journal_id, id, previous }, block_bytes)
+}
+
+/// A live segment. Its file is not reused while anyone holds it (invariant 9).
+pub struct Segment {
+    id: SegmentId,
+    end: AtomicU32,
+    retired: AtomicBool,
+    pool: Weak<Pool>,
+}
+
+impl Segment {
+    pub(crate) fn new(id: SegmentId, end: u32, pool: Weak<Pool>) -> Self {
+        Self { id, end: end.into(), retired: false.into(), pool }
+    }
+
+    /// Which use of which file this is.
+    pub fn id(&self) -> SegmentId {
+        self.id
+    }
+
+    /// Where the frames that have been written end.
+    pub fn end(&self) -> u32 {
+        self.end.load(Ordering::Acquire)
+    }
+
+    pub(crate) fn set_end(&self, end: u32) {
+        self.end.store(end, Ordering::Release);
+    }
+
+    pub(crate) fn mark_retired(&self) {
+        self.retired.store(true, Ordering::Release);
+    }
+
+    /// The open file.
+    pub fn file(&self) -> Result<File> {
+        self.pool.upgrade().ok_or(Error::Closed)?.file(self.id.slot)
+    }
+
+    /// The file's name below the disk's root.
+    pub fn file_name(&self) -> String {
+        file_name(self.id.slot)
+    }
+
+    /// Describes damage at `offset` in this segment.
+    pub fn damage(&self, offset: u32, cause: &'static str) -> Damage {
+        let name = self.file_name();
+        let path = self.pool.upgrade().map_or_else(|| PathBuf::from(&name), |pool| pool.disk.path(&name));
+        Damage { path, offset: offset.into(), cause }
+    }
+
+    /// Checks the header, and returns the segment before this one in its chain, with that one's end.
+    pub fn previous(&self) -> Result<Option<(SegmentId, u32)>> {
+        let pool = self.pool.upgrade().ok_or(Error::Closed)?;
+        let file = self.file()?;
+        if file.len() < u64::from(self.id.bytes).max(pool.block_bytes as u64) {
+            return Err(Error::corrupt(file.path(), file.len(), "the segment is cut short"));
+        }
+        let mut block = Buffer::zeroed(pool.block_bytes);
+        file.read_at(&mut block, 0)?;
+        sealed::decode::<Header>(MAGIC, &block, file.path())?
+            .filter(|header| header.journal_id == pool.journal_id && header.id == self.id)
+            .filter(|header| header.previous.is_none_or(|(id, _)| id.number < self.id.number))
+            .map(|header| header.previous)
+            .ok_or_else(|| Error::corrupt(file.path(), 0u32, "the segment's header is damaged, or another's"))
+    }
+}
+
+impl Drop for Segment {
+    fn drop(&mut self) {
+        if *self.retired.get_mut()
+            && let Some(pool) = self.pool.upgrade()
+        {
+            pool.take_back(self.id);
+        }
+    }
+}
