@@ -185,17 +185,14 @@ impl Journal {
     }
 
     /// Durably moves the start of replay to `start`, and records `anchor`, of at most 2 KiB, with it.
-    /// Frees the segments wholly before `start`, but for those whose number `keep` accepts.
-    pub fn checkpoint(&self, start: Position, anchor: &[u8], keep: impl Fn(u64) -> bool) -> Result<()> {
+    /// Returns the numbers of the segments that replay no longer needs, for the caller to [retire](Pool::retire).
+    pub fn checkpoint(&self, start: Position, anchor: &[u8]) -> Result<Vec<u64>> {
         let pool = &self.shared.pool;
         let change = |head: &mut Contents| (head.start, head.anchor) = (start, anchor.to_vec());
         self.shared.head.lock().update(&pool.health, change)?;
         let mut tail = self.shared.tail.lock();
         let passed = tail.chain.partition_point(|segment| segment.id().number < start.segment);
-        let passed: Vec<_> = tail.chain.drain(..passed).map(|segment| segment.id().number).collect();
-        drop(tail);
-        passed.into_iter().filter(|number| !keep(*number)).for_each(|number| pool.retire(number));
-        Ok(())
+        Ok(tail.chain.drain(..passed).map(|segment| segment.id().number).collect())
     }
 
     /// The record at `location`, if it is among the newest and so still in memory.

@@ -56,9 +56,10 @@ impl Recovery {
         &self.pool
     }
 
-    /// Visits everything since the last checkpoint, in order. It may be called more than once.
-    pub fn replay<E: From<Error>>(&mut self, mut visit: impl FnMut(Found<'_>) -> Result<(), E>) -> Result<(), E> {
-        let start = self.head.contents.start;
+    /// Visits everything since the last checkpoint, in order. Returns how many bytes that was. It may be
+    /// called more than once.
+    pub fn replay<E: From<Error>>(&mut self, mut visit: impl FnMut(Found<'_>) -> Result<(), E>) -> Result<u64, E> {
+        let (start, mut bytes) = (self.head.contents.start, 0);
         let (chain, mut scanner, mut last) = (self.chain()?, Scanner::new(&self.pool), None);
         for (segment, end) in &chain {
             let block = self.pool.block_bytes as u32;
@@ -69,10 +70,11 @@ impl Recovery {
             let (durable, limit) = end.map_or((durable, segment.id().bytes), |end| (end, end));
             let scanned = scanner.scan_within(segment, Bounds { from, durable, limit, linked: true }, &mut visit)?;
             segment.set_end(scanned.end);
+            bytes += u64::from(scanned.end.saturating_sub(from));
             last = Some(End { segment: segment.clone(), link: scanned.link, sealed: scanned.sealed });
         }
         self.replayed = last.map(|end| (chain.into_iter().map(|(segment, _)| segment).collect(), end));
-        Ok(())
+        Ok(bytes)
     }
 
     /// The segments from the start of replay on, each but the newest with its end.

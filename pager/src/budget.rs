@@ -1,0 +1,44 @@
+/// How one memory limit is shared out. The shares are fixed, so that no kind of load starves another.
+///
+/// A message larger than its share is held whole while it is written or read, on top of the limit.
+#[derive(Clone, Copy, Debug)]
+pub struct Budget {
+    /// The unit in which buffers are allocated.
+    pub slab_bytes: usize,
+    /// Writes in flight. They count towards `recent_bytes` too.
+    pub window_bytes: usize,
+    /// The newest part of the journal.
+    pub recent_bytes: usize,
+    /// What read-ahead has brought back.
+    pub read_bytes: usize,
+    /// Messages that skip the journal.
+    pub spill_bytes: usize,
+    /// Clean index pages.
+    pub page_bytes: usize,
+    /// Index pages that a checkpoint has changed.
+    pub dirty_page_bytes: usize,
+    /// State that awaits a checkpoint. One starts at this size, and writers are paced at twice it.
+    pub dirty_state_bytes: usize,
+}
+
+impl Budget {
+    /// The smallest limit that can be kept.
+    pub const MIN_BYTES: u64 = 4 << 20;
+
+    /// Shares out `bytes`, leaving about a sixth for partly used slabs and the allocator's slack.
+    pub fn new(bytes: u64) -> Self {
+        let bytes = usize::try_from(bytes.max(Self::MIN_BYTES)).unwrap_or(usize::MAX);
+        let eighth = bytes / 8;
+        Self {
+            slab_bytes: (1 << (bytes / 32).ilog2()).min(2 << 20),
+            window_bytes: eighth.min(8 << 20),
+            recent_bytes: eighth,
+            read_bytes: eighth,
+            spill_bytes: eighth,
+            page_bytes: eighth,
+            dirty_page_bytes: bytes / 32,
+            // More would only make a restart longer.
+            dirty_state_bytes: (bytes / 16).min(8 << 20),
+        }
+    }
+}

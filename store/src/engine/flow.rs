@@ -1,0 +1,139 @@
+//! What is on its way: writes that wait for room, writes that wait for the disk, and the checkpoints
+//! that have to keep up with them. None of it is durable.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+
+use stowlog_journal::Commit;
+
+use super::admission::Waiting;
+use super::staging::Finishing;
+use crate::completion::Slot;
+use crate::id::DestinationId;
+use crate::options::Tuning;
+use crate::state::State;
+use crate::{Durability, Error};
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum Status {
+    #[default]
+    Open,
+    /// Users are refused, while what they asked for is finished.
+    Closing,
+    Closed,
+}
+
+/// What the sleeping maintainer wants to be woken for.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum Watch {
+    #[default]
+    Nothing,
+    AnyChange,
+    /// A checkpoint falling due, or an expiry earlier than this one.
+    Due(Option<u64>),
+}
+
+/// How far the checkpoints are behind, and what they have found out about the room on the disk.
+#[derive(Default)]
+pub(crate) struct Pace {
+    /// Bytes of the journal, counted from where replay started: at its end, at the last freeze, and at
+    /// the last checkpoint to be finished.
+    pub replayed_bytes: u64,
+    pub end_bytes: u64,
+    pub frozen_at_bytes: u64,
+    pub finished_at_bytes: u64,
+    /// The dirty bytes that the running checkpoint has taken.
+    pub frozen_bytes: usize,
+    pub watch: Watch,
+    /// A write has found the disk full.
+    pub reclaim_wanted: bool,
+    /// All the space that this many releases made reclaimable has been reclaimed.
+    pub reclaimed: Option<u64>,
+    /// The last checkpoint found no room.
+    pub stalled: bool,
+    /// The index's reserve could not be allocated.
+    pub index_is_short: bool,
+    /// Callers of `Store::compact`.
+    pub compactors: Vec<Arc<Slot<()>>>,
+}
+
+impl Pace {
+    pub fn checkpoint_is_due(&self, state: &State, tuning: &Tuning) -> bool {
+        self.end_bytes.saturating_sub(self.frozen_at_bytes) >= tuning.checkpoint_bytes
+            || state.dirty_bytes() >= tuning.budget.dirty_state_bytes
+    }
+
+    /// Holding writers back here bounds both memory and the time to restart.
+    pub fn is_too_far_behind(&self, state: &State, tuning: &Tuning) -> bool {
+        self.end_bytes.saturating_sub(self.finished_at_bytes) / 2 >= tuning.checkpoint_bytes
+            || (self.frozen_bytes + state.dirty_bytes()) / 2 >= tuning.budget.dirty_state_bytes
+    }
+}
+
+/// Counters that the maintainer publishes after each checkpoint.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Report {
+    pub checkpoints: u64,
+    pub compacted_bytes: u64,
+    pub live_bytes: u64,
+    pub index_bytes: u64,
+}
+
+#[derive(Default)]
+pub(crate) struct Flow {
+    pub status: Status,
+    pub durability: Durability,
+    pub waiting: VecDeque<Waiting>,
+    pub waiting_bytes: usize,
+    /// The newest batch. Nothing is answered before it is durable, since the answer may rest on it.
+    pub last_commit: Option<Commit>,
+    /// The frames that may not be durable yet, each with the first order number given out in it.
+    unconfirmed: VecDeque<(u64, Commit)>,
+    pub pace: Pace,
+    pub report: Report,
+    /// Why the last spill file could not be written.
+    pub spill_refusal: Option<Error>,
+    pub finishing: BTreeMap<DestinationId, Finishing>,
+    /// The destinations that have yet to drop their oldest messages.
+    pub overfull: BTreeSet<DestinationId>,
+    pub last_consumer: u64,
+}
+
+impl Flow {
+    pub fn new(durability: Durability, replayed_bytes: u64) -> Self {
+        Self { durability, pace: Pace { replayed_bytes, end_bytes: replayed_bytes, ..Pace::default() }, ..Self::default() }
+    }
+
+    /// Notes that the messages from `first_order` on are not to be seen before `commit`.
+    pub fn hide_until(&mut self, first_order: u64, commit: &Commit) {
+        if self.unconfirmed.back().is_none_or(|(_, last)| !last.is_with(commit)) {
+            self.visible_below(first_order);
+            self.unconfirmed.push_back((first_order, commit.clone()));
+        }
+    }
+
+    /// The messages whose order number is below this may be delivered.
+    pub fn visible_below(&mut self, next_order: u64) -> u64 {
+        let early = self.durability == Durability::ConcurrentDispatch;
+        while let Some((first_order, commit)) = self.unconfirmed.front() {
+            let visible = if early { commit.is_readable() } else { matches!(commit.outcome(), Some(Ok(()))) };
+            if !visible {
+                return *first_order;
+            }
+            self.unconfirmed.pop_front();
+        }
+        next_order
+    }
+
+    /// Wakes `waker` when the messages of `commit` become visible, which may be now.
+    pub fn wake_when_visible(&self, commit: &Commit, waker: &Waker) -> Poll<()> {
+        let early = self.durability == Durability::ConcurrentDispatch;
+        if early { commit.poll_readable(waker) } else { commit.poll_done(waker) }.map(drop)
+    }
+
+    /// Ready if more has become visible since [`Flow::visible_below`] was last asked.
+    pub fn poll_visible(&self, waker: &Waker) -> Poll<()> {
+        self.unconfirmed.front().map_or(Poll::Ready(()), |(_, commit)| self.wake_when_visible(commit, waker))
+    }
+}

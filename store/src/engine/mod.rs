@@ -1,0 +1,145 @@
+//! The running store: the state behind its lock, and the ways of writing to it and reading from it.
+
+mod admission;
+mod burial;
+pub(crate) mod clerk;
+mod flow;
+mod marks;
+mod read;
+mod read_ahead;
+mod scan;
+pub(crate) mod send;
+mod sequencer;
+
+pub(crate) mod staging;
+
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::task::Waker;
+
+use stowlog_disk::sync::{Mutex, MutexGuard};
+use stowlog_disk::{Bell, Disk, Runtime};
+use stowlog_journal::Journal;
+use stowlog_pager::{ReadCache, Spill};
+
+pub(crate) use self::burial::Burial;
+pub(crate) use self::flow::{Flow, Report, Status, Watch};
+pub(crate) use self::read::Reading;
+pub(crate) use self::scan::{Pick, Scan, View};
+pub use self::send::Sent;
+pub(crate) use self::sequencer::{Halt, Need, Sequencer};
+use crate::event::EventHandler;
+use crate::options::Tuning;
+use crate::state::State;
+use crate::{Error, Event, Result};
+
+/// The index's file, below the store's directory.
+pub(crate) const INDEX_FILE: &str = "index/tree";
+
+/// All that the one lock guards.
+pub(crate) struct Inner {
+    pub state: State,
+    pub flow: Flow,
+}
+
+/// The bells of the store's own workers.
+#[derive(Default)]
+pub(crate) struct Bells {
+    pub clerk: Bell,
+    pub maintainer: Bell,
+    pub janitor: Bell,
+}
+
+pub(crate) struct Core {
+    pub disk: Disk,
+    pub runtime: Runtime,
+    pub journal: Journal,
+    pub reads: ReadCache,
+    pub spill: Spill,
+    pub tuning: Tuning,
+    pub read_only: bool,
+    pub on_event: Option<EventHandler>,
+    pub bells: Bells,
+    pub clerk_waker: Waker,
+    pub damaged_messages: AtomicU64,
+    pub inner: Mutex<Inner>,
+}
+
+/// Holds the lock, and on release wakes whoever has something new to do.
+pub(crate) struct Locked<'a> {
+    core: &'a Core,
+    guard: Option<MutexGuard<'a, Inner>>,
+}
+
+impl Core {
+    pub fn lock(&self) -> Locked<'_> {
+        Locked { core: self, guard: Some(self.inner.lock()) }
+    }
+
+    /// Runs `action` under the lock, unless the store has stopped or closed.
+    pub fn with<T>(&self, action: impl FnOnce(&mut Inner) -> Result<T>) -> Result<T> {
+        let mut inner = self.lock();
+        self.check(&inner)?;
+        action(&mut inner).map_err(|error| self.notice(error))
+    }
+
+    pub fn check(&self, inner: &Inner) -> Result<()> {
+        self.journal.health()?;
+        if inner.flow.status == Status::Open { Ok(()) } else { Err(Error::Closed) }
+    }
+
+    /// Acts on an error that means more than one failed call.
+    pub fn notice(&self, error: Error) -> Error {
+        if matches!(error, Error::IndexDamaged(_)) && !self.read_only && self.journal.health().is_ok() {
+            self.journal.stop(&error);
+            // Should this fail, the next opening meets the damage again, or the next use of that page does.
+            self.disk.remove(INDEX_FILE).and_then(|()| self.disk.sync_dir("index")).ok();
+        }
+        error
+    }
+
+    /// Stops the store, because its state in memory can no longer be trusted or made durable.
+    pub fn stop(&self, error: Error) -> Error {
+        let error = self.notice(error);
+        let stopped = self.journal.stop(&error);
+        if matches!(error, Error::IndexDamaged(_)) { error } else { stopped.into() }
+    }
+
+    /// Logs, counts and announces a message that cannot be read.
+    pub fn report(&self, error: &Error) {
+        let Error::Damaged(damaged) = error else { return };
+        tracing::error!("{damaged}");
+        self.damaged_messages.fetch_add(1, Ordering::Relaxed);
+        if let Some(handler) = self.on_event.clone() {
+            let event = Event::Damaged(Arc::clone(damaged));
+            self.journal.callbacks().push(async move { handler(event) });
+        }
+    }
+}
+
+impl Deref for Locked<'_> {
+    type Target = Inner;
+
+    fn deref(&self) -> &Inner {
+        self.guard.as_ref().expect("the lock is held")
+    }
+}
+
+impl DerefMut for Locked<'_> {
+    fn deref_mut(&mut self) -> &mut Inner {
+        self.guard.as_mut().expect("the lock is held")
+    }
+}
+
+impl Drop for Locked<'_> {
+    fn drop(&mut self) {
+        let chores = std::mem::take(&mut self.state.has_new_chores);
+        let wakers = if self.state.wake.is_empty() { Vec::new() } else { std::mem::take(&mut self.state.wake) };
+        self.guard = None;
+        wakers.into_iter().for_each(Waker::wake);
+        if chores {
+            self.core.bells.janitor.ring();
+        }
+    }
+}

@@ -1,0 +1,151 @@
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+pub use stowlog_journal::Damage;
+
+use crate::{Address, MessageId};
+
+/// The result of an operation on a store.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why an operation failed. A write that fails has changed nothing, unless the error is
+/// [`OutcomeUnknown`](Self::OutcomeUnknown).
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// Another process, or another [`Store`](crate::Store) in this one, has the directory open.
+    #[error("{} is in use by another process; stop it, or choose another directory", .0.display())]
+    Locked(PathBuf),
+    /// The directory holds something other than a store.
+    #[error("{} is not a stowlog store: {cause}", path.display())]
+    NotAStore {
+        /// The directory.
+        path: PathBuf,
+        /// What was found there.
+        cause: Box<str>,
+    },
+    /// A file was written by a newer release.
+    #[error("{} has format version {version}, which this release cannot read; upgrade stowlog", path.display())]
+    UnknownFormat {
+        /// The file.
+        path: PathBuf,
+        /// The version that it carries.
+        version: u32,
+    },
+    /// The operating system refused something. The store carries on.
+    #[error(transparent)]
+    Io(Arc<io::Error>),
+    /// The disk, or the store's share of it, is full. Consuming and purging still work, and sending
+    /// works again once there is room.
+    #[error("the disk is full; consume or purge messages, or make room")]
+    DiskFull,
+    /// The destination's [`Policy`](crate::Policy) allows no more messages.
+    #[error("{0} is at its limit")]
+    LimitReached(Address),
+    /// Something is longer than its stated limit.
+    #[error("{what} is over the limit of {limit_bytes} bytes")]
+    TooLarge {
+        /// What was too long.
+        what: &'static str,
+        /// The most allowed.
+        limit_bytes: usize,
+    },
+    /// An argument makes no sense.
+    #[error("{0}")]
+    Invalid(&'static str),
+    /// The destination, subscription or prepared transaction no longer exists.
+    #[error("the destination, subscription or transaction no longer exists")]
+    Deleted,
+    /// A transaction acknowledges a message that has been removed, or that another transaction holds.
+    #[error("message {0} has been removed, or another transaction holds it")]
+    Gone(MessageId),
+    /// One message cannot be read back. It stays in its queue, undelivered, and the others flow.
+    #[error(transparent)]
+    Damaged(Arc<DamagedMessage>),
+    /// The journal is damaged in a way that leaves the store's state uncertain.
+    #[error("the store is damaged: {0}; `stowlog repair` salvages what is intact")]
+    Corrupt(Arc<Damage>),
+    /// The index is damaged. The store has stopped, and rebuilds the index when it is next opened.
+    #[error("the index is damaged: {0}; reopen the store to rebuild it")]
+    IndexDamaged(Arc<str>),
+    /// The store stopped while this write was pending. It may or may not be there after reopening.
+    #[error("the outcome of the write is unknown: {0}")]
+    OutcomeUnknown(Arc<str>),
+    /// The store stopped after a failure of the disk, and does nothing more until it is reopened.
+    #[error("the store has stopped and must be reopened: {0}")]
+    Stopped(Arc<str>),
+    /// The store was opened for reading only.
+    #[error("the store is open for reading only")]
+    ReadOnly,
+    /// The store has been closed.
+    #[error("the store is closed")]
+    Closed,
+}
+
+/// A message whose bytes on the disk are not what was written.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("message {id} of {destination} is damaged: {damage}")]
+#[non_exhaustive]
+pub struct DamagedMessage {
+    /// Where it was sent.
+    pub destination: Address,
+    /// Acknowledging this id removes it.
+    pub id: MessageId,
+    /// The file and the offset.
+    pub damage: Damage,
+}
+
+impl Error {
+    pub(crate) fn check_length(what: &'static str, bytes: usize, limit_bytes: usize) -> Result<()> {
+        if bytes > limit_bytes { Err(Self::TooLarge { what, limit_bytes }) } else { Ok(()) }
+    }
+
+    /// The index passed its checksums, but holds something that the store never writes.
+    pub(crate) fn bad_index(what: &str) -> Self {
+        Self::IndexDamaged(what.into())
+    }
+}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        stowlog_journal::Error::from(error).into()
+    }
+}
+
+impl From<Damage> for Error {
+    fn from(damage: Damage) -> Self {
+        Self::Corrupt(Arc::new(damage))
+    }
+}
+
+impl From<stowlog_journal::Error> for Error {
+    fn from(error: stowlog_journal::Error) -> Self {
+        use stowlog_journal::Error as Journal;
+        match error {
+            Journal::Locked(path) => Self::Locked(path),
+            Journal::UnknownFormat { path, version } => Self::UnknownFormat { path, version },
+            Journal::Corrupt(damage) => damage.into(),
+            Journal::Io(error) => Self::Io(error),
+            Journal::Full => Self::DiskFull,
+            Journal::TooLarge => Self::TooLarge { what: "a batch", limit_bytes: stowlog_journal::MAX_BATCH_BYTES },
+            Journal::OutcomeUnknown(cause) => Self::OutcomeUnknown(cause),
+            Journal::Stopped(cause) => Self::Stopped(cause),
+            Journal::ReadOnly => Self::ReadOnly,
+            Journal::Closed => Self::Closed,
+        }
+    }
+}
+
+impl From<stowlog_index::Error> for Error {
+    fn from(error: stowlog_index::Error) -> Self {
+        use stowlog_index::Error as Index;
+        match error {
+            Index::Io(error) => Self::Io(Arc::new(error)),
+            Index::Full => Self::DiskFull,
+            Index::UnknownFormat { path, version } => Self::UnknownFormat { path, version },
+            Index::TooLarge { what, limit_bytes, .. } => Self::TooLarge { what, limit_bytes },
+            Index::Damaged { .. } | Index::NoSuchVersion => Self::IndexDamaged(error.to_string().into()),
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! Opening a store: load the last checkpoint, or rebuild it, replay the journal from there, and start.
+
+use std::io;
+use std::sync::Arc;
+
+use stowlog_disk::sync::Mutex;
+use stowlog_disk::{Disk, DiskOptions, Runtime};
+use stowlog_index::Tree;
+use stowlog_journal::{Class, Config, Damage, Found, Recovery};
+use stowlog_pager::{PageCache, ReadCache, Spill};
+
+use crate::engine::{Bells, Core, Flow, INDEX_FILE, Inner};
+use crate::options::Tuning;
+use crate::running::Running;
+use crate::state::{Op, Refusal, State, Table};
+use crate::upkeep::rebuild::{LOG_EVERY, rebuild};
+use crate::upkeep::{Anchor, Ledger};
+use crate::{Durability, Error, Event, Options, Result, Store};
+
+/// Order numbers jump by this much at each opening, past any that were seen but not durable.
+const ORDER_JUMP: u64 = 1 << 32;
+
+pub(crate) fn open(options: &Options, disk: Disk, runtime: Runtime) -> Result<Store> {
+    check_directory(&disk, options.create && !options.read_only)?;
+    options.max_disk_bytes.map(|bytes| disk.set_quota(bytes)).transpose()?;
+    let tuning = options.tuning(&disk)?;
+    let budget = tuning.budget;
+    let config = Config {
+        segment_bytes: tuning.segment_bytes,
+        slab_bytes: budget.slab_bytes,
+        window_bytes: budget.window_bytes,
+        recent_bytes: budget.recent_bytes,
+        sync_period: if let Durability::Periodic(period) = options.durability { Some(period) } else { None },
+        read_only: options.read_only,
+        ..Config::default()
+    };
+    let mut loader = Loader { recovery: Recovery::begin(disk.clone(), runtime.clone(), config)?, options, tuning: &tuning, disk: &disk, runtime: &runtime };
+    let (ledger, state, replayed_bytes) = loader.load()?;
+    let journal = loader.recovery.finish()?;
+
+    let (bells, spill) = (Bells::default(), Spill::new(&disk, budget.spill_bytes, budget.slab_bytes));
+    let core = Arc::new(Core {
+        reads: ReadCache::start(&disk, &runtime, budget.read_bytes, budget.slab_bytes)?,
+        read_only: options.read_only,
+        on_event: options.on_event.clone(),
+        clerk_waker: bells.clerk.waker(),
+        damaged_messages: 0.into(),
+        inner: Mutex::new(Inner { state, flow: Flow::new(options.durability, replayed_bytes) }),
+        disk,
+        runtime,
+        journal,
+        spill,
+        tuning,
+        bells,
+    });
+    boot(&core)?;
+    Ok(Store::new(Running::start(core, ledger)?))
+}
+
+/// Refuses a directory that is not a store's, before anything in it is touched.
+fn check_directory(disk: &Disk, may_create: bool) -> Result<()> {
+    let refuse = |cause: String| Err(Error::NotAStore { path: disk.path(""), cause: cause.into() });
+    let mut entries = disk.list("")?;
+    let has_journal = entries.iter().any(|entry| entry == stowlog_journal::DIRECTORY);
+    let journal = if has_journal { disk.list(stowlog_journal::DIRECTORY)? } else { Vec::new() };
+    if journal.iter().any(|entry| entry == "head") {
+        return Ok(());
+    }
+    // The journal tells a creation that was cut short from a store that has lost its head.
+    let is_ours = |entry: &String| entry == "head.new" || entry.ends_with(".seg");
+    let has_segments = journal.iter().any(is_ours);
+    entries.retain(|entry| match entry.as_str() {
+        "lost+found" => false,
+        stowlog_journal::DIRECTORY => !journal.iter().all(is_ours),
+        "index" | stowlog_pager::SPILL_DIRECTORY => !has_segments,
+        _ => true,
+    });
+    match entries.first() {
+        Some(entry) => refuse(format!("it holds {entry:?}, and a new store needs an empty directory")),
+        None if !may_create && !has_segments => refuse("it is empty".into()),
+        None => Ok(()),
+    }
+}
+
+/// No id is given out before the jump in order numbers is durable (invariant 11).
+fn boot(core: &Core) -> Result<()> {
+    let next_order = core.lock().state.counters.next_order;
+    let op = Op::Boot { order: if next_order == 0 { 1 } else { next_order + ORDER_JUMP } };
+    if core.read_only {
+        return core.lock().state.apply(&op, Default::default(), 0).map_err(Refusal::into_error);
+    }
+    core.spill.clear_directory()?;
+    let ((), commit) = core.run_now(|sequencer| sequencer.write(Class::Maintenance, &op).map(|()| sequencer.must_sync()))?;
+    Ok(commit.wait()?)
+}
+
+struct Loader<'a> {
+    recovery: Recovery,
+    options: &'a Options,
+    tuning: &'a Tuning,
+    disk: &'a Disk,
+    runtime: &'a Runtime,
+}
+
+impl Loader<'_> {
+    /// The last checkpoint, the state at the end of the journal, and the bytes replayed in between.
+    fn load(&mut self) -> Result<(Ledger, State, u64)> {
+        let anchor: Anchor = match self.recovery.anchor() {
+            [] => Anchor::default(),
+            bytes => postcard::from_bytes(bytes).map_err(|_| Damage { path: self.disk.path("journal/head"), offset: 0, cause: "it is not a store's" })?,
+        };
+        if anchor.generation > 0 {
+            let tree = match Tree::open(self.disk, INDEX_FILE, self.index_config(), anchor.version(self.recovery.journal_id())) {
+                Err(stowlog_index::Error::Io(error)) if error.kind() == io::ErrorKind::NotFound => Err(Error::bad_index("it is missing")),
+                tree => tree.map_err(Error::from),
+            };
+            match tree.and_then(|tree| self.replay(tree, &anchor)) {
+                Err(Error::IndexDamaged(cause)) => tracing::warn!("rebuilding the index from the journal, because {cause}"),
+                loaded => return loaded,
+            }
+        }
+        let tree = self.rebuild(&anchor)?;
+        self.replay(tree, &anchor).map_err(|error| match error {
+            Error::IndexDamaged(_) => Damage { path: self.disk.path(stowlog_journal::DIRECTORY), offset: 0, cause: "its records contradict each other" }.into(),
+            error => error,
+        })
+    }
+
+    fn index_config(&self) -> stowlog_index::Config {
+        let budget = &self.tuning.budget;
+        stowlog_index::Config { cache: PageCache::new(budget.page_bytes), dirty_bytes: budget.dirty_page_bytes }
+    }
+
+    fn rebuild(&self, anchor: &Anchor) -> Result<Tree> {
+        // A reader builds its index elsewhere. The file stays open, and so usable, once its directory is gone.
+        let scratch = (self.options.read_only && anchor.generation > 0).then(tempfile::tempdir).transpose()?;
+        let disk = match &scratch {
+            Some(directory) => Disk::open(directory.path(), DiskOptions::default())?,
+            None if self.options.read_only => Disk::memory(),
+            None => self.disk.clone(),
+        };
+        disk.create_dir("index")?;
+        disk.sync_dir("")?;
+        let (mut tree, mut logged) = (Tree::create(&disk, INDEX_FILE, self.index_config())?, self.runtime.elapsed());
+        rebuild(&mut tree, self.recovery.journal_id(), anchor, self.recovery.pool(), self.tuning, |done_bytes, total_bytes| {
+            self.options.on_event.iter().for_each(|handler| handler(Event::Rebuilding { done_bytes, total_bytes }));
+            if self.runtime.elapsed() >= logged + LOG_EVERY {
+                logged = self.runtime.elapsed();
+                tracing::info!("rebuilding the index: {} of {} MiB", done_bytes >> 20, total_bytes >> 20);
+            }
+        })?;
+        Ok(tree)
+    }
+
+    fn replay(&mut self, tree: Tree, anchor: &Anchor) -> Result<(Ledger, State, u64)> {
+        let mut state = State::load(Table::new(tree.snapshot()))?;
+        let ledger = Ledger::load(tree, self.recovery.journal_id(), anchor.clone(), self.recovery.pool())?;
+        let replayed_bytes = self.recovery.replay(|found| {
+            let (record, location) = match found {
+                Found::Record(record, location) => (record, location),
+                // The op is in the key, so only a message's contents are lost, and its reader is told.
+                Found::DamagedValue(record, location, _) if !record.key().is_empty() => (record, location),
+                Found::DamagedValue(_, _, damage) | Found::Gap(damage) => return Err(Error::from(damage)),
+            };
+            let op = Op::from_record(record).filter(|op| !op.is_volatile()).ok_or(Refusal::Misfit);
+            op.and_then(|op| state.apply(&op, location, record.value().len())).map_err(Refusal::into_error)
+        })?;
+        Ok((ledger, state, replayed_bytes))
+    }
+}

@@ -1,0 +1,99 @@
+//! Starts the store's workers, and stops them when it is closed or its last handle goes.
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use stowlog_disk::Worker;
+use stowlog_disk::sync::Mutex;
+
+use crate::chores::Janitor;
+use crate::completion::Slot;
+use crate::engine::{Core, Inner, Status, clerk};
+use crate::id::CursorId;
+use crate::upkeep::{Ledger, Maintainer};
+use crate::{Completion, Result};
+
+/// What every handle shares. The workers hold only the [`Core`], so they do not keep the store open.
+pub(crate) struct Running {
+    pub core: Arc<Core>,
+    /// In the order that they were started.
+    workers: Mutex<Vec<Worker>>,
+}
+
+impl Running {
+    pub fn start(core: Arc<Core>, ledger: Ledger) -> Result<Self> {
+        let this = Self { core: core.clone(), workers: Mutex::default() };
+        if core.read_only {
+            ledger.report(&mut core.lock().flow.report);
+            return Ok(this);
+        }
+        let (runtime, bells, for_clerk) = (&core.runtime, &core.bells, core.clone());
+        let (mut maintainer, mut janitor) = (Maintainer::new(core.clone(), ledger)?, Janitor::new(core.clone()));
+        let keep = |worker| this.workers.lock().push(worker);
+        keep(runtime.spawn("stowlog-clerk", &bells.clerk, move || clerk::step(&for_clerk))?);
+        keep(runtime.spawn("stowlog-upkeep", &bells.maintainer, move || maintainer.step())?);
+        janitor.finish_transactions()?;
+        keep(runtime.spawn("stowlog-janitor", &bells.janitor, move || janitor.step())?);
+        Ok(this)
+    }
+
+    /// Whoever calls this first does the work, and a second caller waits for it.
+    pub fn close(&self) -> Result<()> {
+        let (core, mut workers) = (&*self.core, self.workers.lock());
+        let mut inner = core.lock();
+        if inner.flow.status == Status::Open {
+            inner.flow.status = Status::Closing;
+            let last = (!workers.is_empty()).then(|| lower_marks(core, &mut inner));
+            drop(inner);
+            // Marks that stay high only flag more messages as redelivered than need be.
+            drop(last.map(Completion::admission));
+            let mut inner = core.lock();
+            inner.flow.status = Status::Closed;
+            clerk::release_everyone(&mut inner);
+            drop(inner);
+            [&core.bells.clerk, &core.bells.maintainer, &core.bells.janitor].into_iter().for_each(|bell| bell.ring());
+            workers.drain(..).rev().for_each(Worker::join);
+            core.reads.close();
+            core.spill.files().into_iter().for_each(|(unit, _)| core.spill.discard(unit));
+        } else {
+            drop(inner);
+        }
+        drop(workers);
+        Ok(core.journal.close()?)
+    }
+}
+
+/// Queues the store's last write, behind all that users have submitted.
+fn lower_marks(core: &Core, inner: &mut Inner) -> Completion<()> {
+    let in_use = inner.state.destinations.iter().flat_map(|(&destination, owner)| {
+        let cursors = owner.cursors.iter().filter(|(_, cursor)| !cursor.consumers.is_empty());
+        cursors.map(move |(&number, _)| CursorId { destination, number })
+    });
+    let (cursors, slot) = (in_use.collect::<Vec<_>>(), Slot::new(&core.runtime, core.journal.callbacks()));
+    let completion = Completion::waiting(slot.clone(), false);
+    let deliver = move |admission, inner: &mut Inner| inner.state.wake.push(slot.fill(admission));
+    core.enqueue(inner, 0, move |sequencer| sequencer.lower_marks(&cursors), deliver);
+    completion
+}
+
+impl Deref for Running {
+    type Target = Core;
+
+    fn deref(&self) -> &Core {
+        &self.core
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let mut workers = self.workers.lock();
+        // The clerk drops the results that nobody waited for, and closing has to wait for the clerk.
+        if workers.iter().any(Worker::is_current) {
+            let heir = Self { core: self.core.clone(), workers: Mutex::new(std::mem::take(&mut workers)) };
+            return self.core.journal.callbacks().push(async move { drop(heir) });
+        }
+        drop(workers);
+        // A failure has been logged, and has reached every write that it affects.
+        self.close().ok();
+    }
+}

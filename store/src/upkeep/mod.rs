@@ -1,0 +1,79 @@
+//! The background work that keeps memory, restart time and disk use bounded: checkpoints and compaction.
+
+mod checkpoint;
+mod compaction;
+mod maintainer;
+mod places;
+pub(crate) mod rebuild;
+mod snapshot;
+mod usage;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use stowlog_index::{Tree, Version};
+use stowlog_journal::Pool;
+
+pub(crate) use self::maintainer::Maintainer;
+use self::snapshot::{Chain, SnapshotEnd};
+use self::usage::Usage;
+use crate::Result;
+use crate::engine::Report;
+use crate::id::LaneId;
+use crate::state::keys::{self, Tag};
+use crate::state::{Table, table};
+
+/// What the journal's head records of the last checkpoint.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Anchor {
+    /// Counts the checkpoints. It names the index's root.
+    pub generation: u64,
+    snapshot: Option<SnapshotEnd>,
+    /// The cold segment that compaction is filling.
+    cold: Option<u64>,
+}
+
+impl Anchor {
+    pub fn version(&self, owner: u128) -> Version {
+        Version { owner, generation: self.generation }
+    }
+}
+
+/// The last checkpoint, as the next one needs it.
+pub(crate) struct Ledger {
+    pub tree: Tree,
+    owner: u128,
+    anchor: Anchor,
+    /// `None` if there is no snapshot that can be added to.
+    chain: Option<Chain>,
+    usage: Usage,
+    /// Messages that may have died, in lanes too long for one checkpoint to sweep.
+    unswept: BTreeMap<LaneId, Range<u64>>,
+}
+
+impl Ledger {
+    /// Reads the ledger from `tree`, and declares its segments to the pool.
+    pub fn load(tree: Tree, owner: u128, anchor: Anchor, pool: &Arc<Pool>) -> Result<Self> {
+        let table = Table::new(tree.snapshot());
+        let usage = Usage::load(&table, pool)?;
+        let mut unswept = BTreeMap::new();
+        for entry in table.with_prefix(&Tag::Unswept.key()) {
+            let (key, value) = entry?;
+            unswept.insert(LaneId(keys::numbers::<1>(&key)[0]), table::decode(&value)?);
+        }
+        let chain = match anchor.snapshot.map(|end| Chain::find(pool, end)).transpose() {
+            Err(error @ crate::Error::Corrupt(_)) => {
+                tracing::warn!("the snapshot will be written afresh from the index, since {error}");
+                None
+            }
+            chain => chain?,
+        };
+        Ok(Self { tree, owner, anchor, chain, usage, unswept })
+    }
+
+    pub fn report(&self, report: &mut Report) {
+        (report.index_bytes, report.live_bytes) = (self.tree.stats().file_bytes, self.usage.live_bytes());
+    }
+}
