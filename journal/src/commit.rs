@@ -18,7 +18,12 @@ pub(crate) struct Fate {
 
 impl Fate {
     pub fn new(journal: Weak<Shared>) -> Arc<Self> {
-        Arc::new(Self { journal, readable: Event::default(), done: Event::default(), failure: OnceLock::new() })
+        Arc::new(Self {
+            journal,
+            readable: Event::default(),
+            done: Event::default(),
+            failure: OnceLock::new(),
+        })
     }
 
     pub fn set_readable(&self) {

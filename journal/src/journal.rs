@@ -97,7 +97,12 @@ pub struct Journal {
 impl Journal {
     /// Opens or creates the journal on `disk`, and calls `replay` with the key and value of each record
     /// since the last [checkpoint](Self::checkpoint). [`Recovery`] takes the same steps one by one.
-    pub fn open(disk: Disk, runtime: Runtime, config: Config, mut replay: impl FnMut(&[u8], &[u8])) -> Result<Self> {
+    pub fn open(
+        disk: Disk,
+        runtime: Runtime,
+        config: Config,
+        mut replay: impl FnMut(&[u8], &[u8]),
+    ) -> Result<Self> {
         let mut recovery = Recovery::begin(disk, runtime, config)?;
         recovery.replay(|found| match found {
             Found::Record(record, _) => {
@@ -113,7 +118,8 @@ impl Journal {
         let journal = Self { shared, workers: Mutex::default() };
         let (shared, pool) = (journal.shared.clone(), journal.shared.pool.clone());
         if !pool.config.read_only {
-            let (runtime, writer_bell, pool_bell) = (pool.runtime.clone(), shared.bell.clone(), pool.bell.clone());
+            let (runtime, writer_bell, pool_bell) =
+                (pool.runtime.clone(), shared.bell.clone(), pool.bell.clone());
             let mut workers = journal.workers.lock();
             workers.push(runtime.spawn("stowlog-writer", &writer_bell, move || shared.step())?);
             workers.push(runtime.spawn("stowlog-spares", &pool_bell, move || pool.step())?);

@@ -190,7 +190,8 @@ impl Pool {
         }
         state.spares.pop_back();
         state.last_taken = Some(self.runtime.elapsed());
-        let id = SegmentId { number: state.next_number, slot: spare.slot, salt: self.runtime.random(), bytes };
+        let id =
+            SegmentId { number: state.next_number, slot: spare.slot, salt: self.runtime.random(), bytes };
         let segment = Arc::new(Segment::new(id, self.block_bytes as u32, self.this.clone()));
         state.next_number += 1;
         state.live.insert(id.number, segment.clone());

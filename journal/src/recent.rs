@@ -27,7 +27,8 @@ impl Recent {
 
     pub fn get(&self, location: Location) -> Option<Bytes> {
         let wanted = Position { segment: location.segment, offset: location.offset };
-        let (at, frame) = self.frames.get(self.frames.partition_point(|(at, _)| *at <= wanted).checked_sub(1)?)?;
+        let (at, frame) =
+            self.frames.get(self.frames.partition_point(|(at, _)| *at <= wanted).checked_sub(1)?)?;
         let start = wanted.offset.checked_sub(at.offset).filter(|_| at.segment == wanted.segment)? as usize;
         let end = start + location.bytes as usize;
         (end <= frame.len()).then(|| frame.slice(start..end))

@@ -37,7 +37,8 @@ impl Recovery {
         let (head, slots) = find_or_create(&disk, &runtime, &config).inspect_err(|_| disk.unlock())?;
         let bell = Bell::default();
         let health = Health::new(bell.clone());
-        let pool = Pool::new((disk, runtime, health), config, (head.contents.journal_id, head.block_bytes()), slots);
+        let pool =
+            Pool::new((disk, runtime, health), config, (head.contents.journal_id, head.block_bytes()), slots);
         Ok(Self { pool, head, bell, replayed: None })
     }
 
@@ -58,7 +59,10 @@ impl Recovery {
 
     /// Visits everything since the last checkpoint, in order. Returns how many bytes that was. It may be
     /// called more than once.
-    pub fn replay<E: From<Error>>(&mut self, mut visit: impl FnMut(Found<'_>) -> Result<(), E>) -> Result<u64, E> {
+    pub fn replay<E: From<Error>>(
+        &mut self,
+        mut visit: impl FnMut(Found<'_>) -> Result<(), E>,
+    ) -> Result<u64, E> {
         let (start, mut bytes) = (self.head.contents.start, 0);
         let (chain, mut scanner, mut last) = (self.chain()?, Scanner::new(&self.pool), None);
         for (segment, end) in &chain {
@@ -68,7 +72,8 @@ impl Recovery {
                 false => (block, block),
             };
             let (durable, limit) = end.map_or((durable, segment.id().bytes), |end| (end, end));
-            let scanned = scanner.scan_within(segment, Bounds { from, durable, limit, linked: true }, &mut visit)?;
+            let scanned =
+                scanner.scan_within(segment, Bounds { from, durable, limit, linked: true }, &mut visit)?;
             segment.set_end(scanned.end);
             bytes += u64::from(scanned.end.saturating_sub(from));
             last = Some(End { segment: segment.clone(), link: scanned.link, sealed: scanned.sealed });
@@ -102,7 +107,8 @@ impl Recovery {
         let (chain, end) = replayed.expect("replay comes first");
         if !pool.config.read_only {
             if !pool.block_bytes.is_multiple_of(pool.disk.block_bytes()) {
-                let cause = "the journal was made on a disk with smaller blocks; export it there and import it here";
+                let cause =
+                    "the journal was made on a disk with smaller blocks; export it there and import it here";
                 return Err(io::Error::new(io::ErrorKind::Unsupported, cause).into());
             }
             let file = end.segment.file()?;
@@ -114,7 +120,8 @@ impl Recovery {
         let slabs = SlabPool::new(config.slab_bytes, config.window_bytes.div_ceil(config.slab_bytes));
         let position = Position { segment: end.segment.id().number, offset: end.segment.end() };
         let tail = Tail::new(chain, position, slabs, pool.block_bytes);
-        let writer = Writer::new(pool.disk.ring(WRITES_IN_FLIGHT)?, end, runtime.random(), runtime.elapsed())?;
+        let writer =
+            Writer::new(pool.disk.ring(WRITES_IN_FLIGHT)?, end, runtime.random(), runtime.elapsed())?;
         let callbacks = Callbacks::start(runtime)?;
         Journal::start(Arc::new_cyclic(|this| Shared {
             this: this.clone(),
@@ -138,7 +145,9 @@ fn find_or_create(disk: &Disk, runtime: &Runtime, config: &Config) -> Result<(He
         return Ok((Head::read(disk)?, entries.iter().filter_map(|entry| segment::slot_of(entry)).collect()));
     }
     // Nothing is accepted until there are spares, so these two alone are an unfinished creation.
-    if config.read_only || names().any(|name| name != head::NAME_WHILE_CREATED && name != segment::file_name(0)) {
+    if config.read_only
+        || names().any(|name| name != head::NAME_WHILE_CREATED && name != segment::file_name(0))
+    {
         return Err(Error::corrupt(disk.path(head::NAME), 0u32, "the head is missing"));
     }
     create(disk, runtime, config)?;
@@ -151,7 +160,13 @@ fn create(disk: &Disk, runtime: &Runtime, config: &Config) -> Result<()> {
     let id = SegmentId { number: 1, slot: 0, salt: runtime.random(), bytes: config.segment_bytes };
     let start = Position { segment: id.number, offset: block as u32 };
     let mut seal = Buffer::zeroed(block);
-    let stamp = Stamp { salt: id.salt, offset: start.offset, durable: start.offset, opening: 0, previous: Link::default() };
+    let stamp = Stamp {
+        salt: id.salt,
+        offset: start.offset,
+        durable: start.offset,
+        opening: 0,
+        previous: Link::default(),
+    };
     frame::seal(&mut seal, HEADER_BYTES, stamp);
 
     disk.create_dir(DIRECTORY)?;

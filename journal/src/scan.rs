@@ -87,8 +87,10 @@ impl Scanner {
         self.held = 0..0;
         while scanned.end < bounds.limit {
             let at = scanned.end;
-            let frame = self.frame(&source, at)?.filter(|(header, _)| !linked || header.previous == scanned.link);
-            let whole = frame.is_some_and(|(_, records)| Record::sequence(records).all(|record| record.is_intact()));
+            let frame =
+                self.frame(&source, at)?.filter(|(header, _)| !linked || header.previous == scanned.link);
+            let whole =
+                frame.is_some_and(|(_, records)| Record::sequence(records).all(|record| record.is_intact()));
             let header = frame.map(|(header, _)| header);
             if !whole && at >= durable {
                 if !std::mem::replace(&mut searched, true) {
@@ -109,12 +111,18 @@ impl Scanner {
                 let location = Location { segment: id.number, offset, bytes: record.as_bytes().len() as u32 };
                 visit(match whole || record.is_intact() {
                     true => Found::Record(record, location),
-                    false => Found::DamagedValue(record, location, segment.damage(offset, "a record is damaged")),
+                    false => {
+                        Found::DamagedValue(record, location, segment.damage(offset, "a record is damaged"))
+                    }
                 })?;
                 offset += location.bytes;
             }
             let sealed = header.used_bytes() == HEADER_BYTES && header.durable() == at;
-            scanned = Scanned { end: offset.next_multiple_of(self.block_bytes as u32), link: header.link(), sealed };
+            scanned = Scanned {
+                end: offset.next_multiple_of(self.block_bytes as u32),
+                link: header.link(),
+                sealed,
+            };
             linked = bounds.linked;
         }
         Ok(scanned)

@@ -25,7 +25,10 @@ impl SideLog {
     pub fn new(pool: &Arc<Pool>, resume: Option<(Arc<Segment>, u32)>) -> Result<Self> {
         Ok(Self {
             pool: pool.clone(),
-            current: resume.as_ref().map(|(segment, _)| segment.file().map(|file| (segment.clone(), file))).transpose()?,
+            current: resume
+                .as_ref()
+                .map(|(segment, _)| segment.file().map(|file| (segment.clone(), file)))
+                .transpose()?,
             offset: resume.as_ref().map_or(0, |(_, end)| *end),
             buffer: Buffer::default(),
             used: HEADER_BYTES,
@@ -78,14 +81,26 @@ impl SideLog {
         let (segment, _) = self.current.as_ref().expect("there is a segment");
         let start = self.used;
         self.used += bytes;
-        let location = Location { segment: segment.id().number, offset: self.offset + start as u32, bytes: bytes as u32 };
+        let location = Location {
+            segment: segment.id().number,
+            offset: self.offset + start as u32,
+            bytes: bytes as u32,
+        };
         Ok((location, &mut self.buffer[start..self.used]))
     }
 
     fn write_frame(&mut self) -> Result<()> {
-        let Some((segment, file)) = self.current.as_ref().filter(|_| self.used > HEADER_BYTES) else { return Ok(()) };
+        let Some((segment, file)) = self.current.as_ref().filter(|_| self.used > HEADER_BYTES) else {
+            return Ok(());
+        };
         let frame = &mut self.buffer[..self.used.next_multiple_of(self.pool.block_bytes)];
-        let stamp = Stamp { salt: segment.id().salt, offset: self.offset, durable: 0, opening: 0, previous: Link::default() };
+        let stamp = Stamp {
+            salt: segment.id().salt,
+            offset: self.offset,
+            durable: 0,
+            opening: 0,
+            previous: Link::default(),
+        };
         frame::seal(frame, self.used, stamp);
         self.pool.health.guard(|| file.write_at(frame, self.offset.into(), false))?;
         self.offset += frame.len() as u32;
@@ -97,7 +112,9 @@ impl SideLog {
     fn next_segment(&mut self, frame_bytes: usize) -> Result<()> {
         self.sync()?;
         let pool = &self.pool;
-        let take = poll_fn(|context| pool.poll_take(Class::Maintenance, pool.block_bytes + frame_bytes, context.waker()));
+        let take = poll_fn(|context| {
+            pool.poll_take(Class::Maintenance, pool.block_bytes + frame_bytes, context.waker())
+        });
         let fresh = pool.runtime.block_on(take, None).expect("there is no time-out")?;
         let previous = self.current.as_ref().map(|(segment, _)| (segment.id(), self.offset));
         self.offset = pool.block_bytes as u32;

@@ -64,7 +64,12 @@ pub(crate) struct Tail {
 }
 
 impl Tail {
-    pub fn new(chain: VecDeque<Arc<Segment>>, position: Position, slabs: SlabPool, block_bytes: usize) -> Self {
+    pub fn new(
+        chain: VecDeque<Arc<Segment>>,
+        position: Position,
+        slabs: SlabPool,
+        block_bytes: usize,
+    ) -> Self {
         Self {
             chain,
             position,
@@ -96,7 +101,13 @@ impl Tail {
     }
 
     /// Ready once the open frame has room for `bytes` more.
-    pub fn poll_room(&mut self, shared: &Shared, bytes: usize, class: Class, waker: &Waker) -> Poll<Result<()>> {
+    pub fn poll_room(
+        &mut self,
+        shared: &Shared,
+        bytes: usize,
+        class: Class,
+        waker: &Waker,
+    ) -> Poll<Result<()>> {
         let frame_limit = self.slabs.slab_bytes() / 2;
         let room = frame_limit.min(self.slab.len()).min(self.segment_room());
         if self.open.as_ref().is_some_and(|open| open.used + bytes <= room) {
@@ -138,7 +149,8 @@ impl Tail {
 
     pub fn open_frame(&mut self, shared: &Shared, bytes: usize) {
         if self.slab.len() < bytes {
-            self.slab = if bytes > self.slabs.slab_bytes() { Buffer::zeroed(bytes) } else { self.slabs.take() };
+            self.slab =
+                if bytes > self.slabs.slab_bytes() { Buffer::zeroed(bytes) } else { self.slabs.take() };
         }
         let fate = Fate::new(shared.this.clone());
         self.open = Some(Open { used: HEADER_BYTES, batches: 0, fate: fate.clone(), must_sync: false });

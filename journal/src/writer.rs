@@ -92,7 +92,13 @@ impl Writer {
         tail.lone &= quiet < LONE_GRACE;
         let closing = tail.closing;
         if self.sealed || shared.pool.health.cause().is_some() {
-            return if closing { Step::Done } else if tail.lone { Step::Sleep(LONE_GRACE) } else { Step::Idle };
+            return if closing {
+                Step::Done
+            } else if tail.lone {
+                Step::Sleep(LONE_GRACE)
+            } else {
+                Step::Idle
+            };
         }
         let until_sync = shared.pool.config.sync_period.filter(|_| self.durable < self.next);
         let wait = match until_sync {
@@ -142,7 +148,10 @@ impl Writer {
                 shared.pool.health.guard(|| self.file.write_at(&data, offset.into(), sync))?;
                 return self.finish(shared, offset);
             }
-            self.ring.push(offset.into(), Request::Write { file: self.file.clone(), offset: offset.into(), data, sync });
+            self.ring.push(
+                offset.into(),
+                Request::Write { file: self.file.clone(), offset: offset.into(), data, sync },
+            );
             self.ring.start();
         }
         let Some(done) = self.ring.wait() else { return Ok(false) };
@@ -180,7 +189,9 @@ impl Writer {
         self.touched = self.next + bytes as u32;
         match bytes {
             0 => Ok(()),
-            _ => shared.pool.health.guard(|| self.file.write_at(&self.zeros[..bytes], self.next.into(), false)),
+            _ => {
+                shared.pool.health.guard(|| self.file.write_at(&self.zeros[..bytes], self.next.into(), false))
+            }
         }
     }
 
@@ -213,14 +224,19 @@ impl Writer {
 
     /// Notes that the frame at `offset` is written, and confirms the gap-free prefix (invariant 1).
     fn finish(&mut self, shared: &Shared, offset: u32) -> Result<bool> {
-        self.in_flight.iter_mut().filter(|frame| frame.offset == offset).for_each(|frame| frame.written = true);
+        self.in_flight
+            .iter_mut()
+            .filter(|frame| frame.offset == offset)
+            .for_each(|frame| frame.written = true);
         self.last_write = shared.pool.runtime.elapsed();
         while let Some(frame) = self.in_flight.front().filter(|frame| frame.written) {
             let (end, bytes) = (frame.offset + frame.bytes as u32, frame.bytes);
             self.segment.set_end(end);
             match shared.pool.config.sync_period {
                 None => self.durable = end,
-                Some(period) if frame.must_sync || self.last_write >= self.last_sync + period => self.sync(shared)?,
+                Some(period) if frame.must_sync || self.last_write >= self.last_sync + period => {
+                    self.sync(shared)?
+                }
                 Some(_) => {}
             }
             let written = Position { segment: self.segment.id().number, offset: end };

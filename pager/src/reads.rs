@@ -39,7 +39,9 @@ pub struct Extent {
 impl Extent {
     /// Whether `span` lies within this extent.
     pub fn covers(&self, span: &Span) -> bool {
-        self.span.file == span.file && self.span.range.start <= span.range.start && span.range.end <= self.span.range.end
+        self.span.file == span.file
+            && self.span.range.start <= span.range.start
+            && span.range.end <= self.span.range.end
     }
 
     /// The bytes of `span`, which it must cover, if the read has ended.
@@ -82,7 +84,12 @@ pub struct ReadCache {
 
 impl ReadCache {
     /// Starts the worker.
-    pub fn start(disk: &Disk, runtime: &Runtime, capacity_bytes: usize, slab_bytes: usize) -> io::Result<Self> {
+    pub fn start(
+        disk: &Disk,
+        runtime: &Runtime,
+        capacity_bytes: usize,
+        slab_bytes: usize,
+    ) -> io::Result<Self> {
         let (state, bell) = (Arc::new(Mutex::<State>::default()), Bell::default());
         let mut reader = Reader {
             state: state.clone(),
@@ -225,7 +232,8 @@ impl Reader {
             self.slab.split_to(bytes)
         };
         self.next_token += 1;
-        self.ring.push(self.next_token, Request::Read { file, offset: extent.span.range.start.into(), buffer });
+        self.ring
+            .push(self.next_token, Request::Read { file, offset: extent.span.range.start.into(), buffer });
         self.in_flight.insert(self.next_token, (extent, source));
     }
 }

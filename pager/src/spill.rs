@@ -59,8 +59,20 @@ impl Spill {
     /// An empty spill area. It touches no file until it has to.
     pub fn new(disk: &Disk, capacity_bytes: usize, slab_bytes: usize) -> Self {
         let (full, files) = Default::default();
-        let state = State { current: Self::FIRST_UNIT, filling: Buffer::default(), used: 0, full, full_bytes: 0, files };
-        Self { disk: disk.clone(), slabs: SlabPool::new(slab_bytes, 2), capacity_bytes, state: Mutex::new(state) }
+        let state = State {
+            current: Self::FIRST_UNIT,
+            filling: Buffer::default(),
+            used: 0,
+            full,
+            full_bytes: 0,
+            files,
+        };
+        Self {
+            disk: disk.clone(),
+            slabs: SlabPool::new(slab_bytes, 2),
+            capacity_bytes,
+            state: Mutex::new(state),
+        }
     }
 
     /// Removes the files of an earlier run.
@@ -83,7 +95,8 @@ impl Spill {
         if state.used + bytes > state.filling.len() {
             state.close_unit();
             let needed = (MAGIC.len() + bytes).next_multiple_of(self.disk.block_bytes());
-            state.filling = if needed > self.slabs.slab_bytes() / 2 { Buffer::zeroed(needed) } else { self.slabs.take() };
+            state.filling =
+                if needed > self.slabs.slab_bytes() / 2 { Buffer::zeroed(needed) } else { self.slabs.take() };
             state.filling[..MAGIC.len()].copy_from_slice(MAGIC);
             state.used = MAGIC.len();
         }
@@ -106,7 +119,8 @@ impl Spill {
     /// The number and the records of the oldest unit in memory, if it is time for it to leave.
     pub fn next_to_leave(&self) -> Option<(u64, Bytes)> {
         let state = self.state.lock();
-        let (number, unit) = state.full.first_key_value().filter(|_| state.full_bytes > self.capacity_bytes / 2)?;
+        let (number, unit) =
+            state.full.first_key_value().filter(|_| state.full_bytes > self.capacity_bytes / 2)?;
         Some((*number, unit.bytes.slice(MAGIC.len()..unit.used)))
     }
 

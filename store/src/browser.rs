@@ -59,7 +59,16 @@ pub struct Browser {
 impl Browser {
     pub(crate) fn new(store: &Store, cursor: CursorId) -> Self {
         let (orders, progress) = (0..store.running.lock().state.counters.next_order, Progress::default());
-        Self { store: store.clone(), cursor, progress, scan: Scan::default(), by_priority: true, orders, must_seek: false, ended: false }
+        Self {
+            store: store.clone(),
+            cursor,
+            progress,
+            scan: Scan::default(),
+            by_priority: true,
+            orders,
+            must_seek: false,
+            ended: false,
+        }
     }
 
     /// Reads in the order sent, whatever the priorities.
@@ -101,16 +110,17 @@ impl Browser {
             core.check(&inner)?;
             let next_order = inner.state.counters.next_order;
             let below_order = inner.flow.visible_below(next_order).min(self.orders.end);
-            let (lane, place) = match self.pick(&inner.state, below_order).map_err(|error| core.notice(error))? {
-                Pick::Found(lane, place) => (lane, place),
-                Pick::Again => continue,
-                // Those sent before browsing began are waited for, so that a sender sees its own.
-                Pick::Later if below_order < self.orders.end => {
-                    ready!(inner.flow.poll_visible(waker));
-                    continue;
-                }
-                Pick::Later | Pick::Nothing => return Poll::Ready(Ok(None)),
-            };
+            let (lane, place) =
+                match self.pick(&inner.state, below_order).map_err(|error| core.notice(error))? {
+                    Pick::Found(lane, place) => (lane, place),
+                    Pick::Again => continue,
+                    // Those sent before browsing began are waited for, so that a sender sees its own.
+                    Pick::Later if below_order < self.orders.end => {
+                        ready!(inner.flow.poll_visible(waker));
+                        continue;
+                    }
+                    Pick::Later | Pick::Nothing => return Poll::Ready(Ok(None)),
+                };
             let loaded = self.scan.bytes(core, lane, &place);
             drop(inner);
             let decoded = match loaded {
@@ -120,13 +130,17 @@ impl Browser {
                     }
                     codec::decode(lane, &place, &bytes)
                 }
-                None => match ready!(self.scan.poll_fetch(core, lane, &place, waker)).map_err(|error| core.notice(error))? {
+                None => match ready!(self.scan.poll_fetch(core, lane, &place, waker))
+                    .map_err(|error| core.notice(error))?
+                {
                     Some(cause) => Err(cause),
                     None => continue,
                 },
             };
             self.progress.lane(lane).pass(place.sequence);
-            let decoded = decoded.map_err(|cause| core.damaged(lane, &place, cause)).inspect_err(|error| core.report(error));
+            let decoded = decoded
+                .map_err(|cause| core.damaged(lane, &place, cause))
+                .inspect_err(|error| core.report(error));
             return Poll::Ready(decoded.map(|(message, _)| Some((place.id(lane), message))));
         }
         waker.wake_by_ref();
@@ -141,7 +155,14 @@ impl Browser {
             }
         }
         let (lanes, tracks) = (&destination.lanes[..], &cursor.tracks[..]);
-        let view = View { table, lanes, tracks, viewer: Viewer::Browser, by_priority: self.by_priority, below_order };
+        let view = View {
+            table,
+            lanes,
+            tracks,
+            viewer: Viewer::Browser,
+            by_priority: self.by_priority,
+            below_order,
+        };
         self.scan.pick(&self.store.running, &view, &mut self.progress)
     }
 }

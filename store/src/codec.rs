@@ -18,6 +18,8 @@ pub(crate) enum Step {
     Metadata { key: Vec<u8>, value: Option<Vec<u8>> },
 }
 
+pub(crate) type Decoded = (Message, Option<Step>);
+
 /// A message that is ready to be written. All that takes time has been done, outside any lock.
 pub(crate) struct Outgoing {
     pub message: Message,
@@ -84,13 +86,17 @@ impl Outgoing {
     }
 
     pub fn with_value<T>(&self, write: impl FnOnce(Value<'_>) -> T) -> T {
-        write(Value::with_checksum(&[&self.envelope, &self.message.headers, &self.message.body], self.checksum))
+        write(Value::with_checksum(
+            &[&self.envelope, &self.message.headers, &self.message.body],
+            self.checksum,
+        ))
     }
 }
 
 /// The record in `bytes`, if it is intact and is the message that the index places there.
 pub(crate) fn verify<'a>(lane: LaneId, place: &Place, bytes: &'a [u8]) -> Result<Record<'a>, &'static str> {
-    let record = Record::parse(bytes).filter(|record| record.as_bytes().len() == bytes.len() && record.is_intact());
+    let record =
+        Record::parse(bytes).filter(|record| record.as_bytes().len() == bytes.len() && record.is_intact());
     let record = record.ok_or("the record does not match its checksum")?;
     match Op::from_record(record) {
         Some(Op::Append { id, .. }) if id == place.id(lane) => Ok(record),
@@ -99,11 +105,12 @@ pub(crate) fn verify<'a>(lane: LaneId, place: &Place, bytes: &'a [u8]) -> Result
 }
 
 /// The message is a copy, so that holding on to it pins none of the store's buffers.
-pub(crate) fn decode(lane: LaneId, place: &Place, bytes: &[u8]) -> Result<(Message, Option<Step>), &'static str> {
+pub(crate) fn decode(lane: LaneId, place: &Place, bytes: &[u8]) -> Result<Decoded, &'static str> {
     const MALFORMED: &str = "the message cannot be decoded";
     let value = verify(lane, place, bytes)?.value();
     let ((envelope, header_bytes, step), rest): ((Envelope, usize, _), _) =
         postcard::take_from_bytes(value).map_err(|_| MALFORMED)?;
-    let (headers, body) = rest.split_at_checked(header_bytes).filter(|_| envelope.priority <= MAX_PRIORITY).ok_or(MALFORMED)?;
+    let (headers, body) =
+        rest.split_at_checked(header_bytes).filter(|_| envelope.priority <= MAX_PRIORITY).ok_or(MALFORMED)?;
     Ok((Message { envelope, headers: headers.to_vec(), body: Bytes::copy_from_slice(body) }, step))
 }

@@ -83,9 +83,13 @@ impl<T> Completion<T> {
 
     /// Whether the outcome is known, so that neither waiting nor awaiting would pause.
     pub fn is_done(&self) -> bool {
-        let settled = |admission: &Admission<T>| admission.as_ref().map_or(true, |(_, commit)| commit.outcome().is_some());
+        let settled = |admission: &Admission<T>| {
+            admission.as_ref().map_or(true, |(_, commit)| commit.outcome().is_some())
+        };
         match &self.stage {
-            Stage::Waiting(slot, _) => slot.filled.is_set() && slot.admission.lock().as_ref().is_some_and(settled),
+            Stage::Waiting(slot, _) => {
+                slot.filled.is_set() && slot.admission.lock().as_ref().is_some_and(settled)
+            }
             Stage::Admitted(admission) => settled(admission),
             Stage::Taken => true,
         }
@@ -150,7 +154,9 @@ impl<T: Send + 'static> Completion<T> {
             return callbacks.push(async move { callback(self.await) });
         }
         match self.admission() {
-            Ok((value, commit)) => commit.on_done(|outcome| callback(outcome.map(|()| value).map_err(Error::from))),
+            Ok((value, commit)) => {
+                commit.on_done(|outcome| callback(outcome.map(|()| value).map_err(Error::from)))
+            }
             Err(error) => callback(Err(error)),
         }
     }

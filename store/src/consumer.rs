@@ -16,6 +16,8 @@ pub(crate) const STEPS_PER_POLL: usize = 1024;
 /// number, so that a busy consumer never waits for a mark, and a quiet one has few messages flagged in vain.
 const MARK_STRIDE: std::ops::RangeInclusive<u64> = 16..=8192;
 
+type Filter = Box<dyn FnMut(&Message) -> Verdict + Send>;
+
 /// What a consumer's filter makes of a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
@@ -36,7 +38,7 @@ pub struct Consumer {
     cursor: Cursor,
     number: u64,
     scan: Scan,
-    filter: Option<Box<dyn FnMut(&Message) -> Verdict + Send>>,
+    filter: Option<Filter>,
     delivered: u64,
     /// The write that raises a mark, and whether the disk had no room for the last.
     marking: Option<Completion<()>>,
@@ -50,7 +52,13 @@ enum Look {
     Soon,
     Again,
     Fetch(LaneId, Place),
-    Loaded { lane: LaneId, place: Place, bytes: Bytes, read_on: bool, claim: Option<Claim> },
+    Loaded {
+        lane: LaneId,
+        place: Place,
+        bytes: Bytes,
+        read_on: bool,
+        claim: Option<Claim>,
+    },
 }
 
 enum Claim {
@@ -71,7 +79,15 @@ impl Consumer {
             found.consumers.push(Progress::new(number));
         }
         drop(inner);
-        Self { cursor, number, scan: Scan::default(), filter: None, delivered: 0, marking: None, cannot_mark: false }
+        Self {
+            cursor,
+            number,
+            scan: Scan::default(),
+            filter: None,
+            delivered: 0,
+            marking: None,
+            cannot_mark: false,
+        }
     }
 
     /// Has `filter` judge each message, once, however deep it lies. It runs with no lock held.
@@ -83,7 +99,8 @@ impl Consumer {
 
     /// Offers the filter again what it has skipped.
     pub fn rewind(&mut self) {
-        if let Some(progress) = self.cursor.store().running.lock().state.progress(self.cursor.id, self.number) {
+        if let Some(progress) = self.cursor.store().running.lock().state.progress(self.cursor.id, self.number)
+        {
             *progress = Progress::new(self.number);
         }
         self.scan = Scan::default();
@@ -111,12 +128,15 @@ impl Consumer {
 
     /// As [`Consumer::recv_async`], for those who write their own futures.
     pub fn poll_recv(&mut self, context: &mut Context<'_>) -> Poll<Result<Delivery>> {
-        self.poll_next(context.waker(), true).map_ok(|delivery| delivery.expect("it waits until there is a message"))
+        self.poll_next(context.waker(), true)
+            .map_ok(|delivery| delivery.expect("it waits until there is a message"))
     }
 
     fn block(&mut self, wait: bool, timeout: Option<Duration>) -> Result<Option<Delivery>> {
         let runtime = self.cursor.store().running.runtime.clone();
-        runtime.block_on(poll_fn(|context| self.poll_next(context.waker(), wait)), timeout).unwrap_or(Ok(None))
+        runtime
+            .block_on(poll_fn(|context| self.poll_next(context.waker(), wait)), timeout)
+            .unwrap_or(Ok(None))
     }
 
     fn poll_next(&mut self, waker: &Waker, wait: bool) -> Poll<Result<Option<Delivery>>> {
@@ -126,7 +146,9 @@ impl Consumer {
                 Look::Nothing if !wait => return Poll::Ready(Ok(None)),
                 Look::Nothing | Look::Soon => return Poll::Pending,
                 Look::Again => continue,
-                Look::Fetch(lane, place) => match ready!(self.scan.poll_fetch(&core, lane, &place, waker)).map_err(|error| core.notice(error))? {
+                Look::Fetch(lane, place) => match ready!(self.scan.poll_fetch(&core, lane, &place, waker))
+                    .map_err(|error| core.notice(error))?
+                {
                     Some(cause) => return Poll::Ready(Err(self.set_aside(&core, lane, &place, cause))),
                     None => continue,
                 },
@@ -138,9 +160,13 @@ impl Consumer {
                 }
             };
             let track = TrackId::new(self.cursor.id, lane);
-            let message = codec::decode(lane, &place, &bytes).map_err(|cause| self.set_aside(&core, lane, &place, cause))?.0.arrived();
+            let message = codec::decode(lane, &place, &bytes)
+                .map_err(|cause| self.set_aside(&core, lane, &place, cause))?
+                .0
+                .arrived();
             let verdict = self.filter.as_mut().map_or(Verdict::Take, |filter| filter(&message));
-            let claim = claim.map_or_else(|| core.with(|inner| self.claim(inner, track, place.sequence, verdict)), Ok)?;
+            let claim = claim
+                .map_or_else(|| core.with(|inner| self.claim(inner, track, place.sequence, verdict)), Ok)?;
             match claim {
                 Claim::Lost => {}
                 Claim::Unmarked => ready!(self.poll_mark(&core, track, place.sequence, waker))?,
@@ -183,9 +209,13 @@ impl Consumer {
                 Look::Nothing
             }
             Pick::Found(lane, place) => {
-                let Some((bytes, read_on)) = self.scan.bytes(core, lane, &place) else { return Ok(Look::Fetch(lane, place)) };
+                let Some((bytes, read_on)) = self.scan.bytes(core, lane, &place) else {
+                    return Ok(Look::Fetch(lane, place));
+                };
                 // With no filter to ask, taking the message now saves taking the lock again.
-                let claim = self.filter.is_none().then(|| self.claim(inner, TrackId::new(self.cursor.id, lane), place.sequence, Verdict::Take));
+                let claim = self.filter.is_none().then(|| {
+                    self.claim(inner, TrackId::new(self.cursor.id, lane), place.sequence, Verdict::Take)
+                });
                 Look::Loaded { lane, place, bytes, read_on, claim: claim.transpose()? }
             }
         })
@@ -202,23 +232,37 @@ impl Consumer {
         let at = destination.lane_index(id.lane).ok_or(Error::Deleted)?;
         let cursor = &mut **destination.cursors.get_mut(&id.cursor).ok_or(Error::Deleted)?;
         let (track, mut claim) = (&mut cursor.tracks[at], Claim::Lost);
-        if verdict != Verdict::Skip && (self.filter.is_none() || track.shows(&state.table, Viewer::Consumer, sequence)?) {
+        if verdict != Verdict::Skip
+            && (self.filter.is_none() || track.shows(&state.table, Viewer::Consumer, sequence)?)
+        {
             let marked = verdict == Verdict::Take && !id.lane.is_volatile() && !cursor.temporary;
-            if marked && !self.cannot_mark && sequence >= track.mark.allowed(flow.visible_below(state.counters.next_order)) {
+            if marked
+                && !self.cannot_mark
+                && sequence >= track.mark.allowed(flow.visible_below(state.counters.next_order))
+            {
                 return Ok(Claim::Unmarked);
             }
-            let (failures, raise) = (track.failures(&state.table, sequence)?, marked && sequence + self.stride() / 2 >= track.mark.written);
-            claim = Claim::Taken { redelivered: failures > 0 || track.was_delivered(sequence), failures, raise };
+            let (failures, raise) = (
+                track.failures(&state.table, sequence)?,
+                marked && sequence + self.stride() / 2 >= track.mark.written,
+            );
+            claim =
+                Claim::Taken { redelivered: failures > 0 || track.was_delivered(sequence), failures, raise };
             track.lease(sequence);
         }
-        Progress::find(&mut cursor.consumers, self.number).ok_or(Error::Deleted)?.lane(id.lane).pass(sequence);
+        Progress::find(&mut cursor.consumers, self.number)
+            .ok_or(Error::Deleted)?
+            .lane(id.lane)
+            .pass(sequence);
         Ok(claim)
     }
 
     /// Ready once a write that marks `sequence`, or an earlier one that may not, is durable.
     fn poll_mark(&mut self, core: &Core, track: TrackId, sequence: u64, waker: &Waker) -> Poll<Result<()>> {
         let mark = sequence + self.stride();
-        let marking = self.marking.get_or_insert_with(|| core.submit(None, move |sequencer| sequencer.raise_mark(track, mark)));
+        let marking = self
+            .marking
+            .get_or_insert_with(|| core.submit(None, move |sequencer| sequencer.raise_mark(track, mark)));
         let outcome = ready!(Pin::new(marking).poll(&mut Context::from_waker(waker)));
         // Consuming is the way out of a full disk, so it goes on even if the flag then cannot be kept exact.
         (self.marking, self.cannot_mark) = (None, matches!(outcome, Err(Error::DiskFull)));
@@ -251,10 +295,13 @@ impl Drop for Consumer {
         drop(inner);
         drop(sleeper);
         if lower {
-            drop(core.submit(None, move |sequencer| match sequencer.state.cursor(id)?.1.consumers.is_empty() {
-                true => sequencer.lower_marks(&[id]),
-                false => Ok(()),
-            }));
+            drop(core.submit(
+                None,
+                move |sequencer| match sequencer.state.cursor(id)?.1.consumers.is_empty() {
+                    true => sequencer.lower_marks(&[id]),
+                    false => Ok(()),
+                },
+            ));
         }
     }
 }

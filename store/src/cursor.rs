@@ -50,7 +50,11 @@ fn unsubscribe(store: &Store, id: CursorId) -> Completion<()> {
 }
 
 impl Cursor {
-    pub(crate) fn new(destination: Destination, id: CursorId, subscription: Option<Arc<Subscription>>) -> Self {
+    pub(crate) fn new(
+        destination: Destination,
+        id: CursorId,
+        subscription: Option<Arc<Subscription>>,
+    ) -> Self {
         Self { destination, id, subscription }
     }
 
@@ -111,7 +115,9 @@ impl Cursor {
         let cursor = self.id;
         self.store().running.submit(None, move |sequencer| {
             sequencer.state.cursor(cursor)?;
-            let Some(place) = sequencer.state.find_message(cursor, Viewer::Browser, id)? else { return Ok(()) };
+            let Some(place) = sequencer.state.find_message(cursor, Viewer::Browser, id)? else {
+                return Ok(());
+            };
             sequencer.acknowledge(TrackId::new(cursor, id.lane), id.sequence, place.size)
         })
     }
@@ -122,7 +128,8 @@ impl Cursor {
         let id = self.id;
         self.store().running.submit(None, move |sequencer| {
             let (destination, cursor) = sequencer.state.cursor(id)?;
-            let count = destination.backlog(cursor).0 - cursor.tracks.iter().map(|track| track.held).sum::<u64>();
+            let count =
+                destination.backlog(cursor).0 - cursor.tracks.iter().map(|track| track.held).sum::<u64>();
             sequencer.write(Class::Release, &Op::Purge { id }).map(|()| count)
         })
     }
@@ -131,7 +138,9 @@ impl Cursor {
     pub fn unsubscribe(&self) -> Completion<()> {
         match self.subscription {
             Some(_) => unsubscribe(self.store(), self.id),
-            None => Completion::refused(Error::Invalid("a queue's cursor is not a subscription; delete the queue")),
+            None => Completion::refused(Error::Invalid(
+                "a queue's cursor is not a subscription; delete the queue",
+            )),
         }
     }
 
@@ -140,16 +149,29 @@ impl Cursor {
     ///
     /// It blocks, and works in small transactions: after a failure or a crash, each message is in one
     /// place or the other. A damaged message is reported, and stays.
-    pub fn move_to(&self, target: &Destination, choose: impl FnMut(Stored) -> Option<Message>) -> Result<u64> {
+    pub fn move_to(
+        &self,
+        target: &Destination,
+        choose: impl FnMut(Stored) -> Option<Message>,
+    ) -> Result<u64> {
         self.transfer(target, true, choose)
     }
 
     /// As [`Cursor::move_to`], but the messages stay here too.
-    pub fn copy_to(&self, target: &Destination, choose: impl FnMut(Stored) -> Option<Message>) -> Result<u64> {
+    pub fn copy_to(
+        &self,
+        target: &Destination,
+        choose: impl FnMut(Stored) -> Option<Message>,
+    ) -> Result<u64> {
         self.transfer(target, false, choose)
     }
 
-    fn transfer(&self, target: &Destination, remove: bool, mut choose: impl FnMut(Stored) -> Option<Message>) -> Result<u64> {
+    fn transfer(
+        &self,
+        target: &Destination,
+        remove: bool,
+        mut choose: impl FnMut(Stored) -> Option<Message>,
+    ) -> Result<u64> {
         let (store, mut count) = (self.store(), 0);
         let (mut step, mut bytes, mut previous) = (store.transaction(), 0, None::<Completion<_>>);
         for stored in self.browse().filter(|stored| !matches!(stored, Err(Error::Damaged(_)))) {

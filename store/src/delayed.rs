@@ -41,17 +41,22 @@ impl Destination {
 
     /// The delayed messages, in the order that they were sent.
     pub fn delayed(&self) -> impl Iterator<Item = Result<Delayed>> + 'static {
-        let (store, cursor) = (self.store.clone(), self.store.running.with(|inner| self.delayed_cursor(&inner.state)));
+        let (store, cursor) =
+            (self.store.clone(), self.store.running.with(|inner| self.delayed_cursor(&inner.state)));
         let (mut browser, failure) = match cursor {
             Ok(cursor) => (cursor.map(|cursor| Browser::new(&store, cursor)), None),
             Err(error) => (None, Some(Err(error))),
         };
-        failure.into_iter().chain(std::iter::from_fn(move || browser.as_mut()?.next_as_stored()).map(move |stored| {
-            let (id, message) = stored?;
-            let schedule = store.running.with(|inner| Schedule::first(&message).current(&inner.state, id))?;
-            let (due, period) = (from_unix_ms(schedule.due_ms), Duration::from_millis(schedule.period_ms));
-            Ok(Delayed { id, due, repeats: schedule.repeats, period, message: message.arrived() })
-        }))
+        failure.into_iter().chain(std::iter::from_fn(move || browser.as_mut()?.next_as_stored()).map(
+            move |stored| {
+                let (id, message) = stored?;
+                let schedule =
+                    store.running.with(|inner| Schedule::first(&message).current(&inner.state, id))?;
+                let (due, period) =
+                    (from_unix_ms(schedule.due_ms), Duration::from_millis(schedule.period_ms));
+                Ok(Delayed { id, due, repeats: schedule.repeats, period, message: message.arrived() })
+            },
+        ))
     }
 
     /// Removes a delayed message, with its repeats. The result says whether it was still waiting.
@@ -59,7 +64,10 @@ impl Destination {
         let (core, mut reading) = (&self.store.running, Reading::default());
         let found = core.with(|inner| {
             let cursor = self.delayed_cursor(&inner.state)?;
-            let place = cursor.map(|cursor| inner.state.find_message(cursor, Viewer::Browser, id)).transpose()?.flatten();
+            let place = cursor
+                .map(|cursor| inner.state.find_message(cursor, Viewer::Browser, id))
+                .transpose()?
+                .flatten();
             place.inspect(|place| reading.add_under_lock(core, inner, id.lane, *place));
             Ok(cursor.zip(place))
         });
@@ -70,14 +78,19 @@ impl Destination {
             Ok((_, Err(error))) | Err(error) => return Completion::refused(error),
         };
         core.submit(None, move |sequencer| {
-            let Some((track, place)) = found.map(|(cursor, place)| (TrackId::new(cursor, id.lane), place)) else { return Ok(false) };
+            let Some((track, place)) = found.map(|(cursor, place)| (TrackId::new(cursor, id.lane), place))
+            else {
+                return Ok(false);
+            };
             if !sequencer.state.shows(track, Viewer::Browser, id.sequence)? {
                 return Ok(false);
             }
             let current = schedule.map(|schedule| schedule.current(sequencer.state, id)).transpose()?;
             sequencer.open(Need::release(3 * OP_BYTES))?;
             sequencer.emit(&Op::Ack { track, sequence: id.sequence, size: place.size })?;
-            current.map(|current| sequencer.emit(&Op::Delete { key: &due_key(current.due_ms, id) })).transpose()?;
+            current
+                .map(|current| sequencer.emit(&Op::Delete { key: &due_key(current.due_ms, id) }))
+                .transpose()?;
             if schedule.is_none_or(|schedule| schedule.repeats > 0) {
                 sequencer.emit(&Op::Delete { key: &repeat_key(id) })?;
             }

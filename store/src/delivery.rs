@@ -131,21 +131,34 @@ impl Lease {
             let (state, sequence) = (&mut inner.state, self.id.sequence);
             let Some((_, track)) = state.track(self.track()) else { return Ok(None) };
             let failures = track.failures(&state.table, sequence)?.saturating_add(1);
-            if state.destination(self.id.lane.destination())?.policy().max_failures.is_none_or(|most| failures < most) {
+            if state
+                .destination(self.id.lane.destination())?
+                .policy()
+                .max_failures
+                .is_none_or(|most| failures < most)
+            {
                 return Ok(None);
             }
-            let Some(place) = state.find_message(self.cursor(), Viewer::Browser, self.id)? else { return Ok(None) };
+            let Some(place) = state.find_message(self.cursor(), Viewer::Browser, self.id)? else {
+                return Ok(None);
+            };
             if message.is_none() {
                 reading.add_under_lock(core, inner, self.id.lane, place);
             }
             Burial::new(&inner.state, self.track(), place, failures, reason)
         })?;
         let Some(burial) = burial else { return Ok(None) };
-        let letter = message.map_or_else(|| reading.message(core), |message| Ok(Some(message)))?.map(|message| burial.letter(message));
+        let letter = message
+            .map_or_else(|| reading.message(core), |message| Ok(Some(message)))?
+            .map(|message| burial.letter(message));
         Ok(letter.map(|letter| (burial, letter)))
     }
 
-    fn plan_rejection(&mut self, sequencer: &mut Sequencer<'_>, burial: Option<&(Burial, Outgoing)>) -> Result<(), Halt> {
+    fn plan_rejection(
+        &mut self,
+        sequencer: &mut Sequencer<'_>,
+        burial: Option<&(Burial, Outgoing)>,
+    ) -> Result<(), Halt> {
         let (track, sequence, state) = (self.track(), self.id.sequence, &*sequencer.state);
         let Some((_, found)) = state.track(track) else { return Ok(()) };
         if !found.shows(&state.table, Viewer::Browser, sequence)? {

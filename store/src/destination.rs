@@ -29,7 +29,9 @@ impl Destination {
     fn send_message(&self, message: Message) -> Completion<Sent> {
         let (core, id) = (&self.store.running, self.id);
         match message.stamped(core.runtime.unix_ms()).map(|message| Outgoing::new(message, None)) {
-            Ok(outgoing) => core.submit(Some(outgoing.message.size()), move |sequencer| sequencer.send_one(id, &outgoing)),
+            Ok(outgoing) => {
+                core.submit(Some(outgoing.message.size()), move |sequencer| sequencer.send_one(id, &outgoing))
+            }
             Err(error) => Completion::refused(error),
         }
     }
@@ -45,9 +47,13 @@ impl Destination {
             return Completion::refused(error);
         }
         let id = self.id;
-        self.store.running.submit(None, move |sequencer| match *sequencer.state.destination(id)?.policy() == policy {
-            true => Ok(()),
-            false => sequencer.write(Class::Release, &Op::Configure { id, policy: Box::new(policy.clone()) }),
+        self.store.running.submit(None, move |sequencer| {
+            match *sequencer.state.destination(id)?.policy() == policy {
+                true => Ok(()),
+                false => {
+                    sequencer.write(Class::Release, &Op::Configure { id, policy: Box::new(policy.clone()) })
+                }
+            }
         })
     }
 

@@ -128,7 +128,9 @@ impl From<stowlog_journal::Error> for Error {
             Journal::Corrupt(damage) => damage.into(),
             Journal::Io(error) => Self::Io(error),
             Journal::Full => Self::DiskFull,
-            Journal::TooLarge => Self::TooLarge { what: "a batch", limit_bytes: stowlog_journal::MAX_BATCH_BYTES },
+            Journal::TooLarge => {
+                Self::TooLarge { what: "a batch", limit_bytes: stowlog_journal::MAX_BATCH_BYTES }
+            }
             Journal::OutcomeUnknown(cause) => Self::OutcomeUnknown(cause),
             Journal::Stopped(cause) => Self::Stopped(cause),
             Journal::ReadOnly => Self::ReadOnly,

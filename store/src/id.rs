@@ -108,7 +108,9 @@ impl FromStr for MessageId {
     fn from_str(text: &str) -> Result<Self, Error> {
         let mut parts = text.split('-').map(|part| u64::from_str_radix(part, 16));
         match [parts.next(), parts.next(), parts.next(), parts.next()] {
-            [Some(Ok(order)), Some(Ok(lane)), Some(Ok(sequence)), None] => Ok(Self::from_parts([order, lane, sequence])),
+            [Some(Ok(order)), Some(Ok(lane)), Some(Ok(sequence)), None] => {
+                Ok(Self::from_parts([order, lane, sequence]))
+            }
             _ => Err(Error::Invalid("a message id is three hexadecimal numbers joined by hyphens")),
         }
     }

@@ -68,8 +68,13 @@ pub struct Message {
 impl Message {
     /// A persistent message of priority 4, with no headers.
     pub fn new(body: impl Into<Bytes>) -> Self {
-        let envelope =
-            Envelope { priority: DEFAULT_PRIORITY, persistent: true, timestamp_ms: 0, expires_ms: 0, extras: None };
+        let envelope = Envelope {
+            priority: DEFAULT_PRIORITY,
+            persistent: true,
+            timestamp_ms: 0,
+            expires_ms: 0,
+            extras: None,
+        };
         Self { envelope, headers: Vec::new(), body: body.into() }
     }
 

@@ -34,7 +34,13 @@ pub(crate) fn open(options: &Options, disk: Disk, runtime: Runtime) -> Result<St
         read_only: options.read_only,
         ..Config::default()
     };
-    let mut loader = Loader { recovery: Recovery::begin(disk.clone(), runtime.clone(), config)?, options, tuning: &tuning, disk: &disk, runtime: &runtime };
+    let mut loader = Loader {
+        recovery: Recovery::begin(disk.clone(), runtime.clone(), config)?,
+        options,
+        tuning: &tuning,
+        disk: &disk,
+        runtime: &runtime,
+    };
     let (ledger, state, replayed_bytes) = loader.load()?;
     let journal = loader.recovery.finish()?;
 
@@ -90,7 +96,8 @@ fn boot(core: &Core) -> Result<()> {
         return core.lock().state.apply(&op, Default::default(), 0).map_err(Refusal::into_error);
     }
     core.spill.clear_directory()?;
-    let ((), commit) = core.run_now(|sequencer| sequencer.write(Class::Maintenance, &op).map(|()| sequencer.must_sync()))?;
+    let ((), commit) =
+        core.run_now(|sequencer| sequencer.write(Class::Maintenance, &op).map(|()| sequencer.must_sync()))?;
     Ok(commit.wait()?)
 }
 
@@ -107,33 +114,55 @@ impl Loader<'_> {
     fn load(&mut self) -> Result<(Ledger, State, u64)> {
         let anchor: Anchor = match self.recovery.anchor() {
             [] => Anchor::default(),
-            bytes => postcard::from_bytes(bytes).map_err(|_| Damage { path: self.disk.path("journal/head"), offset: 0, cause: "it is not a store's" })?,
+            bytes => postcard::from_bytes(bytes).map_err(|_| Damage {
+                path: self.disk.path("journal/head"),
+                offset: 0,
+                cause: "it is not a store's",
+            })?,
         };
         if anchor.generation > 0 {
-            let tree = match Tree::open(self.disk, INDEX_FILE, self.index_config(), anchor.version(self.recovery.journal_id())) {
-                Err(stowlog_index::Error::Io(error)) if error.kind() == io::ErrorKind::NotFound => Err(Error::bad_index("it is missing")),
+            let tree = match Tree::open(
+                self.disk,
+                INDEX_FILE,
+                self.index_config(),
+                anchor.version(self.recovery.journal_id()),
+            ) {
+                Err(stowlog_index::Error::Io(error)) if error.kind() == io::ErrorKind::NotFound => {
+                    Err(Error::bad_index("it is missing"))
+                }
                 tree => tree.map_err(Error::from),
             };
             match tree.and_then(|tree| self.replay(tree, &anchor)) {
-                Err(Error::IndexDamaged(cause)) => tracing::warn!("rebuilding the index from the journal, because {cause}"),
+                Err(Error::IndexDamaged(cause)) => {
+                    tracing::warn!("rebuilding the index from the journal, because {cause}")
+                }
                 loaded => return loaded,
             }
         }
         let tree = self.rebuild(&anchor)?;
         self.replay(tree, &anchor).map_err(|error| match error {
-            Error::IndexDamaged(_) => Damage { path: self.disk.path(stowlog_journal::DIRECTORY), offset: 0, cause: "its records contradict each other" }.into(),
+            Error::IndexDamaged(_) => Damage {
+                path: self.disk.path(stowlog_journal::DIRECTORY),
+                offset: 0,
+                cause: "its records contradict each other",
+            }
+            .into(),
             error => error,
         })
     }
 
     fn index_config(&self) -> stowlog_index::Config {
         let budget = &self.tuning.budget;
-        stowlog_index::Config { cache: PageCache::new(budget.page_bytes), dirty_bytes: budget.dirty_page_bytes }
+        stowlog_index::Config {
+            cache: PageCache::new(budget.page_bytes),
+            dirty_bytes: budget.dirty_page_bytes,
+        }
     }
 
     fn rebuild(&self, anchor: &Anchor) -> Result<Tree> {
         // A reader builds its index elsewhere. The file stays open, and so usable, once its directory is gone.
-        let scratch = (self.options.read_only && anchor.generation > 0).then(tempfile::tempdir).transpose()?;
+        let scratch =
+            (self.options.read_only && anchor.generation > 0).then(tempfile::tempdir).transpose()?;
         let disk = match &scratch {
             Some(directory) => Disk::open(directory.path(), DiskOptions::default())?,
             None if self.options.read_only => Disk::memory(),
@@ -141,14 +170,25 @@ impl Loader<'_> {
         };
         disk.create_dir("index")?;
         disk.sync_dir("")?;
-        let (mut tree, mut logged) = (Tree::create(&disk, INDEX_FILE, self.index_config())?, self.runtime.elapsed());
-        rebuild(&mut tree, self.recovery.journal_id(), anchor, self.recovery.pool(), self.tuning, |done_bytes, total_bytes| {
-            self.options.on_event.iter().for_each(|handler| handler(Event::Rebuilding { done_bytes, total_bytes }));
-            if self.runtime.elapsed() >= logged + LOG_EVERY {
-                logged = self.runtime.elapsed();
-                tracing::info!("rebuilding the index: {} of {} MiB", done_bytes >> 20, total_bytes >> 20);
-            }
-        })?;
+        let (mut tree, mut logged) =
+            (Tree::create(&disk, INDEX_FILE, self.index_config())?, self.runtime.elapsed());
+        rebuild(
+            &mut tree,
+            self.recovery.journal_id(),
+            anchor,
+            self.recovery.pool(),
+            self.tuning,
+            |done_bytes, total_bytes| {
+                self.options
+                    .on_event
+                    .iter()
+                    .for_each(|handler| handler(Event::Rebuilding { done_bytes, total_bytes }));
+                if self.runtime.elapsed() >= logged + LOG_EVERY {
+                    logged = self.runtime.elapsed();
+                    tracing::info!("rebuilding the index: {} of {} MiB", done_bytes >> 20, total_bytes >> 20);
+                }
+            },
+        )?;
         Ok(tree)
     }
 

@@ -43,6 +43,8 @@ pub struct Tuning {
     pub compacts: bool,
 }
 
+type Tuner = Arc<dyn Fn(&mut Tuning) + Send + Sync>;
+
 /// The settings to open a [`Store`] with. None of them is stored, so they may differ from run to run.
 ///
 /// ```
@@ -60,7 +62,7 @@ pub struct Options {
     pub(crate) create: bool,
     pub(crate) read_only: bool,
     pub(crate) on_event: Option<EventHandler>,
-    tune: Option<Arc<dyn Fn(&mut Tuning) + Send + Sync>>,
+    tune: Option<Tuner>,
 }
 
 impl Default for Options {
@@ -132,7 +134,10 @@ impl Options {
         if (!self.create || self.read_only) && !path.try_exists()? {
             return Err(Error::NotAStore { path: path.into(), cause: "it does not exist".into() });
         }
-        self.open_on(Disk::open(path, DiskOptions { io: self.io, read_only: self.read_only })?, Runtime::system())
+        self.open_on(
+            Disk::open(path, DiskOptions { io: self.io, read_only: self.read_only })?,
+            Runtime::system(),
+        )
     }
 
     /// Opens a new store that lives in memory, for tests. It behaves as one on a disk does.
@@ -151,7 +156,9 @@ impl Options {
             return Err(Error::Invalid("the memory budget must be at least 4 MiB"));
         }
         match self.max_disk_bytes {
-            Some(bytes) if bytes < MIN_DISK_BYTES => Err(Error::Invalid("the limit on the disk must be at least 8 MiB")),
+            Some(bytes) if bytes < MIN_DISK_BYTES => {
+                Err(Error::Invalid("the limit on the disk must be at least 8 MiB"))
+            }
             _ => Ok(()),
         }
     }
@@ -162,7 +169,8 @@ impl Options {
         if room < SEGMENTS_IN_ROOM * SEGMENT_BYTES.end() {
             room = (room + disk.used_bytes()?).min(self.max_disk_bytes.unwrap_or(u64::MAX));
         }
-        let segment_bytes = 1 << (room / SEGMENTS_IN_ROOM).clamp(*SEGMENT_BYTES.start(), *SEGMENT_BYTES.end()).ilog2();
+        let segment_bytes =
+            1 << (room / SEGMENTS_IN_ROOM).clamp(*SEGMENT_BYTES.start(), *SEGMENT_BYTES.end()).ilog2();
         let mut budget = Budget::new(self.memory_bytes);
         budget.dirty_state_bytes = budget.dirty_state_bytes.min(segment_bytes as usize);
         let mut tuning = Tuning {

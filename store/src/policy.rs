@@ -60,7 +60,8 @@ impl Policy {
     }
 
     pub(crate) fn is_exceeded_by(&self, messages: u64, bytes: u64) -> bool {
-        self.max_messages.is_some_and(|most| messages > most) || self.max_bytes.is_some_and(|most| bytes > most)
+        self.max_messages.is_some_and(|most| messages > most)
+            || self.max_bytes.is_some_and(|most| bytes > most)
     }
 
     /// The rest that follows a message's `failures`th rejection.

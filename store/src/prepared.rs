@@ -79,7 +79,10 @@ impl Prepared {
                 return Err(Error::Deleted.into());
             }
             sequencer.open(Need::release(2 * OP_BYTES + xid.len()))?;
-            sequencer.emit(&Op::Advance { id, phase: if commit { Phase::Committed } else { Phase::RolledBack } })?;
+            sequencer.emit(&Op::Advance {
+                id,
+                phase: if commit { Phase::Committed } else { Phase::RolledBack },
+            })?;
             if by_hand {
                 sequencer.emit(&Op::Put { key: &heuristic_key(&xid), value: &[commit.into()] })?;
             }
@@ -92,14 +95,19 @@ impl Prepared {
 impl Store {
     /// The transactions that have been prepared and not decided, oldest first.
     pub fn in_doubt(&self) -> Result<Vec<Prepared>> {
-        self.running.with(|inner| Ok(prepared(&inner.state).map(|(id, xid)| Prepared::new(self, id, xid)).collect()))
+        self.running
+            .with(|inner| Ok(prepared(&inner.state).map(|(id, xid)| Prepared::new(self, id, xid)).collect()))
     }
 
     /// The transactions that have been decided by hand and not forgotten.
     pub fn heuristics(&self) -> Result<Vec<Heuristic>> {
         self.running.with(|inner| {
             let entries = inner.state.table.with_prefix(&Tag::Heuristic.key());
-            entries.map(|entry| entry.map(|(key, value)| Heuristic { xid: key[1..].into(), committed: *value == [1] })).collect()
+            entries
+                .map(|entry| {
+                    entry.map(|(key, value)| Heuristic { xid: key[1..].into(), committed: *value == [1] })
+                })
+                .collect()
         })
     }
 

@@ -28,7 +28,8 @@ impl Running {
             return Ok(this);
         }
         let (runtime, bells, for_clerk) = (&core.runtime, &core.bells, core.clone());
-        let (mut maintainer, mut janitor) = (Maintainer::new(core.clone(), ledger)?, Janitor::new(core.clone()));
+        let (mut maintainer, mut janitor) =
+            (Maintainer::new(core.clone(), ledger)?, Janitor::new(core.clone()));
         let keep = |worker| this.workers.lock().push(worker);
         keep(runtime.spawn("stowlog-clerk", &bells.clerk, move || clerk::step(&for_clerk))?);
         keep(runtime.spawn("stowlog-upkeep", &bells.maintainer, move || maintainer.step())?);
@@ -51,7 +52,9 @@ impl Running {
             inner.flow.status = Status::Closed;
             clerk::release_everyone(&mut inner);
             drop(inner);
-            [&core.bells.clerk, &core.bells.maintainer, &core.bells.janitor].into_iter().for_each(|bell| bell.ring());
+            [&core.bells.clerk, &core.bells.maintainer, &core.bells.janitor]
+                .into_iter()
+                .for_each(|bell| bell.ring());
             workers.drain(..).rev().for_each(Worker::join);
             core.reads.close();
             core.spill.files().into_iter().for_each(|(unit, _)| core.spill.discard(unit));

@@ -6,7 +6,9 @@ use crate::completion::Slot;
 use crate::engine::staging::metadata_key;
 use crate::engine::{Need, Report};
 use crate::running::Running;
-use crate::{Address, Completion, Destination, Error, MAX_NAME_BYTES, Options, Queue, Result, Topic, Transaction};
+use crate::{
+    Address, Completion, Destination, Error, MAX_NAME_BYTES, Options, Queue, Result, Topic, Transaction,
+};
 
 /// An open directory of queues and topics.
 ///
@@ -118,7 +120,8 @@ impl Store {
 
     fn list(&self, topic: bool) -> impl Iterator<Item = Destination> {
         let inner = self.running.lock();
-        let named = inner.state.destinations.iter().filter_map(|(id, found)| Some((*id, found.address()?.clone())));
+        let named =
+            inner.state.destinations.iter().filter_map(|(id, found)| Some((*id, found.address()?.clone())));
         let mut named: Vec<_> = named.filter(|(_, address)| address.topic == topic).collect();
         drop(inner);
         named.sort_unstable_by(|(_, a), (_, b)| a.name.cmp(&b.name));
@@ -132,11 +135,15 @@ impl Store {
 
     /// The value that [`Transaction::put_metadata`] last gave `key`.
     pub fn metadata(&self, key: impl AsRef<[u8]>) -> Result<Option<Vec<u8>>> {
-        self.running.with(|inner| Ok(inner.state.table.get(&metadata_key(key.as_ref()))?.map(|value| value.to_vec())))
+        self.running
+            .with(|inner| Ok(inner.state.table.get(&metadata_key(key.as_ref()))?.map(|value| value.to_vec())))
     }
 
     /// The keys of metadata that start with `prefix`, in order, with their values.
-    pub fn metadata_with_prefix(&self, prefix: impl AsRef<[u8]>) -> impl Iterator<Item = Result<(Vec<u8>, Vec<u8>)>> + 'static {
+    pub fn metadata_with_prefix(
+        &self,
+        prefix: impl AsRef<[u8]>,
+    ) -> impl Iterator<Item = Result<(Vec<u8>, Vec<u8>)>> + 'static {
         let (store, first) = (self.clone(), metadata_key(prefix.as_ref()));
         let (end, mut next) = (first.prefix_end(), Some(first));
         std::iter::from_fn(move || {
@@ -171,7 +178,8 @@ impl Store {
     /// Checkpoints, and reclaims all the space that is worth reclaiming now. The store does so by itself,
     /// but only once garbage rivals the live data.
     pub fn compact(&self) -> Completion<()> {
-        let (core, slot) = (&self.running, Slot::new(&self.running.runtime, self.running.journal.callbacks()));
+        let (core, slot) =
+            (&self.running, Slot::new(&self.running.runtime, self.running.journal.callbacks()));
         let completion = Completion::waiting(slot.clone(), false);
         let asked = core.submit(None, move |sequencer| {
             sequencer.flow.pace.compactors.push(slot.clone());
@@ -217,12 +225,20 @@ impl Store {
     }
 
     pub(crate) fn check_owns(&self, other: &Store) -> Result<()> {
-        if Arc::ptr_eq(&self.running, &other.running) { Ok(()) } else { Err(Error::Invalid("the handle belongs to another store")) }
+        if Arc::ptr_eq(&self.running, &other.running) {
+            Ok(())
+        } else {
+            Err(Error::Invalid("the handle belongs to another store"))
+        }
     }
 }
 
 pub(crate) fn check_name(name: &str) -> Result<()> {
-    if name.is_empty() { Err(Error::Invalid("a name cannot be empty")) } else { Error::check_length("the name", name.len(), MAX_NAME_BYTES) }
+    if name.is_empty() {
+        Err(Error::Invalid("a name cannot be empty"))
+    } else {
+        Error::check_length("the name", name.len(), MAX_NAME_BYTES)
+    }
 }
 
 impl std::fmt::Debug for Store {

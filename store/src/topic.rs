@@ -19,7 +19,13 @@ pub struct Topic {
     destination: Destination,
 }
 
-fn subscribe(sequencer: &mut Sequencer<'_>, class: Class, topic: DestinationId, name: &str, note: &str) -> Result<CursorId, Halt> {
+fn subscribe(
+    sequencer: &mut Sequencer<'_>,
+    class: Class,
+    topic: DestinationId,
+    name: &str,
+    note: &str,
+) -> Result<CursorId, Halt> {
     let number = sequencer.state.destination(topic)?.subscriptions.get(name).copied();
     let id = CursorId { destination: topic, number: number.unwrap_or(sequencer.state.counters.last_id + 1) };
     if number.is_none() {
@@ -41,7 +47,8 @@ impl Topic {
     /// As [`Topic::subscribe`], and keeps `note`, such as a selector, with a new subscription. One that
     /// exists keeps its old note.
     pub fn subscribe_with(&self, name: &str, note: &str) -> Completion<Cursor> {
-        if let Err(error) = check_name(name).and(Error::check_length("the note", note.len(), MAX_NOTE_BYTES)) {
+        if let Err(error) = check_name(name).and(Error::check_length("the note", note.len(), MAX_NOTE_BYTES))
+        {
             return Completion::refused(error);
         }
         let (topic, name, note) = (self.clone(), name.to_owned(), note.to_owned());
@@ -54,8 +61,12 @@ impl Topic {
     /// Creates a subscription that ends when its last cursor and consumer are dropped, or the store closes.
     /// Its backlog pages to the disk like any other.
     pub fn subscribe_temporary(&self) -> Result<Cursor> {
-        let (id, _) = self.store.running.run_now(|sequencer| subscribe(sequencer, Class::Maintenance, self.id, "", ""))?;
-        let subscription = Subscription { name: "".into(), note: "".into(), ends: Some((self.store.clone(), id)) };
+        let (id, _) = self
+            .store
+            .running
+            .run_now(|sequencer| subscribe(sequencer, Class::Maintenance, self.id, "", ""))?;
+        let subscription =
+            Subscription { name: "".into(), note: "".into(), ends: Some((self.store.clone(), id)) };
         Ok(Cursor::new(self.destination.clone(), id, Some(Arc::new(subscription))))
     }
 
@@ -80,7 +91,11 @@ impl Topic {
     fn durable(&self, state: &State, number: u64) -> Cursor {
         let cursor = &state.destinations[&self.id].cursors[&number];
         let subscription = Subscription { name: cursor.name.clone(), note: cursor.note.clone(), ends: None };
-        Cursor::new(self.destination.clone(), CursorId { destination: self.id, number }, Some(Arc::new(subscription)))
+        Cursor::new(
+            self.destination.clone(),
+            CursorId { destination: self.id, number },
+            Some(Arc::new(subscription)),
+        )
     }
 }
 

@@ -8,8 +8,8 @@ use crate::engine::{Core, Halt, Inner, Sequencer, Status};
 use crate::id::DestinationId;
 use crate::state::{Kind, OP_BYTES, Op, Phase};
 use crate::{
-    Completion, Cursor, Destination, Error, Lease, MAX_KEY_BYTES, MAX_NAME_BYTES, MAX_NOTE_BYTES, Message, MessageId,
-    Prepared, Result, Sent, Store,
+    Completion, Cursor, Destination, Error, Lease, MAX_KEY_BYTES, MAX_NAME_BYTES, MAX_NOTE_BYTES, Message,
+    MessageId, Prepared, Result, Sent, Store,
 };
 
 /// About what an action takes in memory, beyond its message.
@@ -109,7 +109,8 @@ impl Transaction {
     fn add(&mut self, bytes: usize, action: Action<Message>) -> Result<()> {
         if self.pending.bytes >= self.store.running.tuning.transaction_bytes {
             let (bytes, mut plan) = (self.pending.bytes, self.staging_plan(None));
-            let mut batch = self.store.running.submit(Some(bytes), move |sequencer| plan(sequencer).map(drop));
+            let mut batch =
+                self.store.running.submit(Some(bytes), move |sequencer| plan(sequencer).map(drop));
             batch.keep_pace();
             let refusal = batch.refusal();
             self.staged.get_or_insert_default().batches.push(batch);
@@ -122,7 +123,10 @@ impl Transaction {
 
     /// The plan that moves what is in memory to the hidden queue, and then perhaps advances the phase.
     /// It refuses if an earlier batch was refused.
-    fn staging_plan(&mut self, phase: Option<Phase>) -> impl FnMut(&mut Sequencer<'_>) -> Result<DestinationId, Halt> + Send + use<> {
+    fn staging_plan(
+        &mut self,
+        phase: Option<Phase>,
+    ) -> impl FnMut(&mut Sequencer<'_>) -> Result<DestinationId, Halt> + Send + use<> {
         let (actions, mut leases) = std::mem::take(&mut self.pending).encode(true);
         let staged = self.staged.get_or_insert_default();
         let (id, earlier) = (staged.id.clone(), std::mem::take(&mut staged.batches));
@@ -131,9 +135,13 @@ impl Transaction {
             if let Some(Phase::Prepared { xid }) = &phase {
                 crate::prepared::check_unused(sequencer.state, xid)?;
             }
-            let staging = sequencer.stage(&actions, OP_BYTES + MAX_KEY_BYTES, |sequencer| match id.load(Ordering::Relaxed) {
-                0 => sequencer.create(Kind::Staging(Phase::Open)).inspect(|new| id.store(new.0, Ordering::Relaxed)),
-                known => Ok(DestinationId(known)),
+            let staging = sequencer.stage(&actions, OP_BYTES + MAX_KEY_BYTES, |sequencer| {
+                match id.load(Ordering::Relaxed) {
+                    0 => sequencer
+                        .create(Kind::Staging(Phase::Open))
+                        .inspect(|new| id.store(new.0, Ordering::Relaxed)),
+                    known => Ok(DestinationId(known)),
+                }
             })?;
             phase.clone().map(|phase| sequencer.emit(&Op::Advance { id: staging, phase })).transpose()?;
             for lease in &mut leases {
@@ -169,16 +177,19 @@ impl Transaction {
         }
         let mut plan = self.staging_plan(Some(Phase::Prepared { xid: xid.clone() }));
         let owner = store.clone();
-        store.running.submit(Some(bytes), move |sequencer| plan(sequencer).map(|id| Prepared::new(&owner, id, &xid)))
+        store
+            .running
+            .submit(Some(bytes), move |sequencer| plan(sequencer).map(|id| Prepared::new(&owner, id, &xid)))
     }
 }
 
 impl Pending {
     fn encode(self, staged: bool) -> (Vec<Action<Outgoing>>, Vec<Lease>) {
         let encode = |action| match action {
-            Action::Send(destination, message) => {
-                Action::Send(destination, Outgoing::new(message, Some(&Step::Send { destination }).filter(|_| staged)))
-            }
+            Action::Send(destination, message) => Action::Send(
+                destination,
+                Outgoing::new(message, Some(&Step::Send { destination }).filter(|_| staged)),
+            ),
             Action::Ack(cursor, id) => Action::Ack(cursor, id),
             Action::Metadata(key, value) => Action::Metadata(key, value),
         };
@@ -201,7 +212,9 @@ pub(crate) fn decide(
         return Completion::refused(if core.read_only { Error::ReadOnly } else { Error::Closed });
     }
     core.enqueue(&mut inner, bytes, plan, move |admission, inner: &mut Inner| match admission {
-        Ok((id, commit)) => drop(inner.flow.finishing.insert(id, Finishing { slot, sent: Vec::new(), commit: commit.clone() })),
+        Ok((id, commit)) => drop(
+            inner.flow.finishing.insert(id, Finishing { slot, sent: Vec::new(), commit: commit.clone() }),
+        ),
         Err(error) => inner.state.wake.push(slot.fill(Err(error))),
     });
     completion
@@ -215,7 +228,8 @@ impl Drop for Transaction {
         drop(self.store.running.submit(None, move |sequencer| {
             let id = DestinationId(id.load(Ordering::Relaxed));
             match sequencer.state.phase(id) {
-                Some(Phase::Open) => sequencer.write(stowlog_journal::Class::Release, &Op::Advance { id, phase: Phase::RolledBack }),
+                Some(Phase::Open) => sequencer
+                    .write(stowlog_journal::Class::Release, &Op::Advance { id, phase: Phase::RolledBack }),
                 _ => Ok(()),
             }
         }));

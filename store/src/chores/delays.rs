@@ -25,7 +25,8 @@ impl Schedule {
     /// The schedule that `message` was sent with.
     pub fn first(message: &Message) -> Self {
         let extras = message.envelope.extras.as_deref();
-        let (due_ms, repeats, period_ms) = extras.map_or((0, 0, 0), |extras| (extras.deliver_at_ms, extras.repeats, extras.period_ms));
+        let (due_ms, repeats, period_ms) =
+            extras.map_or((0, 0, 0), |extras| (extras.deliver_at_ms, extras.repeats, extras.period_ms));
         Self { due_ms, repeats, period_ms }
     }
 
@@ -51,7 +52,11 @@ fn due_keys(state: &mut State, timer: usize, now_ms: u64) -> Result<Result<Vec<K
     // Starting from here next time skips the deletions that are not yet in the tree.
     let first = due.first().or(later.as_ref()).cloned();
     state.timers[timer] = first.unwrap_or_else(|| Key::from(&from[..1]).number(u64::MAX));
-    Ok(if due.is_empty() { Err(later.map_or(Next::Never, |key| Next::At(keys::numbers::<1>(&key)[0]))) } else { Ok(due) })
+    Ok(if due.is_empty() {
+        Err(later.map_or(Next::Never, |key| Next::At(keys::numbers::<1>(&key)[0])))
+    } else {
+        Ok(due)
+    })
 }
 
 pub(super) fn rouse(core: &Core, timer: usize, now_ms: u64) -> Result<Next> {
@@ -96,7 +101,13 @@ pub(super) fn deliver(core: &Core, now_ms: u64) -> Result<Next> {
     let mut due = Vec::new();
     for ((key, track, place), read) in found.into_iter().zip(reading.messages(core)?) {
         match read {
-            Ok((message, _)) => due.push((key, track, place, Schedule::first(&message), Outgoing::new(message.arrived(), None))),
+            Ok((message, _)) => due.push((
+                key,
+                track,
+                place,
+                Schedule::first(&message),
+                Outgoing::new(message.arrived(), None),
+            )),
             // It has been reported. It stays among the delayed messages until it is cancelled.
             Err(_) => stale.push(key),
         }
@@ -105,10 +116,20 @@ pub(super) fn deliver(core: &Core, now_ms: u64) -> Result<Next> {
         let (mut need, mut ready) = (Need::release(stale.len() * OP_BYTES), Vec::new());
         for (key, track, place, schedule, outgoing) in &due {
             let kind = sequencer.state.destinations.get(&track.lane.destination()).map(|queue| &queue.kind);
-            if let (Some(&Kind::Delayed { target }), true) = (kind, sequencer.state.shows(*track, Viewer::Browser, place.sequence)?) {
+            if let (Some(&Kind::Delayed { target }), true) =
+                (kind, sequencer.state.shows(*track, Viewer::Browser, place.sequence)?)
+            {
                 need += sequencer.need_to_send(target, outgoing)?;
                 need += Need::release(3 * OP_BYTES);
-                ready.push((key, *track, place, schedule.current(sequencer.state, place.id(track.lane))?, schedule.repeats > 0, target, outgoing));
+                ready.push((
+                    key,
+                    *track,
+                    place,
+                    schedule.current(sequencer.state, place.id(track.lane))?,
+                    schedule.repeats > 0,
+                    target,
+                    outgoing,
+                ));
             }
         }
         sequencer.open(need)?;
@@ -120,7 +141,8 @@ pub(super) fn deliver(core: &Core, now_ms: u64) -> Result<Next> {
             if let Some(repeats) = schedule.repeats.checked_sub(1) {
                 let next_ms = schedule.due_ms.saturating_add(schedule.period_ms).min(u64::MAX / 2);
                 sequencer.emit(&Op::Put { key: &due_key(next_ms, id), value: &[] })?;
-                sequencer.emit(&Op::Put { key: &repeat_key(id), value: &table::encode(&(next_ms, repeats)) })?;
+                sequencer
+                    .emit(&Op::Put { key: &repeat_key(id), value: &table::encode(&(next_ms, repeats)) })?;
                 continue;
             }
             sequencer.emit(&Op::Ack { track, sequence: place.sequence, size: place.size })?;

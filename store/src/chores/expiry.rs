@@ -30,16 +30,23 @@ struct Batch {
 
 /// Whether a message is still there, and neither a consumer nor a transaction holds it.
 fn can_expire(state: &State, id: TrackId, sequence: u64) -> Result<bool> {
-    Ok(state.track(id).is_some_and(|(_, track)| !track.leased.contains(sequence)) && state.shows(id, Viewer::Browser, sequence)?)
+    Ok(state.track(id).is_some_and(|(_, track)| !track.leased.contains(sequence))
+        && state.shows(id, Viewer::Browser, sequence)?)
 }
 
 impl Expiry {
     pub fn next(&mut self, core: &Core, now_ms: u64) -> Result<Next> {
         let tree = core.with(|inner| Ok(inner.state.table.tree().clone()))?;
-        let first_from = |from: &Key| tree.seek(from).map(|entry| entry.map(|(key, _)| key).filter(|key| key.first() == from.first()));
+        let first_from = |from: &Key| {
+            tree.seek(from).map(|entry| entry.map(|(key, _)| key).filter(|key| key.first() == from.first()))
+        };
         if self.remaining.is_empty() {
             let parts = [Tag::Expiry.key(), Tag::Expiry.volatile_key()];
-            let first = [first_from(&parts[0])?, first_from(&parts[1])?].into_iter().flatten().map(|key| keys::numbers::<1>(&key)[0]).min();
+            let first = [first_from(&parts[0])?, first_from(&parts[1])?]
+                .into_iter()
+                .flatten()
+                .map(|key| keys::numbers::<1>(&key)[0])
+                .min();
             match first.map(|first_ms| first_ms.max(self.last_pass_ms.min(now_ms) + INTERVAL_MS)) {
                 None => return Ok(Next::Never),
                 Some(at_ms) if at_ms > now_ms => return Ok(Next::At(at_ms)),
@@ -55,7 +62,10 @@ impl Expiry {
                 continue;
             };
             let ([_, lane, bound], mut places) = (keys::numbers(&key), Vec::new());
-            locations::decode(&tree.get(&locations::key(LaneId(lane), bound))?.unwrap_or_default(), &mut places)?;
+            locations::decode(
+                &tree.get(&locations::key(LaneId(lane), bound))?.unwrap_or_default(),
+                &mut places,
+            )?;
             places.retain(|place| place.has_expired(now_ms));
             let finished = core.with(|inner| batch.add(core, inner, LaneId(lane), &places))?;
             *from = Key::from(&key[..]).bytes(if finished { &[0] } else { &[] });
@@ -72,20 +82,30 @@ impl Batch {
     fn add(&mut self, core: &Core, inner: &mut Inner, lane: LaneId, expired: &[Place]) -> Result<bool> {
         let Ok(destination) = inner.state.destination(lane.destination()) else { return Ok(true) };
         let buries = destination.policy().dead_letter_expired;
-        let cursors: Vec<_> = destination.cursors.iter().map(|(number, cursor)| (*number, cursor.temporary)).collect();
+        let cursors: Vec<_> =
+            destination.cursors.iter().map(|(number, cursor)| (*number, cursor.temporary)).collect();
         for (cursor, temporary) in cursors {
             let track = TrackId { lane, cursor };
             for &Place { sequence, .. } in expired {
                 if !can_expire(&inner.state, track, sequence)? {
                     continue;
                 }
-                if self.dropped.len() + self.buried.len() >= BATCH_MESSAGES || self.reading.bytes() >= core.tuning.transaction_bytes / 2 {
+                if self.dropped.len() + self.buried.len() >= BATCH_MESSAGES
+                    || self.reading.bytes() >= core.tuning.transaction_bytes / 2
+                {
                     return Ok(false);
                 }
                 // Compaction may have moved it since the tree was taken.
                 let Some(place) = inner.state.place(lane, sequence)? else { continue };
-                let failures = inner.state.track(track).map_or(Ok(0), |(_, track)| track.failures(&inner.state.table, sequence))?;
-                match if buries && !temporary { Burial::new(&inner.state, track, place, failures, "expired")? } else { None } {
+                let failures = inner
+                    .state
+                    .track(track)
+                    .map_or(Ok(0), |(_, track)| track.failures(&inner.state.table, sequence))?;
+                match if buries && !temporary {
+                    Burial::new(&inner.state, track, place, failures, "expired")?
+                } else {
+                    None
+                } {
                     Some(burial) => {
                         self.reading.add_under_lock(core, inner, lane, place);
                         self.buried.push(burial);
@@ -111,14 +131,17 @@ impl Batch {
         Ok(Next::After(core.submit(None, move |sequencer| {
             let mut need = Need::NOTHING;
             for (track, _, burial) in &expired {
-                need += burial.as_ref().map_or(Need::op_in(track.lane), |(burial, letter)| burial.need(letter));
+                need +=
+                    burial.as_ref().map_or(Need::op_in(track.lane), |(burial, letter)| burial.need(letter));
             }
             sequencer.open(need)?;
             for &(track, place, ref burial) in &expired {
                 if !can_expire(sequencer.state, track, place.sequence)? {
                     continue;
                 }
-                if let Some(destination) = sequencer.state.destination(track.lane.destination())?.address().cloned() {
+                if let Some(destination) =
+                    sequencer.state.destination(track.lane.destination())?.address().cloned()
+                {
                     sequencer.announce(|| Event::Expired { destination, id: place.id(track.lane) });
                 }
                 match burial {

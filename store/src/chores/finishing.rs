@@ -29,36 +29,57 @@ struct Batch {
 impl Finisher {
     pub fn next(&mut self, core: &Core) -> Result<Next> {
         let mut reading = Reading::default();
-        let Some(mut batch) = core.with(|inner| self.choose(core, inner, &mut reading))? else { return Ok(Next::Never) };
+        let Some(mut batch) = core.with(|inner| self.choose(core, inner, &mut reading))? else {
+            return Ok(Next::Never);
+        };
         for ((_, step), read) in batch.steps.iter_mut().zip(reading.messages(core)?) {
             *step = read.ok().and_then(|(message, step)| Some((step?, Outgoing::new(message, None))));
         }
-        let (slot, staging, is_final) = (Slot::new(&core.runtime, core.journal.callbacks()), batch.staging, batch.is_final);
+        let (slot, staging, is_final) =
+            (Slot::new(&core.runtime, core.journal.callbacks()), batch.staging, batch.is_final);
         let completion = Completion::waiting(slot.clone(), false);
         let mut inner = core.lock();
         if inner.flow.status != Status::Open {
             return Err(Error::Closed);
         }
-        core.enqueue(&mut inner, 0, move |sequencer| batch.plan(sequencer), move |admission, inner| {
-            if let (Ok((sent, commit)), Some(finishing)) = (&admission, inner.flow.finishing.get_mut(&staging)) {
-                finishing.sent.extend(sent.iter().take(MAX_REPORTED_SENDS - finishing.sent.len()));
-                finishing.commit = commit.clone();
-                if is_final {
-                    inner.state.wake.extend(inner.flow.finishing.remove(&staging).map(|finishing| finishing.resolve()));
+        core.enqueue(
+            &mut inner,
+            0,
+            move |sequencer| batch.plan(sequencer),
+            move |admission, inner| {
+                if let (Ok((sent, commit)), Some(finishing)) =
+                    (&admission, inner.flow.finishing.get_mut(&staging))
+                {
+                    finishing.sent.extend(sent.iter().take(MAX_REPORTED_SENDS - finishing.sent.len()));
+                    finishing.commit = commit.clone();
+                    if is_final {
+                        inner.state.wake.extend(
+                            inner.flow.finishing.remove(&staging).map(|finishing| finishing.resolve()),
+                        );
+                    }
                 }
-            }
-            inner.state.wake.push(slot.fill(admission.map(|(_, commit)| ((), commit))));
-        });
+                inner.state.wake.push(slot.fill(admission.map(|(_, commit)| ((), commit))));
+            },
+        );
         Ok(Next::After(completion))
     }
 
     fn choose(&mut self, core: &Core, inner: &mut Inner, reading: &mut Reading) -> Result<Option<Batch>> {
         let state = &inner.state;
-        let decided = || state.stagings.iter().copied().filter(|id| matches!(state.phase(*id), Some(Phase::Committed | Phase::RolledBack)));
-        let Some(staging) = decided().find(|id| Some(*id) > self.last).or_else(|| decided().next()) else { return Ok(None) };
+        let decided = || {
+            state
+                .stagings
+                .iter()
+                .copied()
+                .filter(|id| matches!(state.phase(*id), Some(Phase::Committed | Phase::RolledBack)))
+        };
+        let Some(staging) = decided().find(|id| Some(*id) > self.last).or_else(|| decided().next()) else {
+            return Ok(None);
+        };
         self.last = Some(staging);
         let committed = state.phase(staging) == Some(&Phase::Committed);
-        let [others, sends] = [false, true].map(|sends| TrackId::new(staging.own_cursor(), lane_of(staging, sends)));
+        let [others, sends] =
+            [false, true].map(|sends| TrackId::new(staging.own_cursor(), lane_of(staging, sends)));
         let depth = |id: TrackId| state.track(id).map_or(0, |(lane, track)| track.depth(lane.end));
         // The acknowledgements go first, since they need no room and may make some.
         let (track, left) = match (depth(others), if committed { depth(sends) } else { 0 }) {
@@ -68,9 +89,13 @@ impl Finisher {
         let (mut steps, mut from) = (Vec::new(), 0);
         while reading.len() < BATCH_MESSAGES && reading.bytes() < core.tuning.transaction_bytes / 2 {
             let state = &mut inner.state;
-            let next = state.track(track).map(|(lane, found)| found.next(&state.table, Viewer::Browser, from, lane.end));
+            let next = state
+                .track(track)
+                .map(|(lane, found)| found.next(&state.table, Viewer::Browser, from, lane.end));
             let Some(sequence) = next.transpose()?.flatten() else { break };
-            let place = state.place(track.lane, sequence)?.ok_or_else(|| Error::bad_index("it has no location for a staged step"))?;
+            let place = state
+                .place(track.lane, sequence)?
+                .ok_or_else(|| Error::bad_index("it has no location for a staged step"))?;
             reading.add_under_lock(core, inner, track.lane, place);
             steps.push((place, None));
             from = sequence + 1;
@@ -82,10 +107,13 @@ impl Finisher {
 impl Batch {
     fn plan(&self, sequencer: &mut Sequencer<'_>) -> Result<Vec<Sent>, Halt> {
         let steps = || self.steps.iter().filter_map(|(_, step)| step.as_ref());
-        let (mut need, mut sent, mut targets) = (Need::release((self.steps.len() + 1) * OP_BYTES), Vec::new(), Vec::new());
+        let (mut need, mut sent, mut targets) =
+            (Need::release((self.steps.len() + 1) * OP_BYTES), Vec::new(), Vec::new());
         for (step, outgoing) in steps() {
             need += match step {
-                Step::Send { destination } => sequencer.need_to_send(*destination, outgoing).unwrap_or(Need::NOTHING),
+                Step::Send { destination } => {
+                    sequencer.need_to_send(*destination, outgoing).unwrap_or(Need::NOTHING)
+                }
                 Step::Ack { track, .. } => Need::op_in(track.lane),
                 Step::Metadata { key, value } => need_for_metadata(key, value.as_deref()),
             };
@@ -99,9 +127,15 @@ impl Batch {
                     targets.push(destination);
                 }
                 Step::Ack { track, sequence, size } if sequencer.state.is_held(track, sequence)? => {
-                    sequencer.emit(&if self.committed { Op::Ack { track, sequence, size } } else { Op::Release { track, sequence, size } })?;
+                    sequencer.emit(&if self.committed {
+                        Op::Ack { track, sequence, size }
+                    } else {
+                        Op::Release { track, sequence, size }
+                    })?;
                 }
-                Step::Metadata { ref key, ref value } if self.committed => sequencer.set_metadata(key, value.as_deref())?,
+                Step::Metadata { ref key, ref value } if self.committed => {
+                    sequencer.set_metadata(key, value.as_deref())?
+                }
                 Step::Send { .. } | Step::Ack { .. } | Step::Metadata { .. } => {}
             }
         }

@@ -54,7 +54,14 @@ pub(crate) struct Janitor {
 
 impl Janitor {
     pub fn new(core: Arc<Core>) -> Self {
-        let chores = [Chore::Finish, Chore::Deliver, Chore::Rouse(1), Chore::Rouse(2), Chore::Expire, Chore::DropOldest];
+        let chores = [
+            Chore::Finish,
+            Chore::Deliver,
+            Chore::Rouse(1),
+            Chore::Rouse(2),
+            Chore::Expire,
+            Chore::DropOldest,
+        ];
         let (waker, chores) = (core.bells.janitor.waker(), chores.map(|chore| (chore, None, 0)));
         Self { core, waker, chores, finisher: Finisher::default(), expiry: Expiry::default() }
     }
@@ -89,7 +96,9 @@ impl Janitor {
     /// Gives a chore its turn, and returns the time of its next.
     fn turn(&mut self, at: usize, now_ms: u64) -> Option<u64> {
         let (core, (chore, batch, rest_until_ms)) = (&*self.core, &mut self.chores[at]);
-        let Poll::Ready(last) = batch.as_mut().map_or(Poll::Ready(Ok(())), |batch| batch.poll_admitted(&self.waker)) else {
+        let Poll::Ready(last) =
+            batch.as_mut().map_or(Poll::Ready(Ok(())), |batch| batch.poll_admitted(&self.waker))
+        else {
             return None;
         };
         *batch = None;
@@ -113,7 +122,9 @@ impl Janitor {
             Err(error) => {
                 match (*chore, core.notice(error)) {
                     (Chore::Finish, Error::DiskFull) => finishing::answer_now(core),
-                    (_, error @ Error::Io(_)) => tracing::warn!("background work has failed, and will be tried again: {error}"),
+                    (_, error @ Error::Io(_)) => {
+                        tracing::warn!("background work has failed, and will be tried again: {error}")
+                    }
                     _ => {}
                 }
                 *rest_until_ms = now_ms + RETRY_AFTER_MS;

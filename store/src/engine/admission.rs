@@ -12,9 +12,11 @@ const PLANS_AT_ONCE: usize = 256;
 /// About what a waiting plan takes in memory, apart from its messages.
 const PLAN_BYTES: usize = 512;
 
+type Attempt = Box<dyn FnMut(&Core, &mut Inner, &Waker) -> Poll<()> + Send>;
+
 /// A plan in the queue. It is dropped with no lock held, since it may own leases and handles.
 pub(crate) struct Waiting {
-    attempt: Box<dyn FnMut(&Core, &mut Inner, &Waker) -> Poll<()> + Send>,
+    attempt: Attempt,
     bytes: usize,
 }
 
@@ -37,7 +39,8 @@ impl Core {
             return Completion::admitted(admission);
         }
         let slot = Slot::new(&self.runtime, self.journal.callbacks());
-        let crowded = message_bytes.is_some() && inner.flow.waiting_bytes > self.tuning.budget.window_bytes / 2;
+        let crowded =
+            message_bytes.is_some() && inner.flow.waiting_bytes > self.tuning.budget.window_bytes / 2;
         let completion = Completion::waiting(slot.clone(), crowded);
         let deliver = move |admission, inner: &mut Inner| inner.state.wake.push(slot.fill(admission));
         self.enqueue(&mut inner, message_bytes.unwrap_or(0), plan, deliver);
@@ -52,7 +55,8 @@ impl Core {
         mut plan: impl FnMut(&mut Sequencer<'_>) -> Result<T, Halt> + Send + 'static,
         deliver: impl FnOnce(Admission<T>, &mut Inner) + Send + 'static,
     ) {
-        let (releases, mut deliver, bytes) = (inner.state.releases, Some(deliver), PLAN_BYTES + message_bytes);
+        let (releases, mut deliver, bytes) =
+            (inner.state.releases, Some(deliver), PLAN_BYTES + message_bytes);
         let attempt = move |core: &Core, inner: &mut Inner, waker: &Waker| {
             let admission = core.attempt(inner, &mut plan, waker, releases);
             admission.map(|admission| deliver.take().expect("a plan is admitted once")(admission, inner))
@@ -108,7 +112,9 @@ impl Core {
         releases: u64,
     ) -> Poll<Admission<T>> {
         match self.attempt_once(inner, plan, waker) {
-            Poll::Ready(Err(Error::DiskFull)) if inner.flow.pace.reclaimed.is_none_or(|done| done < releases) => {
+            Poll::Ready(Err(Error::DiskFull))
+                if inner.flow.pace.reclaimed.is_none_or(|done| done < releases) =>
+            {
                 inner.flow.pace.reclaim_wanted = true;
                 self.bells.maintainer.ring();
                 Poll::Pending

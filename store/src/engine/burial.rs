@@ -17,9 +17,16 @@ pub(crate) struct Burial {
 
 impl Burial {
     /// `None` where there is nowhere to go: the message is in its own dead-letter queue.
-    pub fn new(state: &State, track: TrackId, place: Place, failures: u32, reason: &str) -> Result<Option<Self>> {
+    pub fn new(
+        state: &State,
+        track: TrackId,
+        place: Place,
+        failures: u32,
+        reason: &str,
+    ) -> Result<Option<Self>> {
         let (destination, cursor) = state.cursor(track.cursor())?;
-        let (origin, queue) = (destination.address().ok_or(Error::Deleted)?, &destination.policy().dead_letter_queue);
+        let (origin, queue) =
+            (destination.address().ok_or(Error::Deleted)?, &destination.policy().dead_letter_queue);
         let letter = DeadLetter {
             origin: origin.name().into(),
             from_topic: origin.topic,
@@ -27,7 +34,13 @@ impl Burial {
             failures,
             reason: reason.into(),
         };
-        Ok((origin.topic || origin.name() != queue).then(|| Self { track, place, origin: origin.clone(), queue: queue.clone(), letter }))
+        Ok((origin.topic || origin.name() != queue).then(|| Self {
+            track,
+            place,
+            origin: origin.clone(),
+            queue: queue.clone(),
+            letter,
+        }))
     }
 
     /// The dead letter, which neither expires nor replaces another.
@@ -37,7 +50,10 @@ impl Burial {
     }
 
     pub fn need(&self, letter: &Outgoing) -> Need {
-        Need { spills: !letter.message.is_persistent(), ..Need::growth(letter.record_bytes() + 2 * OP_BYTES + self.queue.len()) }
+        Need {
+            spills: !letter.message.is_persistent(),
+            ..Need::growth(letter.record_bytes() + 2 * OP_BYTES + self.queue.len())
+        }
     }
 }
 
@@ -46,17 +62,29 @@ impl Sequencer<'_> {
     pub fn bury(&mut self, burial: &Burial, letter: &Outgoing) -> Result<()> {
         let queue = match self.state.find(&burial.queue, false) {
             Some(queue) => queue,
-            None => self.create(Kind::Named(Address { name: burial.queue.as_str().into(), topic: false, temporary: false }))?,
+            None => self.create(Kind::Named(Address {
+                name: burial.queue.as_str().into(),
+                topic: false,
+                temporary: false,
+            }))?,
         };
         let Burial { track, place, .. } = *burial;
-        self.append(LaneId::new(queue, letter.message.priority(), !letter.message.is_persistent()), letter, 0)?;
+        self.append(
+            LaneId::new(queue, letter.message.priority(), !letter.message.is_persistent()),
+            letter,
+            0,
+        )?;
         self.emit(&Op::Ack { track, sequence: place.sequence, size: place.size })?;
         if self.state.destination(queue)?.policy.is_some() {
             self.flow.overfull.insert(queue);
             self.state.has_new_chores = true;
         }
         let (destination, reason) = (&burial.origin, &burial.letter.reason);
-        self.announce(|| Event::DeadLettered { destination: destination.clone(), id: place.id(track.lane), reason: reason.clone() });
+        self.announce(|| Event::DeadLettered {
+            destination: destination.clone(),
+            id: place.id(track.lane),
+            reason: reason.clone(),
+        });
         Ok(())
     }
 }

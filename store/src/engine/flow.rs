@@ -102,7 +102,11 @@ pub(crate) struct Flow {
 
 impl Flow {
     pub fn new(durability: Durability, replayed_bytes: u64) -> Self {
-        Self { durability, pace: Pace { replayed_bytes, end_bytes: replayed_bytes, ..Pace::default() }, ..Self::default() }
+        Self {
+            durability,
+            pace: Pace { replayed_bytes, end_bytes: replayed_bytes, ..Pace::default() },
+            ..Self::default()
+        }
     }
 
     /// Notes that the messages from `first_order` on are not to be seen before `commit`.

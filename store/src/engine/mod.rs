@@ -135,7 +135,8 @@ impl DerefMut for Locked<'_> {
 impl Drop for Locked<'_> {
     fn drop(&mut self) {
         let chores = std::mem::take(&mut self.state.has_new_chores);
-        let wakers = if self.state.wake.is_empty() { Vec::new() } else { std::mem::take(&mut self.state.wake) };
+        let wakers =
+            if self.state.wake.is_empty() { Vec::new() } else { std::mem::take(&mut self.state.wake) };
         self.guard = None;
         wakers.into_iter().for_each(Waker::wake);
         if chores {

@@ -9,7 +9,7 @@ use stowlog_journal::{Commit, Damage, Location};
 use stowlog_pager::{Source, Span, Spill};
 
 use super::{Core, Inner};
-use crate::codec::{self, Step};
+use crate::codec::{self, Decoded};
 use crate::id::LaneId;
 use crate::state::{Kind, Place};
 use crate::{Address, DamagedMessage, Error, Message, Result};
@@ -125,9 +125,11 @@ impl Reading {
     }
 
     /// Each message, or the report of its damage. A failed read fails the whole.
-    pub fn messages(self, core: &Core) -> Result<Vec<Result<(Message, Option<Step>)>>> {
+    pub fn messages(self, core: &Core) -> Result<Vec<Result<Decoded>>> {
         let decode = |(lane, place, bytes): (LaneId, Place, Option<Bytes>)| {
-            let decoded = bytes.ok_or("its file is missing or cut short").and_then(|bytes| codec::decode(lane, &place, &bytes));
+            let decoded = bytes
+                .ok_or("its file is missing or cut short")
+                .and_then(|bytes| codec::decode(lane, &place, &bytes));
             decoded.map_err(|cause| core.damaged(lane, &place, cause)).inspect_err(|error| core.report(error))
         };
         Ok(self.records(core)?.into_iter().map(decode).collect())

@@ -55,7 +55,14 @@ impl ReadAhead {
     }
 
     /// Starts `reads`, and a window from `from` on. Returns the first read.
-    fn start(&mut self, core: &Core, lane: LaneId, at: &Place, from: u64, mut reads: Vec<Span>) -> Result<Option<Arc<Extent>>> {
+    fn start(
+        &mut self,
+        core: &Core,
+        lane: LaneId,
+        at: &Place,
+        from: u64,
+        mut reads: Vec<Span>,
+    ) -> Result<Option<Arc<Extent>>> {
         let count = (self.window_bytes / at.location.bytes.max(1) as usize).min(MAX_PLACES);
         let (mut bytes, mut covered) = (0, None::<Arc<Extent>>);
         (self.trigger, self.planned_end) = (from, from);
@@ -65,7 +72,11 @@ impl ReadAhead {
                 break;
             }
             self.planned_end = place.sequence + 1;
-            let planned = reads.last().is_some_and(|last| last.file == span.file && last.range.contains(&span.range.start) && span.range.end <= last.range.end);
+            let planned = reads.last().is_some_and(|last| {
+                last.file == span.file
+                    && last.range.contains(&span.range.start)
+                    && span.range.end <= last.range.end
+            });
             if planned {
                 continue;
             }
@@ -93,9 +104,16 @@ fn upcoming(core: &Core, lane: LaneId, from: u64, count: usize) -> Result<Vec<Pl
     let next_order = inner.state.counters.next_order;
     let visible = inner.flow.visible_below(next_order);
     let destination = inner.state.destination(lane.destination())?;
-    let Some(found) = destination.lane_index(lane).map(|at| &destination.lanes[at]) else { return Ok(Vec::new()) };
+    let Some(found) = destination.lane_index(lane).map(|at| &destination.lanes[at]) else {
+        return Ok(Vec::new());
+    };
     if from >= found.indexed_end() {
-        return Ok(found.unindexed(from).take_while(|place| place.order < visible).take(count).copied().collect());
+        return Ok(found
+            .unindexed(from)
+            .take_while(|place| place.order < visible)
+            .take(count)
+            .copied()
+            .collect());
     }
     let tree = inner.state.table.tree().clone();
     drop(inner);

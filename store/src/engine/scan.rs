@@ -65,7 +65,8 @@ impl Scan {
     pub fn pick(&mut self, core: &Core, view: &View<'_>, progress: &mut Progress) -> Result<Pick> {
         let (mut best, mut expired) = (Pick::Nothing, 0);
         for (lane, track) in view.lanes.iter().zip(view.tracks) {
-            if matches!(best, Pick::Found(chosen, _) if view.by_priority && chosen.priority() > lane.id.priority()) {
+            if matches!(best, Pick::Found(chosen, _) if view.by_priority && chosen.priority() > lane.id.priority())
+            {
                 break;
             }
             let progress = progress.lane(lane.id);
@@ -95,7 +96,9 @@ impl Scan {
             };
             best = match (place, best) {
                 (Some(place), Pick::Nothing) if place.order >= view.below_order => Pick::Later,
-                (Some(place), Pick::Found(chosen, older)) if older.order < place.order => Pick::Found(chosen, older),
+                (Some(place), Pick::Found(chosen, older)) if older.order < place.order => {
+                    Pick::Found(chosen, older)
+                }
                 (Some(place), _) if place.order < view.below_order => Pick::Found(lane.id, place),
                 (_, best) => best,
             };
@@ -113,7 +116,8 @@ impl Scan {
             return Some((bytes, false));
         }
         let span = span(place.location);
-        let extent = self.awaited.clone().filter(|extent| extent.covers(&span)).or_else(|| core.reads.find(&span))?;
+        let extent =
+            self.awaited.clone().filter(|extent| extent.covers(&span)).or_else(|| core.reads.find(&span))?;
         let bytes = extent.get(&span)?.ok()?;
         self.awaited = None;
         Some((bytes, self.lane(lane).ahead.is_triggered_by(place.sequence)))
@@ -127,10 +131,21 @@ impl Scan {
 
     /// Brings into memory a record that [`Scan::bytes`] lacked. Ready when it is worth picking again,
     /// with the cause if the message is to count as damaged. The lock must not be held.
-    pub fn poll_fetch(&mut self, core: &Core, lane: LaneId, place: &Place, waker: &Waker) -> Poll<Result<Option<&'static str>>> {
+    pub fn poll_fetch(
+        &mut self,
+        core: &Core,
+        lane: LaneId,
+        place: &Place,
+        waker: &Waker,
+    ) -> Poll<Result<Option<&'static str>>> {
         let (span, id) = (span(place.location), place.id(lane));
         let failures = self.failed.filter(|(failed, _)| *failed == id).map_or(0, |(_, count)| count);
-        self.awaited = match self.awaited.take().filter(|extent| extent.covers(&span)).or_else(|| core.reads.find(&span)) {
+        self.awaited = match self
+            .awaited
+            .take()
+            .filter(|extent| extent.covers(&span))
+            .or_else(|| core.reads.find(&span))
+        {
             Some(extent) => Some(extent),
             None if failures == 0 => self.lane(lane).ahead.miss(core, lane, place)?,
             // The fault may have been in a neighbour's blocks.

@@ -42,9 +42,15 @@ impl Sequencer<'_> {
     }
 
     /// Refuses messages that would take a destination past a limit that refuses.
-    pub fn check_limits<'m>(&self, to: DestinationId, messages: impl IntoIterator<Item = &'m Message>) -> Result<()> {
+    pub fn check_limits<'m>(
+        &self,
+        to: DestinationId,
+        messages: impl IntoIterator<Item = &'m Message>,
+    ) -> Result<()> {
         let destination = self.state.destination(to)?;
-        let Some((policy, address)) = destination.policy.as_ref().zip(destination.address()) else { return Ok(()) };
+        let Some((policy, address)) = destination.policy.as_ref().zip(destination.address()) else {
+            return Ok(());
+        };
         if !policy.limits(Overflow::Refuse) {
             return Ok(());
         }
@@ -55,7 +61,9 @@ impl Sequencer<'_> {
             }
         }
         let mut backlogs = destination.cursors.values().map(|cursor| destination.backlog(cursor));
-        match added > 0 && backlogs.any(|(count, bytes)| policy.is_exceeded_by(count + added, bytes + added_bytes)) {
+        match added > 0
+            && backlogs.any(|(count, bytes)| policy.is_exceeded_by(count + added, bytes + added_bytes))
+        {
             true => Err(Error::LimitReached(address.clone())),
             false => Ok(()),
         }
@@ -137,7 +145,8 @@ impl Sequencer<'_> {
     /// It comes last in a plan, since it takes whatever room is left.
     pub fn drop_oldest(&mut self, from: DestinationId) -> Result<()> {
         let destination = self.state.destination(from)?;
-        let Some(policy) = destination.policy.as_ref().filter(|policy| policy.limits(Overflow::DropOldest)) else {
+        let Some(policy) = destination.policy.as_ref().filter(|policy| policy.limits(Overflow::DropOldest))
+        else {
             return Ok(());
         };
         let (policy, cursors) = (policy.clone(), destination.cursors.keys().copied().collect::<Vec<_>>());

@@ -55,7 +55,11 @@ impl Need {
 
     /// Room for one message in `lane`.
     pub fn message(lane: LaneId, outgoing: &Outgoing) -> Self {
-        if lane.is_volatile() { Self { spills: true, ..Self::NOTHING } } else { Self::growth(outgoing.record_bytes()) }
+        if lane.is_volatile() {
+            Self { spills: true, ..Self::NOTHING }
+        } else {
+            Self::growth(outgoing.record_bytes())
+        }
     }
 }
 
@@ -86,7 +90,18 @@ impl<'a> Sequencer<'a> {
         let Inner { state, flow } = inner;
         let (first_order, earlier_wakers) = (state.counters.next_order, state.wake.len());
         let (batch, events) = (None, Vec::new());
-        Self { core, state, flow, waker, batch, opened: false, wrote: false, first_order, earlier_wakers, events }
+        Self {
+            core,
+            state,
+            flow,
+            waker,
+            batch,
+            opened: false,
+            wrote: false,
+            first_order,
+            earlier_wakers,
+            events,
+        }
     }
 
     pub(super) fn is_open(&self) -> bool {
@@ -101,7 +116,10 @@ impl<'a> Sequencer<'a> {
             return Err(Error::DiskFull.into());
         }
         // A checkpoint that is stuck for room is waiting for releases, so they cannot wait for it.
-        if need.class != Class::Maintenance && !pace.stalled && pace.is_too_far_behind(self.state, &core.tuning) {
+        if need.class != Class::Maintenance
+            && !pace.stalled
+            && pace.is_too_far_behind(self.state, &core.tuning)
+        {
             return Err(Halt::Wait);
         }
         if need.spills && core.spill.is_crowded() {
@@ -109,7 +127,8 @@ impl<'a> Sequencer<'a> {
             return Err(self.flow.spill_refusal.clone().map_or(Halt::Wait, Halt::Fail));
         }
         if need.journal_bytes > 0 {
-            let Poll::Ready(batch) = core.journal.poll_batch(need.journal_bytes, need.class, self.waker) else {
+            let Poll::Ready(batch) = core.journal.poll_batch(need.journal_bytes, need.class, self.waker)
+            else {
                 return Err(Halt::Wait);
             };
             self.batch = Some(batch?);
@@ -159,16 +178,23 @@ impl<'a> Sequencer<'a> {
 
     /// Adds a message to the end of `lane`, which is created if need be.
     pub fn append(&mut self, lane: LaneId, outgoing: &Outgoing, expires_ms: u64) -> Result<MessageId> {
-        let (destination, order) = (self.state.destination(lane.destination())?, self.state.counters.next_order);
+        let (destination, order) =
+            (self.state.destination(lane.destination())?, self.state.counters.next_order);
         // A volatile lane starts afresh at each opening. Starting from here, its sequences never repeat.
         let first = if lane.is_volatile() { order } else { 0 };
-        let id = MessageId { order, lane, sequence: destination.lane_index(lane).map_or(first, |at| destination.lanes[at].end) };
+        let id = MessageId {
+            order,
+            lane,
+            sequence: destination.lane_index(lane).map_or(first, |at| destination.lanes[at].end),
+        };
         let op = Op::Append { id, expires_ms, envelope_bytes: outgoing.envelope_bytes() as u32 };
         let mut key = [0; OP_BYTES];
         let key = &*postcard::to_slice(&op, &mut key).expect("an append is small");
         let value_bytes = outgoing.envelope_bytes() + outgoing.message.size();
         let location = outgoing.with_value(|value| match lane.is_volatile() {
-            true => self.core.spill_record(Record::size(key.len(), value_bytes), |room| Record::encode(room, key, value)),
+            true => self
+                .core
+                .spill_record(Record::size(key.len(), value_bytes), |room| Record::encode(room, key, value)),
             false => self.batch().push(key, value),
         });
         self.apply(&op, location, value_bytes).map(|()| id)
@@ -205,7 +231,9 @@ impl<'a> Sequencer<'a> {
         };
         if state.counters.next_order != first_order && state.wake.len() > earlier_wakers {
             let sleepers = state.wake.split_off(earlier_wakers);
-            state.wake.extend(sleepers.into_iter().filter(|waker| flow.wake_when_visible(&commit, waker).is_ready()));
+            state.wake.extend(
+                sleepers.into_iter().filter(|waker| flow.wake_when_visible(&commit, waker).is_ready()),
+            );
         }
         if let Some(handler) = core.on_event.as_ref().filter(|_| !events.is_empty()) {
             let (handler, commit) = (handler.clone(), commit.clone());
@@ -218,7 +246,9 @@ impl<'a> Sequencer<'a> {
         let alarm = match flow.pace.watch {
             Watch::Nothing => false,
             Watch::AnyChange => state.dirty_bytes() > 0,
-            Watch::Due(expiry) => flow.pace.checkpoint_is_due(state, &core.tuning) || expiry != state.first_fresh_expiry_ms(),
+            Watch::Due(expiry) => {
+                flow.pace.checkpoint_is_due(state, &core.tuning) || expiry != state.first_fresh_expiry_ms()
+            }
         };
         if alarm {
             flow.pace.watch = Watch::Nothing;

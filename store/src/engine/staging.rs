@@ -61,7 +61,9 @@ impl Sequencer<'_> {
                     limited.entry(*to).or_default().push(&outgoing.message);
                 }
                 Action::Ack(cursor, id) => {
-                    sizes.push(self.state.find_message(*cursor, Viewer::Browser, *id)?.ok_or(Error::Gone(*id))?.size);
+                    sizes.push(
+                        self.state.find_message(*cursor, Viewer::Browser, *id)?.ok_or(Error::Gone(*id))?.size,
+                    );
                 }
                 Action::Send(..) | Action::Metadata(..) => {}
             }
@@ -87,7 +89,11 @@ impl Sequencer<'_> {
                 Action::Send(to, outgoing) => sent.push(self.send(*to, outgoing)?),
                 Action::Ack(cursor, id) => {
                     let size = sizes.next().expect("each acknowledgement has been checked");
-                    self.emit(&Op::Ack { track: TrackId::new(*cursor, id.lane), sequence: id.sequence, size })?;
+                    self.emit(&Op::Ack {
+                        track: TrackId::new(*cursor, id.lane),
+                        sequence: id.sequence,
+                        size,
+                    })?;
                 }
                 Action::Metadata(key, value) => self.set_metadata(key, value.as_deref())?,
             }
@@ -108,7 +114,8 @@ impl Sequencer<'_> {
         extra_bytes: usize,
         staging: impl FnOnce(&mut Self) -> Result<DestinationId>,
     ) -> Result<DestinationId, Halt> {
-        let (mut sizes, mut need) = (self.check_actions(actions)?.into_iter(), Need::release(OP_BYTES + extra_bytes));
+        let (mut sizes, mut need) =
+            (self.check_actions(actions)?.into_iter(), Need::release(OP_BYTES + extra_bytes));
         let mut steps = Vec::new();
         for action in actions {
             let step = match action {

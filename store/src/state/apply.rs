@@ -63,7 +63,10 @@ impl State {
         match *op {
             Op::Append { id, expires_ms, envelope_bytes } => {
                 let size = (value_bytes as u32).checked_sub(envelope_bytes).ok_or(Refusal::Misfit)?;
-                self.append(id.lane, Place { sequence: id.sequence, order: id.order, expires_ms, location, size })?;
+                self.append(
+                    id.lane,
+                    Place { sequence: id.sequence, order: id.order, expires_ms, location, size },
+                )?;
             }
             Op::Ack { track, sequence, size } => self.acknowledge(track, sequence, size)?,
             Op::Remove { lane, sequence, size } => {
@@ -82,7 +85,9 @@ impl State {
                 self.offer_again(track, sequence);
             }
             Op::Reject { track, sequence, failures, until_ms } => {
-                self.change_track(track, sequence, |track, table| track.reject(table, sequence, failures, until_ms != 0))?;
+                self.change_track(track, sequence, |track, table| {
+                    track.reject(table, sequence, failures, until_ms != 0)
+                })?;
                 match until_ms {
                     0 => self.offer_again(track, sequence),
                     _ => self.put(&rouse_key(until_ms, track, sequence), &[]),
@@ -90,7 +95,9 @@ impl State {
             }
             Op::Rouse { track, sequence, at_ms } => {
                 self.table.delete(&rouse_key(at_ms, track, sequence));
-                if self.track(track).is_some() && self.change_track(track, sequence, |t, table| t.rouse(table, sequence))? {
+                if self.track(track).is_some()
+                    && self.change_track(track, sequence, |t, table| t.rouse(table, sequence))?
+                {
                     self.offer_again(track, sequence);
                 }
             }
@@ -107,7 +114,9 @@ impl State {
                 self.table.put(&Tag::LastValueOf.lane(id.lane).number(id.sequence), key.as_bytes());
             }
             Op::Create { id, ref kind } => self.create(id, kind.clone())?,
-            Op::Configure { id, ref policy } => self.change_destination(id)?.policy = Some(Arc::new((**policy).clone())),
+            Op::Configure { id, ref policy } => {
+                self.change_destination(id)?.policy = Some(Arc::new((**policy).clone()))
+            }
             Op::Advance { id, ref phase } => self.advance(id, phase.clone())?,
             Op::Destroy { id } => self.destroy(id)?,
             Op::Subscribe { id, name, note } => self.subscribe(id, name, note, name.is_empty())?,
@@ -192,10 +201,16 @@ impl State {
     /// Drops the last-value key of a message, if it has one and every cursor has acknowledged it.
     fn forget_last_value(&mut self, lane: LaneId, sequence: u64) -> Result<()> {
         let of_message = Tag::LastValueOf.lane(lane).number(sequence);
-        let Some(by_key) = self.table.get(&of_message)?.map(|key| last_value_key(lane, &key)) else { return Ok(()) };
+        let Some(by_key) = self.table.get(&of_message)?.map(|key| last_value_key(lane, &key)) else {
+            return Ok(());
+        };
         if !Liveness::new(&self.table, &self.tracks_of(lane)).is_live(sequence)? {
             self.table.delete(&of_message);
-            if self.table.read::<MessageId>(&by_key)?.is_some_and(|last| (last.lane, last.sequence) == (lane, sequence)) {
+            if self
+                .table
+                .read::<MessageId>(&by_key)?
+                .is_some_and(|last| (last.lane, last.sequence) == (lane, sequence))
+            {
                 self.table.delete(&by_key);
             }
         }
@@ -208,7 +223,8 @@ impl State {
         let destination = self.change_destination(id)?;
         let (newest, window) = (destination.duplicates.end, destination.policy().duplicate_window);
         let oldest = destination.duplicates.start;
-        let kept_from = (newest + 1).saturating_sub(window.into()).clamp(oldest, oldest + MAX_FORGOTTEN as u64);
+        let kept_from =
+            (newest + 1).saturating_sub(window.into()).clamp(oldest, oldest + MAX_FORGOTTEN as u64);
         destination.duplicates = kept_from..newest + 1;
         self.table.write(&by_key(key.as_bytes()), &message);
         self.table.put(&by_age(newest), key.as_bytes());
@@ -294,7 +310,9 @@ impl State {
         let destination = self.destinations.get_mut(&id.destination).ok_or(Refusal::Misfit)?;
         let cursor = destination.cursors.remove(&id.number).ok_or(Refusal::Misfit)?;
         destination.subscriptions.remove(&cursor.name);
-        self.wake.extend(cursor.consumers.iter().filter_map(|progress| destination.sleepers.remove(&progress.consumer)));
+        self.wake.extend(
+            cursor.consumers.iter().filter_map(|progress| destination.sleepers.remove(&progress.consumer)),
+        );
         cursor.tracks.iter().for_each(|track| track.clear(&mut self.table));
         self.table.delete(&Tag::Cursor.key().number(id.destination.0).number(id.number));
         Ok(())
@@ -336,7 +354,8 @@ impl State {
         }
         temporary_cursors.into_iter().try_for_each(|id| self.unsubscribe(id))?;
         temporary.into_iter().try_for_each(|id| self.destroy(id))?;
-        let unprepared: Vec<_> = self.stagings.iter().filter(|id| self.phase(**id) == Some(&Phase::Open)).copied().collect();
+        let unprepared: Vec<_> =
+            self.stagings.iter().filter(|id| self.phase(**id) == Some(&Phase::Open)).copied().collect();
         unprepared.into_iter().try_for_each(|id| self.advance(id, Phase::RolledBack))
     }
 }

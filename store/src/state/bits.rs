@@ -22,7 +22,8 @@ impl Chunk {
 
     /// The part of `range` that falls in chunk number `index`.
     pub fn of_range(index: u64, range: Range<u64>) -> Self {
-        let below = |bound: u64, first: u64| !u64::MAX.unbounded_shl(bound.saturating_sub(first).min(64) as u32);
+        let below =
+            |bound: u64, first: u64| !u64::MAX.unbounded_shl(bound.saturating_sub(first).min(64) as u32);
         Self(std::array::from_fn(|word| {
             let first = index * CHUNK + word as u64 * 64;
             below(range.end, first) & !below(range.start, first)
@@ -77,7 +78,11 @@ impl StoredSet {
     }
 
     /// The chunks that are not empty, from number `index` on.
-    pub fn chunks<'a>(&self, table: &'a Table, index: u64) -> impl Iterator<Item = Result<(u64, Chunk)>> + use<'a> {
+    pub fn chunks<'a>(
+        &self,
+        table: &'a Table,
+        index: u64,
+    ) -> impl Iterator<Item = Result<(u64, Chunk)>> + use<'a> {
         let entries = table.range(&self.key(index), &self.tag.track(self.track).prefix_end());
         entries.map(|entry| entry.map(|(key, value)| (keys::numbers::<3>(&key)[2], Chunk::decode(&value))))
     }
@@ -150,7 +155,9 @@ impl SparseSet {
 
     pub fn remove(&mut self, sequence: u64) -> bool {
         let bit = 1 << (sequence % 64);
-        let Some(word) = self.words.get_mut(&(sequence / 64)).filter(|word| **word & bit != 0) else { return false };
+        let Some(word) = self.words.get_mut(&(sequence / 64)).filter(|word| **word & bit != 0) else {
+            return false;
+        };
         *word &= !bit;
         if *word == 0 {
             self.words.remove(&(sequence / 64));

@@ -135,7 +135,18 @@ impl Destination {
     pub fn new(kind: Kind) -> Self {
         let (lanes, cursors, subscriptions, sleepers) = Default::default();
         let (policy, delayed, duplicates) = (None, None, 0..0);
-        Self { kind, policy, lanes, delayed, duplicates, has_last_values: false, cursors, subscriptions, sleepers, dirty: false }
+        Self {
+            kind,
+            policy,
+            lanes,
+            delayed,
+            duplicates,
+            has_last_values: false,
+            cursors,
+            subscriptions,
+            sleepers,
+            dirty: false,
+        }
     }
 
     pub fn address(&self) -> Option<&Address> {
@@ -156,7 +167,8 @@ impl Destination {
 
     /// Whether nothing that is sent here could be wanted after a restart.
     pub fn keeps_nothing(&self) -> bool {
-        self.address().is_some_and(|address| address.temporary || address.topic && self.subscriptions.is_empty())
+        self.address()
+            .is_some_and(|address| address.temporary || address.topic && self.subscriptions.is_empty())
     }
 
     pub fn lane_index(&self, id: LaneId) -> Option<usize> {
@@ -177,7 +189,14 @@ impl Destination {
     pub fn add_cursor(&mut self, id: CursorId, name: &str, note: &str, temporary: bool) {
         let start = |lane: &Lane| Track::new(TrackId::new(id, lane.id), lane.end, lane.total_bytes);
         let tracks = self.lanes.iter().map(start).collect();
-        let cursor = Cursor { name: name.into(), note: note.into(), temporary, tracks, consumers: Vec::new(), dirty: false };
+        let cursor = Cursor {
+            name: name.into(),
+            note: note.into(),
+            temporary,
+            tracks,
+            consumers: Vec::new(),
+            dirty: false,
+        };
         self.insert_cursor(id.number, cursor);
     }
 
@@ -197,7 +216,9 @@ impl Destination {
 
     /// Puts a message back before the consumers of its cursor, and collects those to be woken.
     pub fn offer_again(&mut self, track: TrackId, sequence: u64, wake: &mut Vec<Waker>) {
-        for progress in self.cursors.get_mut(&track.cursor).into_iter().flat_map(|cursor| &mut cursor.consumers) {
+        for progress in
+            self.cursors.get_mut(&track.cursor).into_iter().flat_map(|cursor| &mut cursor.consumers)
+        {
             progress.lane(track.lane).offer_again(sequence);
             wake.extend(self.sleepers.remove(&progress.consumer));
         }

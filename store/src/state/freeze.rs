@@ -45,7 +45,8 @@ impl<'a> Liveness<'a> {
     pub fn is_live(&mut self, sequence: u64) -> Result<bool> {
         let index = sequence / CHUNK;
         if self.chunk.as_ref().is_none_or(|(cached, _)| *cached != index) {
-            let add = |live: Chunk, track: &Unacked| track.chunk(self.table, index).map(|chunk| live.union(chunk));
+            let add =
+                |live: Chunk, track: &Unacked| track.chunk(self.table, index).map(|chunk| live.union(chunk));
             self.chunk = Some((index, self.tracks.iter().try_fold(Chunk::EMPTY, add)?));
         }
         Ok(self.chunk.as_ref().is_some_and(|(_, chunk)| chunk.contains(sequence)))
@@ -53,7 +54,9 @@ impl<'a> Liveness<'a> {
 
     pub fn retain(&mut self, places: &mut Vec<Place>) -> Result<()> {
         let mut outcome = Ok(());
-        places.retain(|place| self.is_live(place.sequence).map_err(|error| outcome = Err(error)).unwrap_or(true));
+        places.retain(|place| {
+            self.is_live(place.sequence).map_err(|error| outcome = Err(error)).unwrap_or(true)
+        });
         outcome
     }
 }
@@ -83,13 +86,17 @@ impl State {
         }
         for id in &dirty.cursors {
             let destination = self.destinations.get_mut(&id.destination);
-            let Some(cursor) = destination.and_then(|owner| owner.cursors.get_mut(&id.number)) else { continue };
+            let Some(cursor) = destination.and_then(|owner| owner.cursors.get_mut(&id.number)) else {
+                continue;
+            };
             cursor.dirty = false;
             self.table.write(&Tag::Cursor.key().number(id.destination.0).number(id.number), cursor);
         }
         let mut sweeps = dirty.sweeps.clone();
         unswept.iter().for_each(|(lane, range)| sweeps.entry(*lane).or_default().add(range.clone()));
-        sweeps.into_iter().for_each(|(lane, sweep)| lanes.entry(lane).or_default().sweep = sweep.into_ranges());
+        sweeps
+            .into_iter()
+            .for_each(|(lane, sweep)| lanes.entry(lane).or_default().sweep = sweep.into_ranges());
         lanes.iter_mut().for_each(|(id, lane)| lane.tracks = self.tracks_of(*id));
         let (changes, table) = self.table.freeze();
         Frozen { changes, table, lanes, bytes, dirty }
@@ -118,14 +125,16 @@ impl State {
             sweep.into_ranges().into_iter().for_each(|range| merged.add(range));
         }
         self.dirty.bytes += dirty.bytes;
-        self.dirty.first_expiry_ms = [self.dirty.first_expiry_ms, dirty.first_expiry_ms].into_iter().flatten().min();
+        self.dirty.first_expiry_ms =
+            [self.dirty.first_expiry_ms, dirty.first_expiry_ms].into_iter().flatten().min();
     }
 
     /// Switches to the tree that a checkpoint has written `frozen` to.
     pub fn publish(&mut self, frozen: &Frozen, tree: Snapshot) {
         self.table.publish(tree);
         for id in frozen.lanes.keys() {
-            let lanes = self.destinations.get_mut(&id.destination()).into_iter().flat_map(|owner| &mut owner.lanes);
+            let lanes =
+                self.destinations.get_mut(&id.destination()).into_iter().flat_map(|owner| &mut owner.lanes);
             lanes.for_each(|lane| lane.frozen = None);
         }
     }

@@ -111,7 +111,9 @@ impl Key {
 
 /// The numbers that follow a key's tag. Those that a short key lacks read as zero.
 pub(crate) fn numbers<const COUNT: usize>(key: &[u8]) -> [u64; COUNT] {
-    std::array::from_fn(|at| key.get(1 + at * 8..).and_then(<[u8]>::first_chunk).map_or(0, |n| u64::from_be_bytes(*n)))
+    std::array::from_fn(|at| {
+        key.get(1 + at * 8..).and_then(<[u8]>::first_chunk).map_or(0, |n| u64::from_be_bytes(*n))
+    })
 }
 
 pub(crate) fn is_logged(key: &[u8]) -> bool {

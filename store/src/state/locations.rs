@@ -38,7 +38,15 @@ impl Place {
     fn fields(&self) -> [u64; 7] {
         let Location { segment, offset, bytes } = self.location;
         let overhead = bytes.wrapping_sub(self.size);
-        [self.sequence, self.order, self.expires_ms, segment, offset.into(), self.size.into(), overhead.into()]
+        [
+            self.sequence,
+            self.order,
+            self.expires_ms,
+            segment,
+            offset.into(),
+            self.size.into(),
+            overhead.into(),
+        ]
     }
 
     fn from_fields([sequence, order, expires_ms, segment, offset, size, overhead]: [u64; 7]) -> Self {
@@ -48,8 +56,10 @@ impl Place {
 
     /// The fields of a like message that lies straight after this one.
     fn successor(&self) -> [u64; 7] {
-        let location = Location { offset: self.location.offset.wrapping_add(self.location.bytes), ..self.location };
-        Self { sequence: self.sequence.wrapping_add(1), order: self.order.wrapping_add(1), location, ..*self }.fields()
+        let location =
+            Location { offset: self.location.offset.wrapping_add(self.location.bytes), ..self.location };
+        Self { sequence: self.sequence.wrapping_add(1), order: self.order.wrapping_add(1), location, ..*self }
+            .fields()
     }
 }
 
@@ -63,7 +73,8 @@ pub(crate) fn encode(places: &[Place], mut into: Vec<u8>) -> Vec<u8> {
         for (bit, (actual, expected)) in place.fields().into_iter().zip(expected).enumerate() {
             if actual != expected {
                 into[flags_at] |= 1 << bit;
-                into = postcard::to_extend(&(actual.wrapping_sub(expected) as i64), into).expect("a number encodes");
+                into = postcard::to_extend(&(actual.wrapping_sub(expected) as i64), into)
+                    .expect("a number encodes");
             }
         }
         expected = place.successor();
@@ -121,7 +132,8 @@ pub(crate) fn seek(tree: &Snapshot, lane: &super::Lane, order: u64) -> Result<u6
     let (mut low, mut high) = (0, lane.end);
     while low < high {
         let middle = low + (high - low) / 2;
-        let indexed = if middle < lane.indexed_end() { read(tree, lane.id, middle, 1)?.first().copied() } else { None };
+        let indexed =
+            if middle < lane.indexed_end() { read(tree, lane.id, middle, 1)?.first().copied() } else { None };
         match indexed.or_else(|| lane.unindexed(middle).next().copied()) {
             Some(place) if place.order < order => low = place.sequence.max(middle) + 1,
             _ => high = middle,
@@ -145,7 +157,9 @@ impl Locator {
         let search = |places: &[Place]| {
             let guess = sequence.wrapping_sub(places.first()?.sequence) as usize;
             let dense = places.get(guess).filter(|place| place.sequence == sequence);
-            dense.or_else(|| places.get(places.binary_search_by_key(&sequence, |place| place.sequence).ok()?)).copied()
+            dense
+                .or_else(|| places.get(places.binary_search_by_key(&sequence, |place| place.sequence).ok()?))
+                .copied()
         };
         let source = Some((table.generation(), lane.id));
         if let Some(place) = search(&self.places).filter(|_| self.read_from == source) {
@@ -157,6 +171,7 @@ impl Locator {
 
     /// For a message that some cursor has yet to acknowledge, which therefore has a place.
     pub fn expect(&mut self, table: &super::Table, lane: &super::Lane, sequence: u64) -> Result<Place> {
-        self.find(table, lane, sequence)?.ok_or_else(|| Error::bad_index("it has no location for a live message"))
+        self.find(table, lane, sequence)?
+            .ok_or_else(|| Error::bad_index("it has no location for a live message"))
     }
 }

@@ -99,14 +99,18 @@ impl State {
             let lanes = || cursor.tracks.iter().map(|track| track.id().lane);
             let owner = state.destinations.get_mut(&DestinationId(destination));
             let owner = owner.filter(|owner| owner.lanes.iter().map(|lane| lane.id).eq(lanes()));
-            owner.ok_or_else(|| Error::bad_index("a cursor does not fit its destination"))?.insert_cursor(number, cursor);
+            owner
+                .ok_or_else(|| Error::bad_index("a cursor does not fit its destination"))?
+                .insert_cursor(number, cursor);
         }
         Ok(state)
     }
 
     fn insert_destination(&mut self, id: DestinationId, destination: Destination) {
         match &destination.kind {
-            Kind::Named(address) => drop(self.names[usize::from(address.topic)].insert(address.name.clone(), id)),
+            Kind::Named(address) => {
+                self.names[usize::from(address.topic)].insert(address.name.clone(), id);
+            }
             Kind::Staging(phase) => {
                 self.stagings.insert(id);
                 self.xids.extend(phase.xid().map(Vec::from));
@@ -165,7 +169,8 @@ impl State {
     /// The place of a message, which may have been acknowledged since the last checkpoint.
     pub fn place(&mut self, lane: LaneId, sequence: u64) -> Result<Option<Place>> {
         let destination = self.destinations.get(&lane.destination());
-        let lane = destination.and_then(|destination| Some(&destination.lanes[destination.lane_index(lane)?]));
+        let lane =
+            destination.and_then(|destination| Some(&destination.lanes[destination.lane_index(lane)?]));
         lane.map_or(Ok(None), |lane| self.locator.find(&self.table, lane, sequence))
     }
 

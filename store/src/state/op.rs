@@ -18,31 +18,96 @@ pub(crate) const OP_BYTES: usize = Record::size(MAX_FIXED_BYTES, 0);
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Op<'a> {
     /// The value is the message, in which the envelope takes `envelope_bytes`.
-    Append { id: MessageId, expires_ms: u64, envelope_bytes: u32 },
-    Ack { track: TrackId, sequence: u64, size: u32 },
+    Append {
+        id: MessageId,
+        expires_ms: u64,
+        envelope_bytes: u32,
+    },
+    Ack {
+        track: TrackId,
+        sequence: u64,
+        size: u32,
+    },
     /// Acknowledges for every cursor that no transaction holds the message for.
-    Remove { lane: LaneId, sequence: u64, size: u32 },
-    Hold { track: TrackId, sequence: u64, size: u32 },
-    Release { track: TrackId, sequence: u64, size: u32 },
+    Remove {
+        lane: LaneId,
+        sequence: u64,
+        size: u32,
+    },
+    Hold {
+        track: TrackId,
+        sequence: u64,
+        size: u32,
+    },
+    Release {
+        track: TrackId,
+        sequence: u64,
+        size: u32,
+    },
     /// The message rests until the given time, unless that is zero.
-    Reject { track: TrackId, sequence: u64, failures: u32, until_ms: u64 },
-    Rouse { track: TrackId, sequence: u64, at_ms: u64 },
-    Mark { track: TrackId, mark: u64 },
-    Put { key: &'a [u8], value: &'a [u8] },
-    Delete { key: &'a [u8] },
+    Reject {
+        track: TrackId,
+        sequence: u64,
+        failures: u32,
+        until_ms: u64,
+    },
+    Rouse {
+        track: TrackId,
+        sequence: u64,
+        at_ms: u64,
+    },
+    Mark {
+        track: TrackId,
+        mark: u64,
+    },
+    Put {
+        key: &'a [u8],
+        value: &'a [u8],
+    },
+    Delete {
+        key: &'a [u8],
+    },
     /// Adds a duplicate key to its destination's window.
-    Remember { key: &'a str, id: MessageId, destination: DestinationId },
-    SetLastValue { key: &'a str, id: MessageId },
-    Create { id: DestinationId, kind: Kind },
-    Configure { id: DestinationId, policy: Box<Policy> },
-    Advance { id: DestinationId, phase: Phase },
-    Destroy { id: DestinationId },
+    Remember {
+        key: &'a str,
+        id: MessageId,
+        destination: DestinationId,
+    },
+    SetLastValue {
+        key: &'a str,
+        id: MessageId,
+    },
+    Create {
+        id: DestinationId,
+        kind: Kind,
+    },
+    Configure {
+        id: DestinationId,
+        policy: Box<Policy>,
+    },
+    Advance {
+        id: DestinationId,
+        phase: Phase,
+    },
+    Destroy {
+        id: DestinationId,
+    },
     /// A subscription without a name is temporary.
-    Subscribe { id: CursorId, name: &'a str, note: &'a str },
-    Unsubscribe { id: CursorId },
-    Purge { id: CursorId },
+    Subscribe {
+        id: CursorId,
+        name: &'a str,
+        note: &'a str,
+    },
+    Unsubscribe {
+        id: CursorId,
+    },
+    Purge {
+        id: CursorId,
+    },
     /// The store has been opened. What was temporary goes, and order numbers jump to `order`.
-    Boot { order: u64 },
+    Boot {
+        order: u64,
+    },
 }
 
 impl<'a> Op<'a> {

@@ -73,7 +73,9 @@ impl Changes {
         for key in inside {
             self.bytes -= Self::cost(&key, self.keys.remove(&key).flatten().as_ref());
         }
-        while let Some((start, end)) = self.cleared.range(..=to.clone()).next_back().filter(|(_, end)| **end >= from) {
+        while let Some((start, end)) =
+            self.cleared.range(..=to.clone()).next_back().filter(|(_, end)| **end >= from)
+        {
             let start = start.clone();
             (from, to) = (from.min(start.clone()), to.max(end.clone()));
             self.cleared.remove(&start);
@@ -167,7 +169,8 @@ impl Table {
                 let key = Key::from(changed.chain(indexed).min()?);
                 let newest = live.next_if(|(found, _)| **found == key);
                 let older = frozen.next_if(|(found, _)| **found == key);
-                let oldest = tree.next_if(|entry| entry.as_ref().is_ok_and(|(found, _)| found[..] == key[..]));
+                let oldest =
+                    tree.next_if(|entry| entry.as_ref().is_ok_and(|(found, _)| found[..] == key[..]));
                 let cleared = self.live.cleared_until(&key);
                 let hidden = cleared.or_else(|| self.frozen.cleared_until(&key));
                 if let (Some(_), Some(end)) = (&oldest, hidden) {

@@ -36,7 +36,8 @@ impl Unacked {
 
     /// A sequence from `from` on, with no unacknowledged message between `from` and it.
     pub fn skip_acknowledged(&self, table: &Table, from: u64) -> Result<u64> {
-        let first = if self.holes > 0 { self.holes().chunks(table, from / CHUNK).next().transpose()? } else { None };
+        let first =
+            if self.holes > 0 { self.holes().chunks(table, from / CHUNK).next().transpose()? } else { None };
         Ok(first.map_or(self.frontier, |(index, _)| index * CHUNK).max(from))
     }
 }
@@ -100,7 +101,17 @@ impl Track {
     pub fn new(id: TrackId, frontier: u64, passed_bytes: u64) -> Self {
         let (mark, leased, given_back) = Default::default();
         let unacked = Unacked { id, frontier, holes: 0 };
-        Self { unacked, passed_bytes, held: 0, held_bytes: 0, resting: 0, failed: 0, mark, leased, given_back }
+        Self {
+            unacked,
+            passed_bytes,
+            held: 0,
+            held_bytes: 0,
+            resting: 0,
+            failed: 0,
+            mark,
+            leased,
+            given_back,
+        }
     }
 
     pub fn id(&self) -> TrackId {
@@ -248,7 +259,12 @@ impl Track {
         self.clear_all_but_holds(table);
         held.into_iter().for_each(|(index, chunk)| self.unacked.holes().store(table, index, chunk));
         let (held, held_bytes, mark) = (self.held, self.held_bytes, self.mark);
-        *self = Self { held, held_bytes, mark, ..Self::new(self.id(), end, total_bytes.saturating_sub(held_bytes)) };
+        *self = Self {
+            held,
+            held_bytes,
+            mark,
+            ..Self::new(self.id(), end, total_bytes.saturating_sub(held_bytes))
+        };
         self.unacked.holes = held;
         Ok(())
     }

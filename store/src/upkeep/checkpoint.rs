@@ -24,20 +24,33 @@ const PURGED_ENTRIES_PER_CHECKPOINT: usize = 8192;
 impl Ledger {
     /// Makes `frozen`, the state at the durable position `at`, the start of recovery. Returns the numbers of
     /// the segments and spill units to free once readers have the new tree. After an error nothing has changed.
-    pub(super) fn checkpoint(&mut self, core: &Core, frozen: &Frozen, at: Position, compaction: Option<&mut Compaction>) -> Result<Vec<u64>> {
+    pub(super) fn checkpoint(
+        &mut self,
+        core: &Core,
+        frozen: &Frozen,
+        at: Position,
+        compaction: Option<&mut Compaction>,
+    ) -> Result<Vec<u64>> {
         let (pool, index_bytes) = (core.journal.pool(), self.tree.stats().used_bytes);
         let mut places = Places::new(self.tree.begin());
         changes(frozen).try_for_each(|change| change.apply(&mut places.index))?;
         let unswept = write_places(&mut places, frozen, &self.unswept)?;
         core.runtime.yield_point();
 
-        let mut written: Vec<_> = core.journal.chain().into_iter().filter(|segment| segment.id().number <= at.segment).map(|segment| {
-            let end = if segment.id().number == at.segment { at.offset } else { segment.end() };
-            (segment, end)
-        }).collect();
+        let mut written: Vec<_> = core
+            .journal
+            .chain()
+            .into_iter()
+            .filter(|segment| segment.id().number <= at.segment)
+            .map(|segment| {
+                let end = if segment.id().number == at.segment { at.offset } else { segment.end() };
+                (segment, end)
+            })
+            .collect();
         let (mut cold_number, mut cold) = (self.anchor.cold, None);
         if let Some(compaction) = compaction {
-            let resume = cold_number.and_then(|number| Some((pool.get(number)?, self.usage.0.get(&number)?.end)));
+            let resume =
+                cold_number.and_then(|number| Some((pool.get(number)?, self.usage.0.get(&number)?.end)));
             let log = cold.insert(SideLog::new(pool, resume)?);
             compaction.step(core, &mut places, log)?;
             let filled = log.sync()?;
@@ -49,15 +62,18 @@ impl Ledger {
         let Places { mut index, tally, .. } = places;
         let revision = self.usage.revise(tally, &written, core.tuning.budget.slab_bytes as u32)?;
         let listing = self.usage.write(&revision, &mut index)?;
-        let (snapshot, chain) = match self.chain.as_ref().filter(|chain| !chain.is_outgrown(pool, index_bytes)) {
-            Some(chain) => SnapshotWriter::extend(pool, chain, changes(frozen).chain(listing))?,
-            None => SnapshotWriter::rebase(pool, &mut index)?,
-        };
+        let (snapshot, chain) =
+            match self.chain.as_ref().filter(|chain| !chain.is_outgrown(pool, index_bytes)) {
+                Some(chain) => SnapshotWriter::extend(pool, chain, changes(frozen).chain(listing))?,
+                None => SnapshotWriter::rebase(pool, &mut index)?,
+            };
         core.runtime.yield_point();
 
-        let is_listed = |number: u64| revision.get(&number).map_or(self.usage.0.contains_key(&number), Option::is_some);
+        let is_listed =
+            |number: u64| revision.get(&number).map_or(self.usage.0.contains_key(&number), Option::is_some);
         let cold_number = cold_number.filter(|number| is_listed(*number));
-        let anchor = Anchor { generation: self.anchor.generation + 1, snapshot: Some(chain.end()), cold: cold_number };
+        let anchor =
+            Anchor { generation: self.anchor.generation + 1, snapshot: Some(chain.end()), cold: cold_number };
         index.commit(anchor.version(self.owner)).map_err(|error| match error.into() {
             crate::Error::DiskFull => crate::Error::DiskFull,
             error => core.stop(error),
@@ -69,8 +85,13 @@ impl Ledger {
         let replayed = core.journal.checkpoint(at, &table::encode(&anchor))?;
 
         let kept: BTreeSet<_> = chain.segments.iter().map(|(segment, _)| segment.id().number).collect();
-        let old_snapshot = self.chain.iter().flat_map(|old| &old.segments).map(|(segment, _)| segment.id().number);
-        let passed = revision.keys().chain(&replayed).copied().filter(|number| *number != at.segment && !is_listed(*number));
+        let old_snapshot =
+            self.chain.iter().flat_map(|old| &old.segments).map(|(segment, _)| segment.id().number);
+        let passed = revision
+            .keys()
+            .chain(&replayed)
+            .copied()
+            .filter(|number| *number != at.segment && !is_listed(*number));
         let freed = passed.chain(old_snapshot.filter(|number| !kept.contains(number))).collect();
         self.usage.apply(&revision);
         (self.anchor, self.chain, self.unswept) = (anchor, Some(chain), unswept);
@@ -99,7 +120,11 @@ fn changes(frozen: &Frozen) -> impl Iterator<Item = Change<'_>> {
 }
 
 /// Removes the places of the dead and adds those of the living. Returns what is left to sweep.
-fn write_places(places: &mut Places<'_>, frozen: &Frozen, was_unswept: &BTreeMap<LaneId, Range<u64>>) -> Result<BTreeMap<LaneId, Range<u64>>> {
+fn write_places(
+    places: &mut Places<'_>,
+    frozen: &Frozen,
+    was_unswept: &BTreeMap<LaneId, Range<u64>>,
+) -> Result<BTreeMap<LaneId, Range<u64>>> {
     let (mut unswept, mut budget) = (BTreeMap::new(), PURGED_ENTRIES_PER_CHECKPOINT + frozen.bytes / 64);
     let mut live_places = Vec::new();
     for (&id, lane) in &frozen.lanes {

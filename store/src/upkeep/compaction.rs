@@ -43,17 +43,22 @@ impl Compaction {
         let (pool, live) = (core.journal.pool(), usage.live_bytes());
         let segment_bytes = u64::from(pool.segment_bytes());
         let closed = || usage.0.iter().filter(|(number, _)| is_closed(**number));
-        let garbage: u64 = closed().map(|(_, used)| u64::from(used.bytes.saturating_sub(used.live_bytes))).sum();
+        let garbage: u64 =
+            closed().map(|(_, used)| u64::from(used.bytes.saturating_sub(used.live_bytes))).sum();
         if zeal == Zeal::Routine && garbage <= live / 4 * 3 + 2 * segment_bytes {
             return None;
         }
         // Room that was left because the next message did not fit would be left again.
         let percent = |used: &Use, of: u32| u64::from(used.live_bytes) * 100 / u64::from(of.max(1));
         let dense = if zeal == Zeal::Eager { 80 } else { 60 };
-        let mut sparse: Vec<_> = closed().filter(|(_, used)| percent(used, used.end) < dense || percent(used, used.bytes) < 40).collect();
+        let mut sparse: Vec<_> = closed()
+            .filter(|(_, used)| percent(used, used.end) < dense || percent(used, used.bytes) < 40)
+            .collect();
         sparse.sort_by_key(|(_, used)| percent(used, used.bytes));
         // On a full disk the copies must fit the reserve, and leave a segment for the snapshot.
-        let room = pool.limit(Class::Maintenance).map(|spares| spares.saturating_sub(1) as u64 * segment_bytes / 8 * 7);
+        let room = pool
+            .limit(Class::Maintenance)
+            .map(|spares| spares.saturating_sub(1) as u64 * segment_bytes / 8 * 7);
         let most = (live / 8).max(4 * segment_bytes).min(room.unwrap_or(u64::MAX));
         let (mut victims, mut copied, mut freed) = (BTreeSet::new(), 0, 0);
         for (number, used) in sparse {
@@ -64,7 +69,12 @@ impl Compaction {
         }
         let tags = [Tag::LastLocations, Tag::Locations];
         let remaining = tags.map(Tag::volatile_key).into_iter().chain(tags.map(Tag::key)).collect();
-        (freed >= copied + segment_bytes / 2).then_some(Self { victims, remaining, spared: BTreeSet::new(), copied_bytes: 0 })
+        (freed >= copied + segment_bytes / 2).then_some(Self {
+            victims,
+            remaining,
+            spared: BTreeSet::new(),
+            copied_bytes: 0,
+        })
     }
 
     pub fn is_done(&self, usage: &Usage) -> bool {
@@ -76,12 +86,14 @@ impl Compaction {
         let (mut entries, mut reading, mut read_bytes) = (Vec::new(), Reading::default(), 0);
         for _ in 0..ENTRIES_PER_STEP {
             let Some(from) = self.remaining.last_mut().filter(|_| read_bytes < most_bytes) else { break };
-            let Some((key, value)) = places.index.seek(from)?.filter(|(key, _)| key.first() == from.first()) else {
+            let Some((key, value)) = places.index.seek(from)?.filter(|(key, _)| key.first() == from.first())
+            else {
                 self.remaining.pop();
                 continue;
             };
             let entry = Entry::decode(&key, &value)?;
-            let mut moving = entry.places.iter().filter(|place| self.victims.contains(&place.location.segment)).peekable();
+            let mut moving =
+                entry.places.iter().filter(|place| self.victims.contains(&place.location.segment)).peekable();
             let (lane, wanted) = (entry.lane, moving.peek().is_some());
             while let Some(place) = moving.next_if(|_| reading.bytes() < core.tuning.budget.read_bytes / 4) {
                 reading.add(core, lane, *place);
@@ -98,16 +110,29 @@ impl Compaction {
         self.copy(core, places, cold, entries, reading)
     }
 
-    fn copy(&mut self, core: &Core, places: &mut Places<'_>, cold: &mut SideLog, entries: Vec<Entry>, reading: Reading) -> Result<()> {
+    fn copy(
+        &mut self,
+        core: &Core,
+        places: &mut Places<'_>,
+        cold: &mut SideLog,
+        entries: Vec<Entry>,
+        reading: Reading,
+    ) -> Result<()> {
         let mut records = reading.records(core)?.into_iter().peekable();
         for entry in entries {
             let mut moved = entry.places.clone();
             for place in &mut moved {
-                let Some((lane, _, bytes)) = records.next_if(|(lane, read, _)| (*lane, read) == (entry.lane, place)) else { continue };
+                let Some((lane, _, bytes)) =
+                    records.next_if(|(lane, read, _)| (*lane, read) == (entry.lane, place))
+                else {
+                    continue;
+                };
                 let record = bytes.as_ref().ok_or("its file is missing or cut short");
                 place.location = match record.and_then(|bytes| codec::verify(lane, place, bytes)) {
                     Ok(record) if place.location.segment < Spill::FIRST_UNIT => cold.copy(record)?,
-                    Ok(record) => core.spill_record(record.as_bytes().len(), |room| room.copy_from_slice(record.as_bytes())),
+                    Ok(record) => core.spill_record(record.as_bytes().len(), |room| {
+                        room.copy_from_slice(record.as_bytes())
+                    }),
                     Err(cause) => {
                         // A spilled message that has died since the freeze is dropped from memory unwritten.
                         if bytes.is_some() || !lane.is_volatile() {

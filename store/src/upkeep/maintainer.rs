@@ -88,7 +88,8 @@ impl Maintainer {
         let wait = if eager { Some(Duration::ZERO) } else { self.time_until_round(&inner, now) };
         if wait != Some(Duration::ZERO) {
             let (dirty, short) = (inner.state.dirty_bytes() > 0, inner.flow.pace.index_is_short);
-            inner.flow.pace.watch = if dirty { Watch::Due(inner.state.first_fresh_expiry_ms()) } else { Watch::AnyChange };
+            inner.flow.pace.watch =
+                if dirty { Watch::Due(inner.state.first_fresh_expiry_ms()) } else { Watch::AnyChange };
             drop(inner);
             if short {
                 self.keep_index_reserve().map_err(|error| core.stop(error)).ok();
@@ -111,7 +112,8 @@ impl Maintainer {
         inner.flow.pace.stalled = matches!(outcome, Err(Error::DiskFull));
         self.reclaim_rounds = if eager { self.reclaim_rounds + 1 } else { 0 };
         if eager && (finished || self.reclaim_rounds >= MAX_RECLAIM_ROUNDS) {
-            (inner.flow.pace.reclaim_wanted, inner.flow.pace.reclaimed, self.reclaim_rounds) = (false, Some(releases), 0);
+            (inner.flow.pace.reclaim_wanted, inner.flow.pace.reclaimed, self.reclaim_rounds) =
+                (false, Some(releases), 0);
         }
         if finished && compactors > 0 {
             let later = inner.flow.pace.compactors.split_off(compactors);
@@ -142,7 +144,9 @@ impl Maintainer {
             self.dirty_since.get_or_insert(now);
         }
         let until = |unix_ms: u64| Duration::from_millis(unix_ms.saturating_sub(self.core.runtime.unix_ms()));
-        let expiry = state.first_fresh_expiry_ms().map(|unix_ms| (now + until(unix_ms)).max(self.last_round + EXPIRY_INTERVAL));
+        let expiry = state
+            .first_fresh_expiry_ms()
+            .map(|unix_ms| (now + until(unix_ms)).max(self.last_round + EXPIRY_INTERVAL));
         let stale = self.dirty_since.map(|since| since.saturating_add(tuning.checkpoint_after));
         let unfinished = self.has_unfinished_work().then_some(self.rest_until);
         [expiry, stale, unfinished].into_iter().flatten().min().map(|at| at.saturating_sub(now))
@@ -162,7 +166,8 @@ impl Maintainer {
         })?;
         self.dirty_since = None;
         let written = commit.wait().map_err(Error::from);
-        let written = written.and_then(|()| self.ledger.checkpoint(core, &frozen, at, self.compaction.as_mut()));
+        let written =
+            written.and_then(|()| self.ledger.checkpoint(core, &frozen, at, self.compaction.as_mut()));
         let mut inner = core.lock();
         inner.flow.pace.frozen_bytes = 0;
         let freed = match written {
@@ -176,7 +181,8 @@ impl Maintainer {
         inner.state.publish(&frozen, self.ledger.tree.snapshot());
         inner.flow.pace.finished_at_bytes = inner.flow.pace.frozen_at_bytes;
         inner.flow.report.checkpoints += 1;
-        inner.flow.report.compacted_bytes += self.compaction.as_mut().map_or(0, |step| std::mem::take(&mut step.copied_bytes));
+        inner.flow.report.compacted_bytes +=
+            self.compaction.as_mut().map_or(0, |step| std::mem::take(&mut step.copied_bytes));
         drop(inner);
         self.ledger.free(core, freed, self.closed_unit..current_unit);
         core.bells.clerk.ring();
@@ -192,7 +198,9 @@ impl Maintainer {
         }
         if self.compaction.is_none() && self.ledger.unswept.is_empty() && self.core.tuning.compacts {
             let is_closed = |number: u64| {
-                let is_open = number == self.start_segment || Some(number) == self.ledger.anchor.cold || number >= self.closed_unit;
+                let is_open = number == self.start_segment
+                    || Some(number) == self.ledger.anchor.cold
+                    || number >= self.closed_unit;
                 !is_open && !self.spared.contains(&number)
             };
             self.compaction = Compaction::choose(&self.core, usage, zeal, is_closed);
@@ -209,7 +217,9 @@ impl Maintainer {
                 self.failures = 0;
                 self.core.journal.pool().shed().ok();
             }
-            Error::Io(_) if self.failures < MAX_FAILURES => tracing::warn!("a checkpoint has failed, and will be tried again: {error}"),
+            Error::Io(_) if self.failures < MAX_FAILURES => {
+                tracing::warn!("a checkpoint has failed, and will be tried again: {error}")
+            }
             _ => drop(self.core.stop(error.clone())),
         }
     }
@@ -217,7 +227,8 @@ impl Maintainer {
     /// Preallocates the pages that a checkpoint may need on a full disk (invariant 10), and gives back the rest.
     fn keep_index_reserve(&mut self) -> Result<()> {
         let tree = &mut self.ledger.tree;
-        let reserve = self.core.tuning.index_reserve_bytes + tree.stats().used_bytes.min(MAX_INDEX_REWRITE_BYTES);
+        let reserve =
+            self.core.tuning.index_reserve_bytes + tree.stats().used_bytes.min(MAX_INDEX_REWRITE_BYTES);
         self.shrinking = tree.shrink(2 * reserve)?;
         let mut reserved = tree.reserve(reserve);
         if matches!(reserved, Err(stowlog_index::Error::Full)) && self.core.journal.pool().shed()? {

@@ -70,7 +70,11 @@ impl<'a> Places<'a> {
     fn write(&mut self, lane: LaneId, bound: u64, old: &[Place], new: &[Place]) -> Result<()> {
         let key = locations::key(lane, bound);
         self.scratch = locations::encode(new, std::mem::take(&mut self.scratch));
-        if new.is_empty() { self.index.delete(&key)? } else { self.index.put(&key, &self.scratch)? }
+        if new.is_empty() {
+            self.index.delete(&key)?
+        } else {
+            self.index.put(&key, &self.scratch)?
+        }
         let (was, is) = (expiry_key(lane, bound, old), expiry_key(lane, bound, new));
         if was != is {
             was.map(|key| self.index.delete(&key)).transpose()?;
@@ -92,7 +96,8 @@ impl<'a> Places<'a> {
     pub fn merge(&mut self, lane: LaneId, mut places: &[Place]) -> Result<()> {
         while let Some(first) = places.first() {
             let entry = self.entry(lane, first.sequence)?;
-            let (inside, beyond) = places.split_at(places.partition_point(|place| place.sequence <= entry.bound));
+            let (inside, beyond) =
+                places.split_at(places.partition_point(|place| place.sequence <= entry.bound));
             let mut merged = [&entry.places, inside].concat();
             merged.sort_by_key(|place| place.sequence);
             merged.dedup_by_key(|place| place.sequence);
@@ -103,7 +108,13 @@ impl<'a> Places<'a> {
     }
 
     /// Removes the dead places in `range`, looking at no more than `budget` entries. Returns what is left of it.
-    pub fn sweep(&mut self, lane: LaneId, mut range: Range<u64>, live: &mut Liveness<'_>, budget: &mut usize) -> Result<Range<u64>> {
+    pub fn sweep(
+        &mut self,
+        lane: LaneId,
+        mut range: Range<u64>,
+        live: &mut Liveness<'_>,
+        budget: &mut usize,
+    ) -> Result<Range<u64>> {
         while !range.is_empty() && *budget > 0 {
             let entry = self.entry(lane, range.start)?;
             let mut places = entry.places.clone();

@@ -22,7 +22,14 @@ pub(crate) const LOG_EVERY: Duration = Duration::from_secs(1);
 
 /// Fills the empty `tree` with the checkpoint that `anchor` describes. `progress` is given the bytes
 /// read so far, and the total.
-pub(crate) fn rebuild(tree: &mut Tree, owner: u128, anchor: &Anchor, pool: &Arc<Pool>, tuning: &Tuning, mut progress: impl FnMut(u64, u64)) -> Result<()> {
+pub(crate) fn rebuild(
+    tree: &mut Tree,
+    owner: u128,
+    anchor: &Anchor,
+    pool: &Arc<Pool>,
+    tuning: &Tuning,
+    mut progress: impl FnMut(u64, u64),
+) -> Result<()> {
     let Some(snapshot) = anchor.snapshot else { return Ok(()) };
     let (chain, mut done_bytes) = (Chain::find(pool, snapshot)?, 0);
     let mut index = tree.begin();
@@ -43,12 +50,19 @@ pub(crate) fn rebuild(tree: &mut Tree, owner: u128, anchor: &Anchor, pool: &Arc<
         scanner.scan(&segment, used.end, |item| {
             let (record, location) = match item {
                 // Its place is known, and whoever reads it is told of the damage.
-                Found::Record(record, location) | Found::DamagedValue(record, location, _) => (record, location),
+                Found::Record(record, location) | Found::DamagedValue(record, location, _) => {
+                    (record, location)
+                }
                 Found::Gap(damage) => return Err(Error::from(damage)),
             };
-            if let Some(Op::Append { id, expires_ms, envelope_bytes }) = Op::from_record(record).filter(|_| !record.key().is_empty()) {
+            if let Some(Op::Append { id, expires_ms, envelope_bytes }) =
+                Op::from_record(record).filter(|_| !record.key().is_empty())
+            {
                 let size = (record.value().len() as u32).saturating_sub(envelope_bytes);
-                found.push((id.lane, Place { sequence: id.sequence, order: id.order, expires_ms, location, size }));
+                found.push((
+                    id.lane,
+                    Place { sequence: id.sequence, order: id.order, expires_ms, location, size },
+                ));
             }
             if found.len() >= most_found { index_the_living(&state, &mut places, &mut found) } else { Ok(()) }
         })?;
@@ -59,7 +73,9 @@ pub(crate) fn rebuild(tree: &mut Tree, owner: u128, anchor: &Anchor, pool: &Arc<
 
     let Places { mut index, tally, .. } = places;
     // A segment left with nothing live stays listed, as in the snapshot, until the next checkpoint frees it.
-    for (number, used) in usage.revise(tally, &[], 0)?.into_iter().filter_map(|(number, used)| Some((number, used?))) {
+    for (number, used) in
+        usage.revise(tally, &[], 0)?.into_iter().filter_map(|(number, used)| Some((number, used?)))
+    {
         index.put(&Tag::LiveBytes.key().number(number), &table::encode(&used.live_bytes))?;
     }
     Ok(index.commit(anchor.version(owner))?)

@@ -89,20 +89,29 @@ impl Chain {
     /// Whether the changes have outgrown the table, which takes no more than `index_bytes`.
     pub fn is_outgrown(&self, pool: &Pool, index_bytes: u64) -> bool {
         let base_bytes = self.base_bytes.min(index_bytes);
-        let has_room = pool.limit(stowlog_journal::Class::Maintenance).is_none_or(|spares| spares as u64 * u64::from(pool.segment_bytes()) > self.bytes().min(index_bytes));
+        let has_room = pool.limit(stowlog_journal::Class::Maintenance).is_none_or(|spares| {
+            spares as u64 * u64::from(pool.segment_bytes()) > self.bytes().min(index_bytes)
+        });
         has_room && self.bytes() > 2 * base_bytes + u64::from(pool.segment_bytes() / 2)
     }
 
     /// Applies the whole snapshot to `index`.
-    pub fn replay(&self, pool: &Pool, index: &mut Transaction<'_>, mut progress: impl FnMut(u64)) -> Result<()> {
+    pub fn replay(
+        &self,
+        pool: &Pool,
+        index: &mut Transaction<'_>,
+        mut progress: impl FnMut(u64),
+    ) -> Result<()> {
         let mut scanner = Scanner::new(pool);
         for (segment, end) in &self.segments {
             scanner.scan(segment, *end, |found| match found {
                 Found::Record(record, location) => {
                     let mut rest = record.value();
                     while !rest.is_empty() {
-                        let undecodable = |_| segment.damage(location.offset, "the snapshot cannot be decoded");
-                        let (change, after) = postcard::take_from_bytes::<Change<'_>>(rest).map_err(undecodable)?;
+                        let undecodable =
+                            |_| segment.damage(location.offset, "the snapshot cannot be decoded");
+                        let (change, after) =
+                            postcard::take_from_bytes::<Change<'_>>(rest).map_err(undecodable)?;
                         change.apply(index)?;
                         rest = after;
                     }
@@ -124,7 +133,11 @@ pub(crate) struct SnapshotWriter {
 
 impl SnapshotWriter {
     /// Adds `changes` to the end of `chain`.
-    pub fn extend<'a>(pool: &Arc<Pool>, chain: &Chain, changes: impl Iterator<Item = Change<'a>>) -> Result<(SideLog, Chain)> {
+    pub fn extend<'a>(
+        pool: &Arc<Pool>,
+        chain: &Chain,
+        changes: impl Iterator<Item = Change<'a>>,
+    ) -> Result<(SideLog, Chain)> {
         let (last, earlier) = chain.segments.split_last().expect("a snapshot has a segment");
         let mut writer = Self { log: SideLog::new(pool, Some(last.clone()))?, record: Vec::new() };
         changes.filter(Change::is_logged).try_for_each(|change| writer.push(&change))?;
@@ -146,7 +159,8 @@ impl SnapshotWriter {
     }
 
     fn push(&mut self, change: &Change<'_>) -> Result<()> {
-        self.record = postcard::to_extend(change, std::mem::take(&mut self.record)).expect("a change can be encoded");
+        self.record =
+            postcard::to_extend(change, std::mem::take(&mut self.record)).expect("a change can be encoded");
         if self.record.len() >= RECORD_BYTES { self.end_record() } else { Ok(()) }
     }
 

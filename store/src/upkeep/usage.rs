@@ -53,7 +53,8 @@ impl Usage {
         for entry in table.with_prefix(&Tag::LiveBytes.key()) {
             let (key, value) = entry?;
             let listed = usage.get_mut(&keys::numbers::<1>(&key)[0]);
-            listed.ok_or_else(|| Error::bad_index("it counts a segment that it does not list"))?.live_bytes = table::decode(&value)?;
+            listed.ok_or_else(|| Error::bad_index("it counts a segment that it does not list"))?.live_bytes =
+                table::decode(&value)?;
         }
         Ok(Self(usage))
     }
@@ -63,7 +64,12 @@ impl Usage {
     }
 
     /// What `tally` makes of the segments. `written` are those that have grown, with their new ends.
-    pub fn revise(&self, mut tally: Tally, written: &[(Arc<Segment>, u32)], unit_bytes: u32) -> Result<Revision> {
+    pub fn revise(
+        &self,
+        mut tally: Tally,
+        written: &[(Arc<Segment>, u32)],
+        unit_bytes: u32,
+    ) -> Result<Revision> {
         let empty = self.0.iter().filter(|(_, used)| used.live_bytes == 0).map(|(number, _)| *number);
         for number in written.iter().map(|(segment, _)| segment.id().number).chain(empty) {
             tally.0.entry(number).or_default();
@@ -72,16 +78,21 @@ impl Usage {
         for (number, change) in tally.0 {
             let old = self.0.get(&number).copied();
             let live_bytes = u32::try_from(old.map_or(0, |old| i64::from(old.live_bytes)) + change);
-            let live_bytes = live_bytes.map_err(|_| Error::bad_index("its counts of live bytes do not add up"))?;
+            let live_bytes =
+                live_bytes.map_err(|_| Error::bad_index("its counts of live bytes do not add up"))?;
             let new = match (written.iter().find(|(segment, _)| segment.id().number == number), old) {
                 _ if live_bytes == 0 => None,
-                (Some((segment, end)), _) => Some(Use { id: Some(segment.id()), bytes: segment.id().bytes, end: *end, live_bytes }),
+                (Some((segment, end)), _) => {
+                    Some(Use { id: Some(segment.id()), bytes: segment.id().bytes, end: *end, live_bytes })
+                }
                 _ if number >= Spill::FIRST_UNIT => {
                     let bytes = unit_bytes.max(live_bytes);
                     Some(Use { id: None, bytes, end: bytes, live_bytes })
                 }
                 (None, Some(old)) => Some(Use { live_bytes, ..old }),
-                (None, None) => return Err(Error::bad_index("it places a message in a segment that it does not list")),
+                (None, None) => {
+                    return Err(Error::bad_index("it places a message in a segment that it does not list"));
+                }
             };
             if new != old {
                 revision.insert(number, new);
@@ -95,7 +106,8 @@ impl Usage {
         let listing = |used: Option<&Use>| used.and_then(|used| Some((used.id?, used.end)));
         let mut changes = Vec::new();
         for (&number, new) in revision.range(..Spill::FIRST_UNIT) {
-            let (live_key, key) = (Tag::LiveBytes.key().number(number), Tag::Segment.key().number(number).to_vec().into());
+            let (live_key, key) =
+                (Tag::LiveBytes.key().number(number), Tag::Segment.key().number(number).to_vec().into());
             match new {
                 Some(used) => index.put(&live_key, &table::encode(&used.live_bytes))?,
                 None => index.delete(&live_key)?,
