@@ -1,0 +1,117 @@
+//! Durable subscriptions, which the store keeps under the name `CLIENT-ID:NAME`.
+
+use std::sync::Arc;
+
+use stowlog::Cursor;
+
+use super::inbox::{Note, Seat};
+use super::registry::Stored;
+use super::writes::{Write, Writes};
+use super::{Hub, Refusal};
+use crate::users::{Identity, Right};
+use crate::{Address, Kind};
+
+const MAX_SUBSCRIBERS_PER_TOPIC: usize = 10_000;
+
+#[derive(Clone, Copy)]
+pub enum DurableName<'a> {
+    /// A name among those of the session's client id.
+    Own(&'a str),
+    /// A name as the store has it. Tools use this to read a subscription without redefining it.
+    Stored(&'a str),
+}
+
+impl<'a> DurableName<'a> {
+    pub(super) fn text(self) -> &'a str {
+        let (DurableName::Own(name) | DurableName::Stored(name)) = self;
+        name
+    }
+}
+
+pub struct Durable<'a> {
+    hub: &'a Arc<Hub>,
+    identity: &'a Identity,
+    name: String,
+    may_redefine: bool,
+}
+
+impl<'a> Durable<'a> {
+    pub fn new(
+        hub: &'a Arc<Hub>,
+        identity: &'a Identity,
+        client_id: Option<&str>,
+        name: DurableName,
+    ) -> Result<Self, Refusal> {
+        let DurableName::Own(name) = name else {
+            return Ok(Self { hub, identity, name: name.text().into(), may_redefine: false });
+        };
+        let client_id = client_id.ok_or(Refusal::Invalid("a durable subscription needs a client-id"))?;
+        // Escaping keeps one client from spelling another's name.
+        let name = format!("{}:{name}", client_id.replace('%', "%25").replace(':', "%3A"));
+        Ok(Self { hub, identity, name, may_redefine: true })
+    }
+
+    fn cursor_on(&self, topic: &Address) -> Option<Cursor> {
+        self.hub.store.find_topic(&topic.name)?.subscription(&self.name)
+    }
+
+    /// The selector that it was made with, unless the client gets to say.
+    pub fn fixed_selector(&self, topics: &[Address]) -> Option<String> {
+        let cursor = topics.iter().filter(|_| !self.may_redefine).find_map(|topic| self.cursor_on(topic))?;
+        Some(cursor.note().split_once('\n').map_or("", |(_topics, selector)| selector).into())
+    }
+
+    /// Resumes the subscription. As in JMS, it starts afresh if its topics or its selector have changed.
+    /// The seat is told of each topic's cursor once the store has confirmed it.
+    pub fn resume(&self, seat: &Arc<Seat>, topics: &[Address], writes: &mut Writes) -> Result<(), Refusal> {
+        let mut labels: Vec<_> = topics.iter().map(Address::to_string).collect();
+        labels.sort();
+        let mut note = labels.join(",");
+        note.extend(seat.selector.iter().flat_map(|selector| ["\n", selector.text()]));
+        // One made through the library has no note.
+        let is_unchanged = |cursor: Cursor| cursor.note() == note || cursor.note().is_empty();
+        let is_new = !topics.iter().any(|topic| self.cursor_on(topic).is_some_and(is_unchanged));
+        if is_new && self.may_redefine {
+            self.remove(writes)?;
+        }
+        for address in topics {
+            let (place, seat, hub) = (self.hub.open(address)?, seat.clone(), self.hub.clone());
+            let Stored::Topic(topic) = &place.stored else {
+                return Err(Refusal::Invalid("only a topic can have a durable subscription"));
+            };
+            if is_new {
+                Refusal::unless_below(
+                    topic.subscriber_count(),
+                    MAX_SUBSCRIBERS_PER_TOPIC,
+                    "subscribers to a topic",
+                )?;
+            }
+            let cursor = topic.subscribe_with(&self.name, &note);
+            writes.push(Write::Task(Box::pin(async move {
+                let cursor = cursor.await.inspect_err(|_| hub.registry.suspect(&place.address))?;
+                seat.tell(Note::Attach(place, Some(cursor)));
+                Ok(())
+            })))?;
+        }
+        Ok(())
+    }
+
+    /// Deletes the subscription with its backlog, and says whether there was one.
+    pub fn remove(&self, writes: &mut Writes) -> Result<bool, Refusal> {
+        let topics = self.hub.store.topics();
+        let cursors: Vec<_> = topics.iter().filter_map(|topic| topic.subscription(&self.name)).collect();
+        let address_of = |cursor: &Cursor| Address::new(Kind::Topic, cursor.destination().name());
+        if let Some(address) =
+            cursors.iter().map(address_of).find(|topic| !self.identity.may(Right::Receive, topic))
+        {
+            return Err(Refusal::Forbidden { action: "remove a subscription to", address });
+        }
+        for cursor in &cursors {
+            let (removed, address, hub) = (cursor.unsubscribe(), address_of(cursor), self.hub.clone());
+            writes.push(Write::Task(Box::pin(async move {
+                removed.await.map(|()| hub.registry.suspect(&address))
+            })))?;
+        }
+        Ok(!cursors.is_empty())
+    }
+}

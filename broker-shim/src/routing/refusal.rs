@@ -1,0 +1,39 @@
+//! Why a client's request was not carried out.
+
+use crate::selector::SelectorError;
+use crate::{Address, AddressError};
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error(transparent)]
+    Address(#[from] AddressError),
+    #[error(transparent)]
+    Selector(#[from] SelectorError),
+    #[error(transparent)]
+    Store(#[from] stowlog::Error),
+    #[error("not allowed to {action} {address}")]
+    Forbidden { action: &'static str, address: Address },
+    #[error("the limit of {limit} {what} has been reached")]
+    Limit { what: &'static str, limit: usize },
+    #[error("there is no {what} {name:?}")]
+    Unknown { what: &'static str, name: String },
+    #[error("the {what} {name:?} is already in use")]
+    InUse { what: &'static str, name: String },
+    #[error("{0}")]
+    Invalid(&'static str),
+}
+
+impl Refusal {
+    pub fn unknown(what: &'static str, name: impl ToString) -> Self {
+        Refusal::Unknown { what, name: name.to_string() }
+    }
+
+    pub fn in_use(what: &'static str, name: &str) -> Self {
+        Refusal::InUse { what, name: name.into() }
+    }
+
+    /// Refuses to add one more to `count` things that may number `limit`.
+    pub fn unless_below(count: usize, limit: usize, what: &'static str) -> Result<(), Self> {
+        if count < limit { Ok(()) } else { Err(Refusal::Limit { what, limit }) }
+    }
+}

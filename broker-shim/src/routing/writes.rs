@@ -1,0 +1,148 @@
+//! A session's writes that the store has not yet confirmed, oldest first.
+
+use std::collections::VecDeque;
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker, ready};
+
+use stowlog::{Completion, Lease, Sent, Store};
+
+use super::{Outcome, Refusal};
+
+/// A session with this many unconfirmed writes takes no more requests.
+const MAX_WRITES: usize = 4096;
+/// What an idle session may keep of its list's capacity.
+const IDLE_WRITES: usize = 64;
+
+type Task = Pin<Box<dyn Future<Output = stowlog::Result<()>> + Send>>;
+
+pub enum Write {
+    Send(Completion<Sent>),
+    Commit(Completion<Vec<Sent>>),
+    Change(Completion<()>),
+    Task(Task),
+}
+
+impl Write {
+    fn poll(&mut self, context: &mut Context) -> Poll<stowlog::Result<()>> {
+        match self {
+            Write::Send(completion) => Pin::new(completion).poll(context).map_ok(drop),
+            Write::Commit(completion) => Pin::new(completion).poll(context).map_ok(drop),
+            Write::Change(completion) => Pin::new(completion).poll(context).map(|result| match result {
+                // What has gone with its subscription needs no acknowledging.
+                Err(stowlog::Error::Deleted) => Ok(()),
+                result => result,
+            }),
+            Write::Task(task) => task.as_mut().poll(context),
+        }
+    }
+
+    fn is_done(&self) -> bool {
+        match self {
+            Write::Send(completion) => completion.is_done(),
+            Write::Commit(completion) => completion.is_done(),
+            Write::Change(completion) => completion.is_done(),
+            Write::Task(_) => false,
+        }
+    }
+}
+
+/// Lets a write go on with nobody waiting. Polling it first means that dropping it never blocks.
+pub fn detach<T>(mut completion: Completion<T>) {
+    if let Poll::Ready(Err(error)) = Pin::new(&mut completion).poll(&mut Context::from_waker(Waker::noop())) {
+        tracing::debug!(%error, "the store refused a background write");
+    }
+}
+
+#[derive(Default)]
+pub struct Writes {
+    waiting: VecDeque<Write>,
+    finished: u64,
+    store_has_room: Option<Task>,
+}
+
+impl Writes {
+    /// How many writes have begun. A request is confirmed when `finished` reaches the count just after it.
+    pub fn started(&self) -> u64 {
+        self.finished + self.waiting.len() as u64
+    }
+
+    pub fn finished(&self) -> u64 {
+        self.finished
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.waiting.len() >= MAX_WRITES
+    }
+
+    /// Reports a refusal at once, so that no later request overtakes it.
+    pub(super) fn push(&mut self, mut write: Write) -> Result<(), Refusal> {
+        if write.is_done()
+            && let Poll::Ready(result) = write.poll(&mut Context::from_waker(Waker::noop()))
+        {
+            return Ok(result?);
+        }
+        self.waiting.push_back(write);
+        Ok(())
+    }
+
+    pub(super) fn settle(&mut self, lease: Lease, outcome: Outcome) -> Result<(), Refusal> {
+        self.push(Write::Change(match outcome {
+            Outcome::Accepted => lease.ack(),
+            Outcome::Rejected => lease.reject("rejected by a consumer"),
+        }))
+    }
+
+    /// Ready once all writes have finished, or when the oldest fails. That one does not count as finished.
+    pub fn poll(&mut self, context: &mut Context) -> Poll<Result<(), Refusal>> {
+        while let Some(oldest) = self.waiting.front_mut() {
+            let result = ready!(oldest.poll(context));
+            self.waiting.pop_front();
+            result.inspect_err(|_| self.abandon())?;
+            self.finished += 1;
+        }
+        self.waiting.shrink_to(IDLE_WRITES);
+        Poll::Ready(Ok(()))
+    }
+
+    /// If a single send or commit is waiting, blocks while this thread writes it, which saves two
+    /// hops between threads.
+    pub fn finish_lone_write(&mut self) -> Result<(), Refusal> {
+        if self.waiting.len() == 1 && matches!(self.waiting[0], Write::Send(_) | Write::Commit(_)) {
+            match self.waiting.pop_front() {
+                Some(Write::Send(completion)) => drop(completion.wait()?),
+                Some(Write::Commit(completion)) => drop(completion.wait()?),
+                _ => {}
+            }
+            self.finished += 1;
+        }
+        Ok(())
+    }
+
+    /// Ready when more requests may be taken. After a pending result, `poll` must be called too.
+    pub fn poll_room(&mut self, store: &Store, in_transaction: bool, context: &mut Context) -> Poll<()> {
+        if self.is_full() {
+            return Poll::Pending;
+        }
+        // A session with nothing in flight is not the one that is outrunning the disk.
+        if in_transaction || !self.waiting.is_empty() {
+            // If the store has stopped, the next write says so.
+            let _ = ready!(
+                Pin::new(self.store_has_room.get_or_insert_with(|| Box::pin(store.ready()))).poll(context)
+            );
+        }
+        self.store_has_room = None;
+        Poll::Ready(())
+    }
+
+    fn abandon(&mut self) {
+        for mut write in self.waiting.drain(..) {
+            let _ = write.poll(&mut Context::from_waker(Waker::noop()));
+        }
+    }
+}
+
+impl Drop for Writes {
+    fn drop(&mut self) {
+        self.abandon();
+    }
+}

@@ -1,0 +1,78 @@
+//! `LIKE` patterns, matched in one pass over the text whatever the pattern.
+
+use std::collections::BTreeMap;
+
+/// An automaton with one bit for each state: bit N is set when N characters of the pattern have matched.
+#[derive(Debug, Default)]
+pub struct Like {
+    /// For each literal character, the states that it may enter.
+    entered_by: BTreeMap<char, u128>,
+    /// The states entered by `_`.
+    entered_by_any: u128,
+    /// The states followed by `%`, which any character leaves set.
+    looping: u128,
+    accepting: u128,
+}
+
+impl Like {
+    pub fn new(pattern: &str, escape: Option<char>) -> Result<Self, &'static str> {
+        let (mut like, mut letters) = (Like { accepting: 1, ..Like::default() }, pattern.chars());
+        while let Some(letter) = letters.next() {
+            let is_escape = Some(letter) == escape;
+            if letter == '%' && !is_escape {
+                like.looping |= like.accepting;
+                continue;
+            }
+            like.accepting = like.accepting.checked_mul(2).ok_or("a LIKE pattern has over 127 characters")?;
+            let states = match letter {
+                _ if is_escape => {
+                    let escaped = letters.next().ok_or("a LIKE pattern ends with its escape character")?;
+                    like.entered_by.entry(escaped).or_default()
+                }
+                '_' => &mut like.entered_by_any,
+                _ => like.entered_by.entry(letter).or_default(),
+            };
+            *states |= like.accepting;
+        }
+        Ok(like)
+    }
+
+    pub fn matches(&self, text: &str) -> bool {
+        let step = |states: u128, letter| {
+            let enterable = self.entered_by_any | self.entered_by.get(&letter).unwrap_or(&0);
+            Some((states << 1) & enterable | states & self.looping).filter(|&states| states != 0)
+        };
+        text.chars().try_fold(1, step).is_some_and(|states| states & self.accepting != 0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Like;
+
+    fn by_backtracking(pattern: &[u8], text: &[u8]) -> bool {
+        match pattern {
+            [] => text.is_empty(),
+            [b'%', rest @ ..] => (0..=text.len()).any(|skip| by_backtracking(rest, &text[skip..])),
+            [first, rest @ ..] => {
+                text.first().is_some_and(|letter| *first == b'_' || first == letter)
+                    && by_backtracking(rest, &text[1..])
+            }
+        }
+    }
+
+    #[test]
+    fn it_agrees_with_backtracking() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut word = |letters: &str| -> String {
+            (0..random.usize(..7))
+                .map(|_| letters.as_bytes()[random.usize(..letters.len())] as char)
+                .collect()
+        };
+        for _ in 0..5000 {
+            let (pattern, text) = (word("ab%_"), word("ab"));
+            let expected = by_backtracking(pattern.as_bytes(), text.as_bytes());
+            assert_eq!(Like::new(&pattern, None).unwrap().matches(&text), expected, "{pattern} {text}");
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! Message selectors: the subset of SQL-92 that JMS defines, over headers that are all text.
+
+mod evaluate;
+mod like;
+mod parse;
+mod tokens;
+
+use std::time::SystemTime;
+
+use stowlog::Message;
+
+use crate::epoch_millis;
+use evaluate::Value;
+use parse::{Expression, Field};
+
+/// The longest selector. It leaves room in a durable subscription's note for the destination.
+const MAX_SELECTOR_BYTES: usize = 8192;
+
+/// The text is not a selector.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("bad selector at byte {at}: {reason}")]
+pub(crate) struct SelectorError {
+    at: usize,
+    reason: &'static str,
+}
+
+/// A condition on a message's headers. Two selectors are equal when their text is.
+#[derive(Debug)]
+pub(crate) struct Selector {
+    text: String,
+    condition: Expression,
+}
+
+impl Selector {
+    pub fn parse(text: &str) -> Result<Self, SelectorError> {
+        if text.len() > MAX_SELECTOR_BYTES {
+            return Err(SelectorError { at: MAX_SELECTOR_BYTES, reason: "it is longer than 8192 bytes" });
+        }
+        // ActiveMQ needs this prefix to compare text with numbers, which is always done here.
+        let text = text.trim().trim_start_matches("convert_string_expressions:");
+        Ok(Self { text: text.into(), condition: parse::condition(text)? })
+    }
+
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// Whether the condition is true of the message. Unknown, as with a missing header, is not true.
+    pub fn matches(&self, message: &Message) -> bool {
+        let time = |time: SystemTime| Value::Integer(epoch_millis(time) as i64);
+        let lookup = |field: &Field| match field {
+            Field::Header(name) => message.header(name).map_or(Value::Null, Value::Text),
+            Field::Priority => Value::Integer(message.priority().into()),
+            Field::Timestamp => time(message.timestamp()),
+            Field::Expiration => message.expiry().map_or(Value::Integer(0), time),
+            Field::DeliveryMode if message.is_persistent() => Value::Text("PERSISTENT"),
+            Field::DeliveryMode => Value::Text("NON_PERSISTENT"),
+        };
+        self.condition.evaluate(&lookup).truth() == Some(true)
+    }
+}
+
+impl PartialEq for Selector {
+    fn eq(&self, other: &Self) -> bool {
+        self.text == other.text
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn matches(text: &str) -> bool {
+        let headers = [("n", "10"), ("m", "9"), ("s", "a%é"), ("yes", "True"), ("a-b", "x"), ("type", "new")];
+        let message =
+            headers.iter().fold(Message::from("").with_priority(7), |m, (k, v)| m.with_header(k, v));
+        Selector::parse(text).unwrap_or_else(|error| panic!("{text}: {error}")).matches(&message)
+    }
+
+    #[test]
+    fn true_conditions_match() {
+        for text in [
+            "n = 10 AND n = '10' AND n = 1e1 AND n = 0xA AND n = 10L AND n > m",
+            "n + m * 2 = 28 AND (n + m) * 2 = 38 AND n - m - 1 = 0 AND -n = -10 AND n / 4 = 2.5 AND n % 3 = 1",
+            "n NOT BETWEEN 1 AND 9 AND s NOT IN ('b', 'c') AND s NOT LIKE 'b%' AND n IS NOT NULL",
+            "s LIKE 'a!%_' ESCAPE '!' AND s LIKE '%' AND s LIKE '%%é%' AND s LIKE '___'",
+            "yes AND yes = true AND NOT NOT yes AND \"a-b\" = 'x'",
+            "missing = 1 OR TRUE",
+            "NOT (missing = 1 AND FALSE)",
+            "JMSPriority = 7 AND JMSType = 'new' AND JMSDeliveryMode = 'PERSISTENT' AND JMSExpiration = 0",
+            "convert_string_expressions:n > 9",
+            "9223372036854775807 + n > 0",
+        ] {
+            assert!(matches(text), "{text}");
+        }
+    }
+
+    #[test]
+    fn unknown_is_neither_true_nor_false() {
+        for text in
+            ["missing = 1", "missing IN ('a')", "missing LIKE '%'", "missing + 1 > 0", "n / 0 = 1", "s > 1"]
+        {
+            assert!(!matches(text) && !matches(&format!("NOT ({text})")), "{text}");
+        }
+    }
+
+    #[test]
+    fn mistakes_are_refused() {
+        let (deep, negated) = (format!("{}a{}", "(".repeat(500), ")".repeat(500)), "NOT ".repeat(500) + "a");
+        let mistakes =
+            ["", "a =", "a = = 1", "a = 'x", "(a", "a b", "1 + 2", "'x'", "a IN ()", "a LIKE b", "a AND 1"];
+        for text in
+            mistakes.into_iter().chain(["a LIKE 'x!' ESCAPE '!'", "JMSMessageID = 'x'", &deep, &negated])
+        {
+            assert!(Selector::parse(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_long_flat_selector_is_not_too_deep() {
+        assert!(matches(&("n=1 OR ".repeat(500) + "n=10")));
+        assert!(matches(&("1+".repeat(1000) + "n=1010")));
+    }
+}

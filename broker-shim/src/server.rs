@@ -1,0 +1,193 @@
+//! Listens for clients, and looks after the broker until it is told to stop.
+
+use std::io;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::runtime::{Builder, Runtime};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::{Instant, sleep, timeout_at};
+use tracing::Instrument;
+
+use crate::routing::Refusal;
+use crate::shared::Shared;
+use crate::socket::Socket;
+use crate::{Config, Error, stomp};
+
+/// How often a standby tries the directory's lock.
+const STANDBY_PERIOD: Duration = Duration::from_millis(50);
+/// How often the store's health is checked, and unused topics are removed.
+const UPKEEP_PERIOD: Duration = Duration::from_secs(1);
+/// The pause after a failure to accept, which usually means that file descriptors have run out.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+/// Connections leave the store this many file descriptors, or half if there are few.
+const RESERVED_DESCRIPTORS: u64 = 1024;
+const LISTEN_BACKLOG: u32 = 4096;
+
+/// A broker with its store open and its port bound.
+pub struct Server {
+    shared: Arc<Shared>,
+    listener: TcpListener,
+    address: SocketAddr,
+    max_connections: usize,
+    /// Runs on the caller's thread, so that accepting and stopping never wait for a busy worker.
+    front: Runtime,
+    workers: Runtime,
+}
+
+impl Server {
+    /// Opens the store and starts listening. A standby blocks here until the directory is free.
+    pub fn open(config: Config) -> Result<Self, Error> {
+        let cannot_listen = |cause| Error::Listen { address: config.stomp.clone(), cause };
+        let address = resolve(&config.stomp).map_err(cannot_listen)?;
+        if !address.ip().to_canonical().is_loopback() && config.users.is_empty() && !config.allow_anonymous {
+            return Err(Error::Unguarded(address));
+        }
+        let descriptors = rlimit::increase_nofile_limit(u64::MAX).map_err(Error::System)?;
+        let spare = descriptors - RESERVED_DESCRIPTORS.min(descriptors / 2);
+        let max_connections = config.limits.connections.min(spare as usize);
+
+        let front = Builder::new_current_thread().enable_all().build().map_err(Error::System)?;
+        // A lone client may block one worker on its write, so there is always another.
+        let threads = std::thread::available_parallelism().map_or(2, |cores| cores.get().max(2));
+        let workers =
+            Builder::new_multi_thread().worker_threads(threads).event_interval(8).enable_all().build();
+        let workers = workers.map_err(Error::System)?;
+
+        let is_locked = |error: &Error| matches!(error, Error::Store(stowlog::Error::Locked { .. }));
+        let shared = Arc::new(retry(|| Shared::open(&config), |error| config.standby && is_locked(error))?);
+        // A dying primary can release the directory a moment before its port.
+        let is_taken = |error: &io::Error| config.standby && error.kind() == io::ErrorKind::AddrInUse;
+        let listener =
+            retry(|| front.block_on(async { listen(address) }), is_taken).map_err(cannot_listen)?;
+        let address = listener.local_addr().map_err(cannot_listen)?;
+        Ok(Self { shared, listener, address, max_connections, front, workers })
+    }
+
+    /// Where STOMP clients connect.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Serves until SIGTERM or SIGINT.
+    pub fn run(self) -> Result<(), Error> {
+        let handle = |kind| self.front.block_on(async { signal(kind) }).map_err(Error::System);
+        let (mut terminate, mut interrupt) =
+            (handle(SignalKind::terminate())?, handle(SignalKind::interrupt())?);
+        self.run_until(async {
+            tokio::select! {
+                _ = terminate.recv() => {}
+                _ = interrupt.recv() => {}
+            }
+        })
+    }
+
+    /// Serves until `stop` resolves or the store fails. Then it finishes pending writes, sends
+    /// their receipts and closes the store.
+    pub fn run_until(self, stop: impl Future) -> Result<(), Error> {
+        let (hub, tls) = (&self.shared.hub, self.shared.tls.is_some());
+        tracing::info!(stomp = %self.address, tls, io = hub.store.io_path(), self.max_connections, "listening");
+        let health = self.front.block_on(async {
+            tokio::select! {
+                _ = stop => Ok(()),
+                () = self.accept() => Ok(()),
+                error = self.keep_up() => Err(error),
+            }
+        });
+        drop(self.listener);
+        self.front.block_on(self.shared.stop());
+        hub.sweep();
+        health.and(hub.store.close())?;
+        tracing::info!("stopped");
+        Ok(())
+    }
+
+    async fn keep_up(&self) -> stowlog::Error {
+        loop {
+            sleep(UPKEEP_PERIOD).await;
+            if let Err(error) = self.shared.hub.store.health() {
+                return error;
+            }
+            self.shared.hub.sweep();
+        }
+    }
+
+    async fn accept(&self) {
+        loop {
+            let accepted = self.listener.accept().await;
+            if let Err(error) = accepted.and_then(|(stream, peer)| self.hand_over(stream, peer)) {
+                tracing::warn!(%error, "cannot accept a connection");
+                sleep(ACCEPT_PAUSE).await;
+            }
+        }
+    }
+
+    fn hand_over(&self, stream: TcpStream, peer: SocketAddr) -> io::Result<()> {
+        let stream = stream.into_std()?;
+        if let Err(refusal) =
+            Refusal::unless_below(self.shared.connections(), self.max_connections, "connections")
+        {
+            tracing::warn!(%peer, %refusal, "turning a connection away");
+            let _ = io::Write::write(&mut &stream, &stomp::rejection(refusal));
+            return Ok(());
+        }
+        let (shared, presence) = (self.shared.clone(), self.shared.admit());
+        let serving = async move {
+            if let Err(error) = serve(&shared, stream).await {
+                tracing::warn!(%error, "cannot start a connection");
+            }
+            drop(presence);
+        };
+        self.workers.spawn(serving.instrument(tracing::warn_span!("client", %peer)));
+        Ok(())
+    }
+}
+
+async fn serve(shared: &Shared, stream: std::net::TcpStream) -> io::Result<()> {
+    let deadline = Instant::now() + shared.hub.limits.login_time;
+    let stream = TcpStream::from_std(stream)?;
+    stream.set_nodelay(true)?;
+    let socket: Box<dyn Socket> = match &shared.tls {
+        None => Box::new(stream),
+        Some(tls) => tokio::select! {
+            secured = timeout_at(deadline, Box::pin(tls.accept(stream))) => Box::new(secured??),
+            () = shared.stopping() => return Ok(()),
+        },
+    };
+    stomp::serve(shared, socket, deadline).await;
+    Ok(())
+}
+
+fn resolve(address: &str) -> io::Result<SocketAddr> {
+    // IPv4 comes first, since that is where most clients look for `localhost`.
+    address.to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6).ok_or(io::ErrorKind::AddrNotAvailable.into())
+}
+
+fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.set_keepalive(true)?;
+    socket.bind(address)?;
+    socket.listen(LISTEN_BACKLOG)
+}
+
+/// Tries again for as long as the error is one that a standby waits out.
+fn retry<T, E: std::error::Error>(
+    attempt: impl Fn() -> Result<T, E>,
+    waits: impl Fn(&E) -> bool,
+) -> Result<T, E> {
+    let mut has_told = false;
+    loop {
+        match attempt() {
+            Err(error) if waits(&error) => {
+                if !std::mem::replace(&mut has_told, true) {
+                    tracing::info!(reason = %error, "standing by");
+                }
+                std::thread::sleep(STANDBY_PERIOD);
+            }
+            result => return result,
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! What all connections share, whatever they speak.
+
+use std::sync::{Arc, OnceLock, Weak};
+
+use stowlog::{Event, Options};
+use tokio::sync::watch;
+use tokio_rustls::TlsAcceptor;
+
+use crate::routing::Hub;
+use crate::socket::Budget;
+use crate::users::Users;
+use crate::{Config, Error, TlsFiles};
+
+pub(crate) struct Shared {
+    pub hub: Arc<Hub>,
+    pub users: Users,
+    pub tls: Option<TlsAcceptor>,
+    pub budget: Arc<Budget>,
+    /// Each connection keeps one receiver for as long as it lives, which is how they are counted.
+    presence: watch::Sender<()>,
+    is_stopping: watch::Sender<bool>,
+}
+
+impl Shared {
+    /// Checks the settings, and only then opens the store.
+    pub fn open(config: &Config) -> Result<Self, Error> {
+        let limits = &config.limits;
+        if limits.headers > limits.frame || limits.frame > limits.socket_memory {
+            return Err(Error::Config("the limits must have headers <= frame <= socket_memory".into()));
+        }
+        let (users, tls) =
+            (Users::new(&config.users)?, config.tls.as_ref().map(TlsFiles::acceptor).transpose()?);
+        let observer = Arc::new(OnceLock::<Weak<Hub>>::new());
+        let observed = observer.clone();
+        let mut options = Options::new().memory(config.memory).io(config.io).durability(config.durability);
+        if let Some(bytes) = config.max_disk {
+            options = options.max_disk(bytes);
+        }
+        let options = options.on_event(move |event| {
+            if let Event::Rebuilding { done_bytes, total_bytes } = event {
+                tracing::info!(done_bytes, total_bytes, "rebuilding the index");
+            } else if let Some(hub) = observed.get().and_then(Weak::upgrade) {
+                hub.observe(event);
+            }
+        });
+        let hub = Arc::new(Hub::new(options.open(&config.data)?, config));
+        observer.get_or_init(|| Arc::downgrade(&hub));
+        let budget = Budget::new(limits.socket_memory as usize);
+        Ok(Self {
+            hub,
+            users,
+            tls,
+            budget,
+            presence: watch::Sender::new(()),
+            is_stopping: watch::Sender::new(false),
+        })
+    }
+
+    /// Counts one more connection until the result is dropped.
+    pub fn admit(&self) -> impl Send + use<> {
+        self.presence.subscribe()
+    }
+
+    pub fn connections(&self) -> usize {
+        self.presence.receiver_count()
+    }
+
+    /// Resolves when connections must wind up.
+    pub async fn stopping(&self) {
+        let _ = self.is_stopping.subscribe().wait_for(|is_stopping| *is_stopping).await;
+    }
+
+    /// Has every connection finish its writes and close, and waits for them.
+    pub async fn stop(&self) {
+        self.is_stopping.send_replace(true);
+        self.presence.closed().await;
+    }
+}

@@ -1,0 +1,100 @@
+//! The memory that all sockets share, and who must give theirs up when it runs short.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::ALLOWANCE_BYTES;
+
+/// While others wait for memory, a holder must move `MIN_PROGRESS_BYTES` in each period this long.
+const PROGRESS_PERIOD: Duration = Duration::from_secs(2);
+const MIN_PROGRESS_BYTES: usize = 64 << 10;
+/// How soon a connection that found no memory tries again.
+const RETRY_PERIOD: Duration = Duration::from_millis(20);
+
+pub(crate) struct Budget {
+    limit_bytes: usize,
+    used_bytes: AtomicUsize,
+    last_shortage: Mutex<Option<Instant>>,
+}
+
+impl Budget {
+    pub fn new(limit_bytes: usize) -> Arc<Self> {
+        Arc::new(Self { limit_bytes, used_bytes: 0.into(), last_shortage: Mutex::new(None) })
+    }
+
+    /// A message's size is known only once it has been taken, so deliveries can pass the limit by a little.
+    pub fn is_overdrawn(&self) -> bool {
+        self.used_bytes.load(Relaxed) > self.limit_bytes
+    }
+
+    /// Notes that a connection is waiting for memory, and says when it should try again.
+    pub fn wait(&self, now: Instant) -> Instant {
+        *self.last_shortage.lock() = Some(now);
+        now + RETRY_PERIOD
+    }
+
+    fn is_short(&self, now: Instant) -> bool {
+        self.last_shortage.lock().is_some_and(|then| now < then + 10 * RETRY_PERIOD)
+    }
+}
+
+/// A buffer has sat on memory that others are waiting for.
+pub(crate) struct Stalled;
+
+/// One buffer's share of the budget.
+pub(crate) struct Hold {
+    pub(super) budget: Arc<Budget>,
+    bytes: usize,
+    /// When its progress is next judged.
+    review: Option<Instant>,
+    pub(super) moved_bytes: usize,
+}
+
+impl Hold {
+    pub(super) fn new(budget: Arc<Budget>) -> Self {
+        Self { budget, bytes: 0, review: None, moved_bytes: 0 }
+    }
+
+    /// Records the buffer's size, whether or not it fits.
+    pub(super) fn set(&mut self, buffer_bytes: usize) {
+        let bytes = buffer_bytes.saturating_sub(ALLOWANCE_BYTES);
+        if bytes != self.bytes {
+            self.budget.used_bytes.fetch_add(bytes.wrapping_sub(self.bytes), Relaxed);
+            self.bytes = bytes;
+        }
+    }
+
+    /// Reserves a larger size for the buffer, if it fits.
+    pub(super) fn try_grow(&mut self, buffer_bytes: usize) -> bool {
+        let more = buffer_bytes.saturating_sub(ALLOWANCE_BYTES + self.bytes);
+        let Budget { limit_bytes, used_bytes, .. } = &*self.budget;
+        let fits = used_bytes
+            .fetch_update(Relaxed, Relaxed, |used| Some(used + more).filter(|sum| sum <= limit_bytes));
+        self.bytes += fits.map_or(0, |_| more);
+        fits.is_ok()
+    }
+
+    /// Judges progress if that is due, and says when it next will be. `is_excused` means that the
+    /// delay is the broker's own.
+    pub fn review(&mut self, now: Instant, is_excused: bool) -> Result<Option<Instant>, Stalled> {
+        if self.bytes == 0 || is_excused {
+            self.review = None;
+        } else if self.review.is_none_or(|due| due <= now) {
+            if self.review.is_some() && self.moved_bytes < MIN_PROGRESS_BYTES && self.budget.is_short(now) {
+                return Err(Stalled);
+            }
+            (self.review, self.moved_bytes) = (Some(now + PROGRESS_PERIOD), 0);
+        }
+        Ok(self.review)
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        self.set(0);
+    }
+}

@@ -1,0 +1,93 @@
+//! The first frame of a connection.
+
+use std::future::poll_fn;
+use std::task::Poll;
+
+use super::heartbeat::Heartbeat;
+use super::{Decoder, Fault, Frame, Head, Version};
+use crate::routing::Session;
+use crate::shared::Shared;
+use crate::socket::{ALLOWANCE_BYTES, Filled, Input, Socket};
+
+const VERSIONS: [(&str, Version); 3] =
+    [("1.2", Version::V1_2), ("1.1", Version::V1_1), ("1.0", Version::V1_0)];
+
+/// What a client asked for in its CONNECT frame.
+pub struct Greeting {
+    version: (&'static str, Version),
+    login: String,
+    passcode: String,
+    client_id: Option<String>,
+    receipt: Option<String>,
+    heartbeat: Heartbeat,
+}
+
+pub struct Welcome {
+    pub session: Session,
+    pub version: Version,
+    pub heartbeat: Heartbeat,
+    /// The CONNECTED frame.
+    pub reply: Vec<u8>,
+}
+
+/// Reads the first frame, which must fit the allowance so that strangers draw on no shared memory.
+/// `None` means that the client went away.
+pub async fn greeting(socket: &mut dyn Socket, input: &mut Input) -> Result<Option<Greeting>, Fault> {
+    let mut decoder = Decoder::new(Version::V1_2, ALLOWANCE_BYTES, ALLOWANCE_BYTES);
+    poll_fn(|context| {
+        let mut greeting = None;
+        while greeting.is_none() {
+            match input.fill(socket, context) {
+                Ok(Filled::More) => input.consume(|bytes, _| {
+                    greeting = decoder.decode(bytes)?.map(|frame| Greeting::read(&frame)).transpose()?;
+                    Ok::<_, Fault>(None)
+                })?,
+                Ok(Filled::Nothing) => break,
+                Ok(Filled::End | Filled::NoMemory) | Err(_) => return Poll::Ready(Ok(None)),
+            }
+        }
+        input.rest();
+        greeting.map_or(Poll::Pending, |greeting| Poll::Ready(Ok(Some(greeting))))
+    })
+    .await
+}
+
+impl Greeting {
+    fn read(frame: &Frame) -> Result<Self, Fault> {
+        if !matches!(frame.command, "CONNECT" | "STOMP") {
+            return Err(Fault::Other("the first frame must be CONNECT"));
+        }
+        let offer = frame.header("accept-version").unwrap_or("1.0");
+        let version =
+            VERSIONS.into_iter().find(|(name, _)| offer.split(',').any(|offered| offered.trim() == *name));
+        let version = version.ok_or(Fault::NoCommonVersion)?;
+        let is_old = version.1 == Version::V1_0;
+        let header =
+            |name| frame.header(name).map(|value| if is_old { value.trim() } else { value }.to_owned());
+        Ok(Self {
+            version,
+            login: header("login").unwrap_or_default(),
+            passcode: header("passcode").unwrap_or_default(),
+            client_id: header("client-id").filter(|id| !id.is_empty()),
+            receipt: header("receipt"),
+            heartbeat: Heartbeat::agree(frame.header("heart-beat").filter(|_| !is_old))?,
+        })
+    }
+
+    pub async fn admit(self, shared: &Shared) -> Result<Welcome, Fault> {
+        let Self { version: (version_name, version), heartbeat, .. } = self;
+        let identity = shared.users.log_in(&self.login, &self.passcode).await;
+        let identity = identity.ok_or(Fault::Other("the login or the passcode is wrong"))?;
+        let session = Session::open(shared.hub.clone(), identity, self.client_id.as_deref())?;
+        let (sends, wants, mut reply) =
+            (heartbeat.outgoing.period_millis, heartbeat.incoming.period_millis, Vec::new());
+        Head::new(&mut reply, version, "CONNECTED")
+            .text("version", version_name)
+            .text("server", concat!("stowlog/", env!("CARGO_PKG_VERSION")))
+            .text("session", session.id())
+            .display("heart-beat", format_args!("{sends},{wants}"))
+            .optional("receipt-id", self.receipt.as_deref())
+            .finish(b"");
+        Ok(Welcome { session, version, heartbeat, reply })
+    }
+}

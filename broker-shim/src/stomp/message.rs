@@ -1,0 +1,114 @@
+//! Turns SEND frames into messages, and messages into MESSAGE frames.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use bytes::Bytes;
+use stowlog::Message;
+
+use super::{Fault, Frame, Head, Version, flag, number, required};
+use crate::routing::{PRIVATE_PREFIX, Parcel, Session, TOPIC_HEADER, Temporaries};
+use crate::socket::Output;
+use crate::{Address, Kind, epoch_millis};
+
+pub fn send(session: &mut Session, frame: &Frame, body: Bytes) -> Result<(), Fault> {
+    let mut message = Message::new(body);
+    let (mut is_delayed, mut period, mut repeats) = (false, Duration::ZERO, 0);
+    for (name, value) in frame.headers() {
+        let millis = || number(name, value).map(Duration::from_millis);
+        match name {
+            "destination" | "receipt" | "transaction" | "content-length" => {}
+            // These describe one delivery. They come back when a client forwards all that it received.
+            "message-id"
+            | "subscription"
+            | "ack"
+            | "redelivered"
+            | "browser"
+            | "original-destination"
+            | "dlqDeliveryFailureCause"
+            | "JMSXGroupFirstForConsumer" => {}
+            "persistent" => message = message.with_persistence(flag(name, value)?),
+            "priority" => match number(name, value) {
+                Ok(priority @ 0..=9) => message = message.with_priority(priority),
+                _ => return Err(Fault::bad_value(name, "from 0 to 9", value)),
+            },
+            "expires" | "timestamp" | "AMQ_SCHEDULED_DELAY" | "AMQ_SCHEDULED_TIME" if millis()?.is_zero() => {
+            }
+            "expires" => message = message.with_expiry(UNIX_EPOCH + millis()?),
+            "AMQ_SCHEDULED_DELAY" => (message, is_delayed) = (message.with_delay(millis()?), true),
+            "AMQ_SCHEDULED_TIME" => {
+                (message, is_delayed) = (message.with_delivery_at(UNIX_EPOCH + millis()?), true)
+            }
+            "AMQ_SCHEDULED_PERIOD" => period = millis()?,
+            "AMQ_SCHEDULED_REPEAT" => {
+                repeats = if value.trim() == "-1" { u32::MAX } else { number(name, value)? }
+            }
+            "AMQ_SCHEDULED_CRON" => {
+                return Err(Fault::Other(
+                    "AMQ_SCHEDULED_CRON is not supported: use a delay, a period and a repeat",
+                ));
+            }
+            "_AMQ_DUPL_ID" => message = message.with_duplicate_key(value),
+            "_AMQ_LVQ_NAME" => message = message.with_last_value_key(value).with_header(name, value),
+            "timestamp" => message = message.with_timestamp(UNIX_EPOCH + millis()?),
+            "JMSXGroupSeq" => {
+                message = number::<i32>(name, value).map(|_| message.with_header(name, value))?
+            }
+            "reply-to" => {
+                message = message.with_header(name, session.public_name(value)?.as_deref().unwrap_or(value))
+            }
+            _ if name.starts_with(PRIVATE_PREFIX) => {}
+            _ => message = message.with_header(name, value),
+        }
+    }
+    if repeats > 0 {
+        if period.is_zero() {
+            return Err(Fault::Other("AMQ_SCHEDULED_REPEAT needs an AMQ_SCHEDULED_PERIOD"));
+        }
+        (message, is_delayed) = (message.with_repeat(period, repeats), true);
+    }
+    Ok(session.send(required(frame, "destination")?, message, is_delayed, frame.header("transaction"))?)
+}
+
+pub fn deliver(output: &mut Output, version: Version, parcel: &Parcel, temporaries: &Temporaries) {
+    let Parcel { message, place, id, .. } = *parcel;
+    let sent_to = message.header(TOPIC_HEADER);
+    let destination = sent_to.filter(|_| place.address.kind == Kind::Topic).unwrap_or(&place.label);
+    let mut head = Head::new(output.buffer(), version, "MESSAGE");
+    head.text("subscription", parcel.subscription)
+        .text("destination", temporaries.localise(destination))
+        .display("message-id", id)
+        .number("content-length", message.body().len())
+        .number("priority", message.priority())
+        .number("timestamp", epoch_millis(message.timestamp()))
+        .number("expires", message.expiry().map_or(0, epoch_millis))
+        .text("persistent", if message.is_persistent() { "true" } else { "false" })
+        .optional("redelivered", parcel.redelivered.then_some("true"))
+        .optional("JMSXGroupFirstForConsumer", parcel.starts_group.then_some("true"));
+    if let Some(key) = parcel.ack_key.filter(|_| version == Version::V1_2) {
+        head.display("ack", format_args!("{id}@{key}"));
+    }
+    if let Some(dead) = message.dead_letter() {
+        let origin = Address::new(if dead.from_topic { Kind::Topic } else { Kind::Queue }, &dead.origin);
+        head.text("original-destination", sent_to.unwrap_or(&origin.to_string()));
+        head.text("dlqDeliveryFailureCause", &dead.reason);
+    } else if place.address.kind == Kind::Queue {
+        head.optional("original-destination", sent_to);
+    }
+    for (name, value) in message.headers().filter(|(name, _)| !name.starts_with(PRIVATE_PREFIX)) {
+        head.any(name, if name == "reply-to" { temporaries.localise(value) } else { value });
+    }
+    head.end();
+    output.push_body(message.body());
+    output.buffer().push(0);
+}
+
+/// The empty message with which ActiveMQ ends a browse.
+pub fn deliver_end(output: &mut Output, version: Version, subscription: &str, destination: &str) {
+    Head::new(output.buffer(), version, "MESSAGE")
+        .text("subscription", subscription)
+        .text("destination", destination)
+        .text("message-id", "0")
+        .text("browser", "end")
+        .number("content-length", 0)
+        .finish(b"");
+}

@@ -1,0 +1,135 @@
+//! What a connection owes its client, in order: receipts, deliveries and perhaps a last ERROR.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::task::{Context, Poll};
+
+use compact_str::CompactString;
+use stowlog::Lease;
+
+use super::{Fault, Head, Version, message};
+use crate::routing::{Outgoing, Refusal, Session};
+use crate::socket::Output;
+
+/// A connection that is owed this much in receipts takes no more requests.
+const MAX_OWED_BYTES: usize = 256 << 10;
+/// What an idle connection may keep of its lists' capacity.
+const IDLE_ENTRIES: usize = 32;
+
+/// A fault, with the receipt of the frame that caused it.
+pub struct Failure {
+    pub fault: Fault,
+    pub receipt: Option<CompactString>,
+}
+
+impl<T: Into<Fault>> From<T> for Failure {
+    fn from(fault: T) -> Self {
+        Self { fault: fault.into(), receipt: None }
+    }
+}
+
+struct Receipt {
+    id: CompactString,
+    /// The numbers of the writes that its frame began.
+    writes: Range<u64>,
+}
+
+impl Receipt {
+    fn bytes(&self) -> usize {
+        size_of::<Self>() + self.id.len()
+    }
+}
+
+pub struct Replies {
+    pub version: Version,
+    pub output: Output,
+    receipts: VecDeque<Receipt>,
+    owed_bytes: usize,
+    /// Messages to acknowledge once the output has been flushed up to the given count.
+    unwritten: VecDeque<(u64, Lease)>,
+}
+
+impl Replies {
+    pub fn new(version: Version, output: Output) -> Self {
+        Self { version, output, receipts: VecDeque::new(), owed_bytes: 0, unwritten: VecDeque::new() }
+    }
+
+    pub fn owe_receipt(&mut self, id: &str, writes: Range<u64>) {
+        let receipt = Receipt { id: id.into(), writes };
+        self.owed_bytes += receipt.bytes();
+        self.receipts.push_back(receipt);
+    }
+
+    pub fn owes_receipts(&self) -> bool {
+        !self.receipts.is_empty()
+    }
+
+    pub fn is_backed_up(&self) -> bool {
+        self.owed_bytes >= MAX_OWED_BYTES || self.output.is_clogged()
+    }
+
+    /// Queues the receipts whose writes, and all before them, are durable. Ready when no write is left.
+    pub fn poll_confirm(
+        &mut self,
+        session: &mut Session,
+        context: &mut Context,
+    ) -> Poll<Result<(), Failure>> {
+        let polled = session.writes.poll(context);
+        self.confirm(session);
+        polled.map_err(|refusal| self.fail(session, refusal))
+    }
+
+    fn confirm(&mut self, session: &Session) {
+        while self.receipts.front().is_some_and(|receipt| receipt.writes.end <= session.writes.finished())
+            && let Some(receipt) = self.receipts.pop_front()
+        {
+            self.owed_bytes -= receipt.bytes();
+            Head::new(self.output.buffer(), self.version, "RECEIPT")
+                .text("receipt-id", &receipt.id)
+                .finish(b"");
+        }
+    }
+
+    /// The oldest write has failed, so nothing after it is confirmed.
+    pub fn fail(&mut self, session: &Session, refusal: Refusal) -> Failure {
+        self.confirm(session);
+        let receipt = self
+            .receipts
+            .drain(..)
+            .next()
+            .filter(|receipt| receipt.writes.start <= session.writes.finished());
+        Failure { fault: refusal.into(), receipt: receipt.map(|receipt| receipt.id) }
+    }
+
+    pub fn deliver(&mut self, session: &mut Session, context: &mut Context) -> Result<(), Refusal> {
+        let Self { version, output, unwritten, .. } = self;
+        session.poll_deliveries(context, output.room_bytes(), |outgoing, temporaries| match outgoing {
+            Outgoing::Message(parcel, lease) => {
+                message::deliver(output, *version, &parcel, temporaries);
+                unwritten.extend(lease.map(|lease| (output.queued(), lease)));
+            }
+            Outgoing::End { subscription, destination } => {
+                message::deliver_end(output, *version, subscription, destination);
+            }
+        })
+    }
+
+    pub fn settle_written(&mut self, session: &mut Session) -> Result<(), Refusal> {
+        let count = self.unwritten.partition_point(|(end, _)| *end <= self.output.flushed());
+        self.unwritten.drain(..count).try_for_each(|(_, lease)| session.settle_written(lease))
+    }
+
+    /// Gives back the messages that a client which has gone will never read.
+    pub fn give_back_unwritten(&mut self) {
+        self.unwritten.clear();
+    }
+
+    /// Gives up what it does not need while the connection sleeps.
+    pub fn rest(&mut self) {
+        self.output.rest();
+        if self.receipts.is_empty() && self.unwritten.is_empty() {
+            self.receipts.shrink_to(IDLE_ENTRIES);
+            self.unwritten.shrink_to(IDLE_ENTRIES);
+        }
+    }
+}
