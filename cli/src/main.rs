@@ -1,13 +1,19 @@
 //! The `stowlog` command. Each subcommand has a file with an `Args` and a `run`.
 
 mod bench;
+mod broker;
 mod completions;
+mod endpoint;
+mod hash_password;
 mod logging;
+mod receive;
+mod send;
 
-use std::io;
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use tracing::Level;
 
 /// Durable queues and topics: a STOMP broker, tools and benchmarks.
 #[derive(Parser)]
@@ -20,29 +26,38 @@ struct Cli {
     json: bool,
     /// The least important log lines to print: error, warn, info, debug or trace
     #[arg(long, global = true, env = "STOWLOG_LOG", value_name = "LEVEL", display_order = 901)]
-    log: Option<tracing::Level>,
+    log: Option<Level>,
 }
 
 const EXIT_CODES: &str = "Exit codes: 0 done, 1 failed, 2 wrong usage.";
 
 #[derive(Subcommand)]
 enum Command {
+    Broker(broker::Args),
+    Send(send::Args),
+    Receive(receive::Args),
     Bench(bench::Args),
+    HashPassword(hash_password::Args),
     Completions(completions::Args),
 }
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
-    logging::start(cli.log.unwrap_or(tracing::Level::WARN), cli.json);
+    let level = if matches!(cli.command, Command::Broker(_)) { Level::INFO } else { Level::WARN };
+    logging::start(cli.log.unwrap_or(level), cli.json);
     let outcome = match cli.command {
+        Command::Broker(args) => broker::run(args),
+        Command::Send(args) => send::run(args, cli.json),
+        Command::Receive(args) => receive::run(args, cli.json),
         Command::Bench(args) => bench::run(args, cli.json),
+        Command::HashPassword(_) => hash_password::run(cli.json),
         Command::Completions(args) => completions::run(args),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("stowlog: {error:#}");
+            let _ = writeln!(io::stderr(), "stowlog: {error:#}");
             ExitCode::FAILURE
         }
     }

@@ -1,0 +1,56 @@
+//! `stowlog broker`.
+
+use std::path::PathBuf;
+
+use stowlog::IoMode;
+use stowlog_broker::{Config, Server, parse_size};
+
+/// Serve a store to STOMP clients
+#[derive(clap::Args)]
+#[command(after_help = "Options override the configuration file.\n\n\
+    Example:\n  stowlog broker --data /var/lib/stowlog --memory 64MiB")]
+pub struct Args {
+    /// The store's directory, which is created if need be [default: ./stowlog-data]
+    #[arg(long, value_name = "DIR")]
+    data: Option<PathBuf>,
+    /// Where to listen for STOMP [default: 127.0.0.1:61613]
+    #[arg(long, value_name = "ADDR")]
+    stomp: Option<String>,
+    /// Where to listen for HTTP [default: 127.0.0.1:8161]
+    #[arg(long, value_name = "ADDR|off")]
+    http: Option<String>,
+    /// The store's memory budget [default: 128MiB]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    memory: Option<u64>,
+    /// Refuse new messages once the store takes this much disk
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    max_disk: Option<u64>,
+    /// How to reach the disk [default: auto]
+    #[arg(long, value_name = "auto|uring|threads")]
+    io: Option<IoMode>,
+    /// Wait while another broker has the directory, and take over when it dies
+    #[arg(long)]
+    standby: bool,
+    /// Start without users on an address that other machines can reach
+    #[arg(long)]
+    allow_anonymous: bool,
+    /// A TOML file of settings, users and policies
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let file = args.config.as_deref().map(Config::load).transpose()?.unwrap_or_default();
+    let config = Config {
+        data: args.data.unwrap_or(file.data),
+        stomp: args.stomp.unwrap_or(file.stomp),
+        http: args.http.unwrap_or(file.http),
+        memory: args.memory.unwrap_or(file.memory),
+        max_disk: args.max_disk.or(file.max_disk),
+        io: args.io.unwrap_or(file.io),
+        standby: args.standby || file.standby,
+        allow_anonymous: args.allow_anonymous || file.allow_anonymous,
+        ..file
+    };
+    Ok(Server::open(config)?.run()?)
+}

@@ -1,0 +1,50 @@
+//! What `send` and `receive` share: where the messages are, and how progress is shown.
+
+use std::path::PathBuf;
+
+use anyhow::Context;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use stowlog_broker::client::{Client, Login};
+
+/// Marks a message that was not followed by a line feed, so that `receive` adds none.
+pub const UNENDED_HEADER: &str = "stowlog.unended";
+
+#[derive(clap::Args)]
+#[group(skip)]
+#[command(group = clap::ArgGroup::new("endpoint").required(true).args(["broker", "data"]))]
+pub struct Endpoint {
+    /// A running broker's STOMP address, such as 127.0.0.1:61613
+    #[arg(long, value_name = "ADDR")]
+    broker: Option<String>,
+    /// A store's directory that no broker is using
+    #[arg(long, value_name = "DIR")]
+    pub data: Option<PathBuf>,
+    /// Log in as this user, with the password in $STOWLOG_PASSWORD
+    #[arg(long, value_name = "NAME", conflicts_with = "data")]
+    user: Option<String>,
+    /// Use TLS, and trust the certificates in this PEM file
+    #[arg(long, value_name = "FILE", conflicts_with = "data")]
+    tls_ca: Option<PathBuf>,
+}
+
+impl Endpoint {
+    pub fn connect(&self) -> anyhow::Result<Client> {
+        if let Some(directory) = &self.data {
+            return Ok(Client::open(directory)?);
+        }
+        let mut login = Login { trusted: self.tls_ca.clone(), ..Login::default() };
+        if let Some(user) = &self.user {
+            let password = std::env::var("STOWLOG_PASSWORD").context("--user needs $STOWLOG_PASSWORD")?;
+            login.credentials = Some((user.clone(), password));
+        }
+        let address = self.broker.as_deref().unwrap_or_default();
+        Client::connect(address, &login).with_context(|| address.to_owned())
+    }
+}
+
+/// A count of messages on stderr, if that is a terminal and the data is not on one too.
+pub fn message_counter(data_is_on_terminal: bool) -> anyhow::Result<ProgressBar> {
+    let style = ProgressStyle::with_template("{spinner} {human_pos} messages, {per_sec}")?;
+    let counter = if data_is_on_terminal { ProgressBar::hidden() } else { ProgressBar::new_spinner() };
+    Ok(counter.with_style(style).with_finish(ProgressFinish::AndClear))
+}
