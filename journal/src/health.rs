@@ -30,8 +30,8 @@ impl Health {
     pub fn stop(&self, cause: &dyn Display) -> Error {
         if self.cause.set(cause.to_string().into()).is_ok() {
             tracing::error!("no more writes until the store is reopened: {cause}");
+            self.writer.ring();
         }
-        self.writer.ring();
         Error::Stopped(self.cause.wait().clone())
     }
 

@@ -35,6 +35,8 @@ pub(crate) struct Compaction {
     /// The segments given up on, because they hold a message that cannot be copied.
     pub spared: BTreeSet<u64>,
     pub copied_bytes: u64,
+    /// The segments that it has filled.
+    filled: BTreeSet<u64>,
 }
 
 impl Compaction {
@@ -52,7 +54,13 @@ impl Compaction {
         let percent = |used: &Use, of: u32| u64::from(used.live_bytes) * 100 / u64::from(of.max(1));
         let dense = if zeal == Zeal::Eager { 80 } else { 60 };
         let mut sparse: Vec<_> = closed()
-            .filter(|(_, used)| percent(used, used.end) < dense || percent(used, used.bytes) < 40)
+            .filter(|(_, used)| {
+                // What compaction has packed would pack no better, until some of it has died.
+                let repacks = percent(used, used.packed_bytes) < 80
+                    || used.packed_bytes == 0
+                    || percent(used, used.bytes) < 25;
+                repacks && (percent(used, used.end) < dense || percent(used, used.bytes) < 40)
+            })
             .collect();
         sparse.sort_by_key(|(_, used)| percent(used, used.bytes));
         // On a full disk the copies must fit the reserve, and leave a segment for the snapshot.
@@ -73,8 +81,16 @@ impl Compaction {
             victims,
             remaining,
             spared: BTreeSet::new(),
+            filled: BTreeSet::new(),
             copied_bytes: 0,
         })
+    }
+
+    /// Notes how full it has left the segments that its last step copied to.
+    pub fn mark_packed(&mut self, usage: &mut Usage) {
+        for number in std::mem::take(&mut self.filled) {
+            usage.0.entry(number).and_modify(|used| used.packed_bytes = used.live_bytes);
+        }
     }
 
     pub fn is_done(&self, usage: &Usage) -> bool {
@@ -144,6 +160,7 @@ impl Compaction {
                     }
                 };
                 self.copied_bytes += u64::from(place.location.bytes);
+                self.filled.insert(place.location.segment);
             }
             places.replace(&entry, &moved)?;
         }

@@ -192,6 +192,7 @@ impl Maintainer {
     }
 
     fn plan_compaction(&mut self, zeal: Zeal) {
+        self.compaction.iter_mut().for_each(|compaction| compaction.mark_packed(&mut self.ledger.usage));
         let usage = &self.ledger.usage;
         if let Some(mut done) = self.compaction.take_if(|compaction| compaction.is_done(usage)) {
             self.spared.append(&mut done.spared);

@@ -20,6 +20,8 @@ pub(crate) struct Use {
     /// Its frames count up to here.
     pub end: u32,
     pub live_bytes: u32,
+    /// What was live when compaction last added to it, since opening. Zero if it has not.
+    pub packed_bytes: u32,
 }
 
 /// The change in the live bytes of each segment.
@@ -48,7 +50,10 @@ impl Usage {
         for entry in table.with_prefix(&Tag::Segment.key()) {
             let (id, end): (SegmentId, u32) = table::decode(&entry?.1)?;
             pool.keep(id, end)?;
-            usage.insert(id.number, Use { id: Some(id), bytes: id.bytes, end, live_bytes: 0 });
+            usage.insert(
+                id.number,
+                Use { id: Some(id), bytes: id.bytes, end, live_bytes: 0, packed_bytes: 0 },
+            );
         }
         for entry in table.with_prefix(&Tag::LiveBytes.key()) {
             let (key, value) = entry?;
@@ -80,14 +85,19 @@ impl Usage {
             let live_bytes = u32::try_from(old.map_or(0, |old| i64::from(old.live_bytes)) + change);
             let live_bytes =
                 live_bytes.map_err(|_| Error::bad_index("its counts of live bytes do not add up"))?;
+            let packed_bytes = old.map_or(0, |old| old.packed_bytes);
             let new = match (written.iter().find(|(segment, _)| segment.id().number == number), old) {
                 _ if live_bytes == 0 => None,
-                (Some((segment, end)), _) => {
-                    Some(Use { id: Some(segment.id()), bytes: segment.id().bytes, end: *end, live_bytes })
-                }
+                (Some((segment, end)), _) => Some(Use {
+                    id: Some(segment.id()),
+                    bytes: segment.id().bytes,
+                    end: *end,
+                    live_bytes,
+                    packed_bytes,
+                }),
                 _ if number >= Spill::FIRST_UNIT => {
                     let bytes = unit_bytes.max(live_bytes);
-                    Some(Use { id: None, bytes, end: bytes, live_bytes })
+                    Some(Use { id: None, bytes, end: bytes, live_bytes, packed_bytes })
                 }
                 (None, Some(old)) => Some(Use { live_bytes, ..old }),
                 (None, None) => {

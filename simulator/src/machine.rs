@@ -1,0 +1,491 @@
+//! Boots the store again and again, and holds it to the model.
+//!
+//! A crash leaves the outcome of some writes unknown, so there is a set of models that the store may be
+//! like. Each thing that the store reports rules out those that would have reported otherwise. A
+//! violation is that none is left.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use stowlog::{Durability, Error, MessageId, Options, Result, Store, Verdict};
+use stowlog_disk::{Faults, Simulation};
+
+use crate::Dice;
+use crate::model::{DEAD, Model, Write};
+use crate::observe::{Observation, cursors_of, tag_of};
+use crate::session::{Pending, Session, TICK, time_of};
+use crate::workload::{Context, Workload};
+
+const SEGMENT_BYTES: u32 = 64 << 10;
+/// Long enough for all background work that is due.
+const SETTLE: Duration = Duration::from_millis(1100);
+
+/// How a boot ends.
+#[derive(Clone, Copy, Debug)]
+pub enum Fault {
+    /// The store is closed.
+    None,
+    /// The power fails in this I/O operation, counted from the start of the opening.
+    PowerCut(u64),
+    /// The process is killed in it, and what it left unsynced stays so.
+    Kill(u64),
+    /// Reads, writes and syncs fail now and then.
+    Errors,
+}
+
+/// How much has been simulated.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tally {
+    /// Power cuts and kills.
+    pub crashes: u64,
+    /// Those among them that came while the store was being opened.
+    pub crashes_in_recovery: u64,
+    /// Writes that were confirmed.
+    pub confirmed: u64,
+    /// Writes that a full disk refused.
+    pub refused_as_full: u64,
+    /// Messages delivered.
+    pub deliveries: u64,
+    /// Checkpoints finished.
+    pub checkpoints: u64,
+    /// Bytes that compaction copied.
+    pub compacted_bytes: u64,
+    /// Openings without an index.
+    pub rebuilds: u64,
+}
+
+impl Tally {
+    /// Adds another run's counts.
+    pub fn add(&mut self, other: Self) {
+        self.crashes += other.crashes;
+        self.crashes_in_recovery += other.crashes_in_recovery;
+        self.confirmed += other.confirmed;
+        self.refused_as_full += other.refused_as_full;
+        self.deliveries += other.deliveries;
+        self.checkpoints += other.checkpoints;
+        self.compacted_bytes += other.compacted_bytes;
+        self.rebuilds += other.rebuilds;
+    }
+}
+
+/// A simulated machine with a store on it.
+pub struct Machine {
+    simulation: Simulation,
+    workload: Workload,
+    durability: Durability,
+    models: Vec<Model>,
+    /// The earlier models that a power cut may go back to, where syncs are periodic.
+    unsynced: Vec<Model>,
+    tick: u32,
+    last_id: Option<MessageId>,
+    disk_is_full: bool,
+    has_errors: bool,
+    tally: Tally,
+}
+
+impl Machine {
+    /// A machine with an empty disk.
+    pub fn new(mut dice: Dice) -> Self {
+        let durability = match dice.roll(0..8) {
+            6 => Durability::ConcurrentDispatch,
+            7 => Durability::Periodic(Duration::from_millis(500)),
+            _ => Durability::Sync,
+        };
+        Self {
+            simulation: Simulation::new(dice.seed),
+            workload: Workload::new(dice),
+            durability,
+            models: vec![Model::new()],
+            unsynced: Vec::new(),
+            tick: 0,
+            last_id: None,
+            disk_is_full: false,
+            has_errors: false,
+            tally: Tally::default(),
+        }
+    }
+
+    /// A copy between two boots, whose disk loses other things in a crash.
+    pub fn fork(&self, seed: u64) -> Self {
+        let (workload, models, unsynced) =
+            (self.workload.clone(), self.models.clone(), self.unsynced.clone());
+        Self { simulation: self.simulation.fork(seed), workload, models, unsynced, ..*self }
+    }
+
+    /// What has been simulated so far.
+    pub fn tally(&self) -> Tally {
+        self.tally
+    }
+
+    /// Chooses how the next boot ends and how long it is, and now and then deletes the index.
+    pub fn roll_boot(&mut self) -> (Fault, usize) {
+        let dice = &mut self.workload.dice;
+        self.simulation.restart();
+        if !self.disk_is_full && dice.one_in(16) && self.simulation.disk().remove("index/tree").is_ok() {
+            self.tally.rebuilds += 1;
+        }
+        let reach = if dice.one_in(3) { 50 } else { 400 };
+        let operations = dice.roll(1..reach) as u64;
+        let fault = match dice.roll(0..16) {
+            0 => Fault::None,
+            1 | 2 => Fault::Errors,
+            3..6 => Fault::Kill(operations),
+            _ => Fault::PowerCut(operations),
+        };
+        (fault, dice.roll(1..24))
+    }
+
+    fn options(&mut self) -> Options {
+        let checkpoint_bytes = u64::from(SEGMENT_BYTES) * self.workload.dice.roll(1..4) as u64;
+        Options::new().durability(self.durability).tune(move |tuning| {
+            let budget = &mut tuning.budget;
+            (budget.slab_bytes, budget.window_bytes, budget.recent_bytes) = (32 << 10, 64 << 10, 16 << 10);
+            (budget.read_bytes, budget.spill_bytes, budget.page_bytes) = (64 << 10, 32 << 10, 32 << 10);
+            (budget.dirty_page_bytes, budget.dirty_state_bytes) = (32 << 10, 8 << 10);
+            (tuning.segment_bytes, tuning.checkpoint_bytes) = (SEGMENT_BYTES, checkpoint_bytes);
+            (tuning.transaction_bytes, tuning.index_reserve_bytes) = (4 << 10, 64 << 10);
+        })
+    }
+
+    fn open(&mut self) -> Result<Store> {
+        self.options().open_on(self.simulation.disk(), self.simulation.runtime())
+    }
+
+    /// Opens the store, checks it, and runs `bursts` bursts of work on it, or as many as `fault` allows.
+    /// Returns whether the fault came before they were done.
+    pub fn boot(&mut self, fault: Fault, bursts: usize) -> bool {
+        self.simulation.restart();
+        self.has_errors = matches!(fault, Fault::Errors);
+        let errors = if self.has_errors { 0.01 } else { 0.0 };
+        let (read_error, write_error, sync_error) = (errors, errors / 2.0, errors / 2.0);
+        self.simulation.set_faults(Faults {
+            read_error,
+            write_error,
+            sync_error,
+            short_transfer: 0.02,
+            misdirected_write: 0.0,
+        });
+        match fault {
+            Fault::PowerCut(operations) => self.simulation.crash_after(operations),
+            Fault::Kill(operations) => self.simulation.kill_after(operations),
+            Fault::None | Fault::Errors => {}
+        }
+        let store = self.open();
+        let outcome = store.clone().and_then(|store| self.work(store, bursts));
+        let interrupted = self.simulation.has_crashed();
+        match (&outcome, fault) {
+            (Err(error @ (Error::Corrupt(_) | Error::IndexDamaged(_))), _) => panic!("{fault:?}: {error}"),
+            (Err(error), _) if !interrupted && !self.has_errors => panic!("{fault:?}: {error}"),
+            (_, Fault::None) => store.iter().for_each(|store| store.close().expect("the store closes")),
+            (_, _) if interrupted => {}
+            // The process outlives a failed sync, and what the sync covered may be lost all the same.
+            (Err(_), Fault::Errors) if self.workload.dice.one_in(2) => {
+                store.iter().for_each(|store| drop(store.close()))
+            }
+            (_, Fault::Kill(_)) => self.simulation.kill_after(0),
+            (_, _) => self.simulation.crash(),
+        }
+        self.tally.crashes += u64::from(self.simulation.has_crashed());
+        self.tally.crashes_in_recovery += u64::from(interrupted && store.is_err());
+        if let Ok(stats) = store.map(|store| store.stats()) {
+            self.tally.checkpoints += stats.checkpoints;
+            self.tally.compacted_bytes += stats.compacted_bytes;
+        }
+        self.models.append(&mut self.unsynced);
+        self.change_models(Model::restart);
+        interrupted
+    }
+
+    fn work(&mut self, store: Store, bursts: usize) -> Result<()> {
+        let mut session = Session::new(store)?;
+        self.check(&session)?;
+        for _ in 0..bursts {
+            let now = UNIX_EPOCH + Duration::from_millis(self.simulation.runtime().unix_ms());
+            match self.workload.dice.roll(0..32) {
+                _ if now > time_of(self.tick) + TICK / 3 => self.next_tick(&mut session)?,
+                0 => self.next_tick(&mut session)?,
+                1 => self.check(&session)?,
+                2 => self.fill_disk(&session)?,
+                3 => self.abandon_transaction(&mut session)?,
+                4 => session.store.compact().wait().or_else(|error| self.excuse(error))?,
+                5..14 => self.receive(&mut session)?,
+                _ => session = self.burst(session)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn excuse(&mut self, error: Error) -> Result<()> {
+        if matches!(error, Error::DiskFull) && self.disk_is_full { Ok(()) } else { Err(error) }
+    }
+
+    fn change_models(&mut self, mut change: impl FnMut(&mut Model)) {
+        for mut model in std::mem::take(&mut self.models) {
+            change(&mut model);
+            if !self.models.contains(&model) {
+                self.models.push(model);
+            }
+        }
+    }
+
+    /// Keeps the models in which `observe` gives what the store gave.
+    fn expect<T: PartialEq + std::fmt::Debug>(
+        &mut self,
+        what: &dyn std::fmt::Debug,
+        actual: &T,
+        mut observe: impl FnMut(&mut Model) -> T,
+    ) {
+        if matches!(self.durability, Durability::Periodic(_)) {
+            self.unsynced.extend(self.models.iter().cloned());
+        }
+        let mut expected = Vec::new();
+        self.models.retain_mut(|model| {
+            expected.push(observe(model));
+            expected.last() == Some(actual)
+        });
+        assert!(!self.models.is_empty(), "{what:?} gave {actual:?}, and not any of {expected:?}");
+    }
+
+    /// Makes room on the disk, and lets the background work finish.
+    fn settle(&mut self, session: &Session) -> Result<()> {
+        self.simulation.set_capacity(u64::MAX);
+        self.disk_is_full = false;
+        self.simulation.advance(SETTLE);
+        session.store.flush().wait()?;
+        let tick = self.tick;
+        self.change_models(|model| model.settle(tick));
+        self.unsynced.clear();
+        Ok(())
+    }
+
+    fn check(&mut self, session: &Session) -> Result<()> {
+        self.settle(session)?;
+        let actual = Observation::of_store(&session.store)?;
+        let (last, count) = (Observation::of_model(&self.models[0]), self.models.len());
+        self.models.retain(|model| Observation::of_model(model) == actual);
+        assert!(
+            !self.models.is_empty(),
+            "the store is like none of {count} models; beside the first, {}",
+            actual.difference(&last)
+        );
+        Ok(())
+    }
+
+    fn next_tick(&mut self, session: &mut Session) -> Result<()> {
+        let leases: Vec<_> = std::mem::take(&mut session.leases).into_keys().collect();
+        self.change_models(|model| model.give_back(&leases));
+        self.simulation.set_capacity(u64::MAX);
+        let now = UNIX_EPOCH + Duration::from_millis(self.simulation.runtime().unix_ms());
+        self.tick += 1;
+        self.simulation.advance(time_of(self.tick).duration_since(now).expect("a tick is long enough"));
+        self.check(session)
+    }
+
+    /// Another program takes every free block, and perhaps each that the store frees as well.
+    fn fill_disk(&mut self, session: &Session) -> Result<()> {
+        self.settle(session)?;
+        let used = self.simulation.disk().used_bytes()?;
+        self.simulation.set_capacity(if self.workload.dice.one_in(2) { used } else { 0 });
+        self.disk_is_full = true;
+        Ok(())
+    }
+
+    fn abandon_transaction(&mut self, session: &mut Session) -> Result<()> {
+        let (disk, leases) = (self.simulation.disk(), session.leases.keys().copied().collect());
+        let actions =
+            self.workload.actions(&mut Context { model: &self.models[0], leases, disk: &disk }, true);
+        let leases = Write::Commit(actions.clone()).leases();
+        match session.transaction(&actions) {
+            Ok(_) | Err(Error::Gone(_)) => {}
+            Err(error) => self.excuse(error)?,
+        }
+        self.change_models(|model| model.give_back(&leases));
+        self.settle(session)
+    }
+
+    fn receive(&mut self, session: &mut Session) -> Result<()> {
+        let name = self.workload.cursor(&self.models[0]);
+        if name.0 == DEAD {
+            return Ok(());
+        }
+        let (count, modulus) = (self.workload.dice.roll(1..12), self.workload.dice.roll(1..3) as u64);
+        let (wanted, mut consumer) =
+            (move |tag: u64| tag.is_multiple_of(modulus), session.cursor(&name)?.consumer());
+        if modulus > 1 {
+            consumer =
+                consumer.with_filter(
+                    move |message| if wanted(tag_of(message)) { Verdict::Take } else { Verdict::Skip },
+                );
+        }
+        for _ in 0..count {
+            let (delivery, lease) = (consumer.try_recv()?, self.workload.next_number());
+            let must_be_flagged = self.durability == Durability::Sync
+                && delivery.as_ref().is_some_and(|delivery| !delivery.redelivered());
+            let actual = delivery
+                .as_ref()
+                .map(|delivery| (tag_of(delivery), delivery.body().clone(), delivery.failures(), false));
+            self.expect(&("receiving from", &name), &actual, |model| {
+                let entry = model.receive(&name, lease, wanted)?;
+                Some((
+                    entry.message.tag,
+                    entry.message.body.0,
+                    entry.failures,
+                    entry.delivered && must_be_flagged,
+                ))
+            });
+            let Some(delivery) = delivery else { break };
+            self.tally.deliveries += 1;
+            if self.workload.dice.one_in(6) {
+                self.change_models(|model| model.give_back(&[lease]));
+            } else {
+                session.leases.insert(lease, delivery.into());
+            }
+        }
+        Ok(())
+    }
+
+    /// Submits several writes at once, and then waits for each.
+    fn burst(&mut self, session: Session) -> Result<Session> {
+        let (disk, leases) = (self.simulation.disk(), session.leases.keys().copied().collect());
+        let mut context = Context { model: &self.models[0], leases, disk: &disk };
+        let longest = if self.disk_is_full || self.workload.dice.one_in(4) { 40 } else { 6 };
+        let mut writes: Vec<_> = (0..self.workload.dice.roll(0..longest))
+            .map(|_| self.workload.quick_write(&mut context))
+            .collect();
+        let last = self.workload.dice.one_in(2).then(|| self.workload.last_write(&mut context));
+        let (mut session, mut submitted) = session.submit_among_workers(&self.simulation.runtime(), &writes);
+        let must_settle = last.as_ref().is_some_and(|(_, must_settle)| *must_settle);
+        if let Some((write, _)) = last {
+            submitted.push(session.submit(&write));
+            writes.push(write);
+        }
+        self.simulation.run(self.workload.dice.roll(0..8));
+        self.await_writes(&writes, submitted)?;
+        session.create_destinations()?;
+        if must_settle {
+            self.settle(&session)?;
+        }
+        Ok(session)
+    }
+
+    fn await_writes(&mut self, writes: &[Write], submitted: Vec<Pending>) -> Result<()> {
+        // After a failure, these are the models with each prefix of the unknown writes.
+        let (mut failure, mut prefixes) = (None, Vec::new());
+        for (write, wait) in writes.iter().zip(submitted) {
+            let may_lack_room = !matches!(
+                write,
+                Write::Ack(_)
+                    | Write::Purge(_)
+                    | Write::Decide(..)
+                    | Write::Unsubscribe(_)
+                    | Write::DeleteScratch
+            );
+            let outcome = match wait() {
+                Ok((report, ids)) => {
+                    self.note_ids(&ids);
+                    self.tally.confirmed += 1;
+                    // What rests on a write that may be lost cannot have been confirmed.
+                    prefixes.clear();
+                    Some(report)
+                }
+                Err(Error::LimitReached(_) | Error::Gone(_) | Error::Deleted) => None,
+                Err(Error::DiskFull) if self.disk_is_full && may_lack_room => {
+                    self.tally.refused_as_full += 1;
+                    self.change_models(|model| model.give_back(&write.leases()));
+                    continue;
+                }
+                Err(error) => {
+                    if matches!(error, Error::OutcomeUnknown(_)) {
+                        prefixes.extend(self.models.iter().cloned());
+                        self.change_models(|model| drop(model.apply(write)));
+                    }
+                    failure.get_or_insert(error);
+                    continue;
+                }
+            };
+            // A commit on a full disk, or in a store that is stopping, reports the sends that have been made so far.
+            let partial = matches!(write, Write::Commit(_) | Write::Decide(..))
+                && (self.disk_is_full || self.is_failing());
+            let cut = |report: Vec<u64>| if partial { Vec::new() } else { report };
+            self.expect(write, &outcome.map(cut), |model| model.apply(write).map(cut));
+        }
+        self.models.append(&mut prefixes);
+        failure.map_or(Ok(()), Err)
+    }
+
+    fn is_failing(&self) -> bool {
+        self.simulation.has_crashed() || self.has_errors
+    }
+
+    fn note_ids(&mut self, ids: &[MessageId]) {
+        for &id in ids {
+            assert!(
+                self.last_id.is_none_or(|last| last.order() < id.order()),
+                "{id} follows {:?}",
+                self.last_id
+            );
+            self.last_id = Some(id);
+        }
+    }
+
+    /// Checks that the store works once the faults stop, that it gives all its space back when emptied,
+    /// and that misdirected writes never make it deliver a wrong byte.
+    pub fn finish(mut self) -> Tally {
+        self.boot(Fault::None, 2);
+        self.simulation.restart();
+        self.simulation.set_capacity(u64::MAX);
+        let store = self
+            .open()
+            .and_then(|store| self.empty(&store).map(|()| store))
+            .expect("the store can be emptied");
+        let stats = store.stats();
+        assert_eq!((stats.live_bytes, stats.spill_bytes), (0, 0), "{stats:?}");
+        let on_disk = self.simulation.disk().used_bytes().expect("the disk can be listed");
+        assert!(
+            stats.journal_bytes <= (100 << 10) + 3 * u64::from(SEGMENT_BYTES) && on_disk < 1 << 20,
+            "{on_disk} bytes, {stats:?}"
+        );
+        self.misdirect(store);
+        self.tally
+    }
+
+    fn empty(&self, store: &Store) -> Result<()> {
+        store.in_doubt()?.into_iter().try_for_each(|prepared| prepared.rollback().wait().map(drop))?;
+        store.queues().iter().try_for_each(|queue| queue.delete().wait())?;
+        store.topics().iter().try_for_each(|topic| topic.delete().wait())?;
+        self.simulation.advance(SETTLE);
+        store.compact().wait()?;
+        self.simulation.advance(5 * SETTLE);
+        Ok(())
+    }
+
+    fn misdirect(&mut self, store: Store) {
+        let body = |tag: u64| tag.to_le_bytes().repeat(400);
+        self.simulation.set_faults(Faults { misdirected_write: 0.05, ..Faults::default() });
+        let fill = |queue: stowlog::Queue| {
+            (0..40u64).try_for_each(|tag| {
+                queue
+                    .send(stowlog::Message::new(body(tag)).with_header("tag", &tag.to_string()))
+                    .wait()
+                    .map(drop)
+            })
+        };
+        drop(store.queue(crate::model::NAMES[0]).and_then(fill));
+        drop(store);
+        self.simulation.set_faults(Faults::default());
+        let cursors = self.open().and_then(|store| cursors_of(&store)).unwrap_or_default();
+        for message in cursors.values().flat_map(|cursor| cursor.browse()).flatten() {
+            assert_eq!(message.body()[..], body(tag_of(&message)), "a damaged byte was delivered");
+        }
+    }
+}
+
+impl Drop for Machine {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!(
+                "the simulation with seed {} has failed, after {:?}",
+                self.workload.dice.seed, self.tally
+            );
+        }
+    }
+}

@@ -1,0 +1,326 @@
+//! What a store should hold, in plain vectors. Time is counted in ticks.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use stowlog::Bytes;
+
+/// Dead-letters at the third rejection, and on expiry.
+pub const PLAIN: usize = 0;
+/// Backs off until the next tick.
+pub const SLOW: usize = 1;
+/// Refuses past its limit.
+pub const CAPPED: usize = 2;
+/// Drops its oldest past its limit, and takes last-value keys.
+pub const RING: usize = 3;
+/// Is deleted now and then.
+pub const SCRATCH: usize = 4;
+pub const DEAD: usize = 5;
+pub const TOPIC: usize = 6;
+pub const NAMES: [&str; 7] = ["plain", "slow", "capped", "ring", "scratch", "DLQ", "topic"];
+
+pub const MAX_FAILURES: u32 = 3;
+pub const MAX_MESSAGES: usize = 8;
+pub const DUPLICATE_WINDOW: usize = 4;
+
+/// A destination, and the name of a subscription or else nothing.
+pub type CursorName = (usize, String);
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Send {
+    pub to: usize,
+    pub tag: u64,
+    pub body: Body,
+    pub priority: u8,
+    pub volatile: bool,
+    pub expires: Option<u32>,
+    pub due: Option<u32>,
+    pub repeats: u32,
+    pub duplicate_key: Option<u8>,
+    pub last_value_key: Option<u8>,
+}
+
+#[derive(Clone, Default, PartialEq)]
+pub struct Body(pub Bytes);
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    Send(Send),
+    /// By the number of its lease.
+    Ack(u64),
+    Metadata(u8, Option<u64>),
+}
+
+#[derive(Clone, Debug)]
+pub enum Write {
+    Send(Send),
+    Ack(u64),
+    Reject(u64),
+    Purge(CursorName),
+    Subscribe(String),
+    Unsubscribe(String),
+    DeleteScratch,
+    Cancel(u64),
+    Commit(Vec<Action>),
+    Prepare(u64, Vec<Action>),
+    Decide(u64, bool),
+}
+
+/// What a write reports: a count or a flag for each thing in it, or `None` for a refusal.
+pub type Outcome = Option<Vec<u64>>;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Entry {
+    pub message: Send,
+    pub failures: u32,
+    pub delivered: bool,
+    pub resting: bool,
+    pub lease: Option<u64>,
+    /// The prepared transaction that has acknowledged it.
+    pub holder: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Model {
+    pub now: u32,
+    /// Each in the order of arrival.
+    pub cursors: BTreeMap<CursorName, Vec<Entry>>,
+    pub delayed: Vec<Send>,
+    duplicate_keys: [VecDeque<u8>; 7],
+    pub metadata: BTreeMap<u8, u64>,
+    pub prepared: BTreeMap<u64, Vec<Action>>,
+}
+
+impl Entry {
+    fn is_free(&self) -> bool {
+        self.lease.is_none() && self.holder.is_none() && !self.resting
+    }
+}
+
+impl Write {
+    /// The leases that the write uses up, whatever its outcome.
+    pub fn leases(&self) -> Vec<u64> {
+        match self {
+            Self::Ack(lease) | Self::Reject(lease) => vec![*lease],
+            Self::Commit(actions) | Self::Prepare(_, actions) => actions
+                .iter()
+                .filter_map(|action| if let Action::Ack(lease) = action { Some(*lease) } else { None })
+                .collect(),
+            _ => Vec::new(),
+        }
+    }
+}
+
+impl Model {
+    pub fn new() -> Self {
+        Self {
+            cursors: (0..TOPIC).map(|queue| ((queue, String::new()), Vec::new())).collect(),
+            ..Self::default()
+        }
+    }
+
+    fn queue(&mut self, queue: usize) -> &mut Vec<Entry> {
+        self.cursors.get_mut(&(queue, String::new())).expect("the queues always exist")
+    }
+
+    fn entries(&mut self) -> impl Iterator<Item = &mut Entry> {
+        self.cursors.values_mut().flatten()
+    }
+
+    fn remove(&mut self, unwanted: impl Fn(&Entry) -> bool) {
+        self.cursors.values_mut().for_each(|entries| entries.retain(|entry| !unwanted(entry)));
+    }
+
+    pub fn apply(&mut self, write: &Write) -> Outcome {
+        let mut changed = self.clone();
+        let outcome = changed.try_apply(write);
+        if outcome.is_some() {
+            *self = changed;
+        }
+        self.give_back(&write.leases());
+        outcome
+    }
+
+    fn try_apply(&mut self, write: &Write) -> Outcome {
+        match write {
+            Write::Send(send) => return self.commit(&[Action::Send(send.clone())]),
+            Write::Commit(actions) => return self.commit(actions),
+            Write::Ack(lease) => self.remove(|entry| entry.lease == Some(*lease)),
+            Write::Reject(lease) => self.reject(*lease),
+            Write::Purge(cursor) => {
+                let entries = self.cursors.get_mut(cursor)?;
+                return Some(vec![entries.extract_if(.., |entry| entry.holder.is_none()).count() as u64]);
+            }
+            Write::Subscribe(name) => _ = self.cursors.entry((TOPIC, name.clone())).or_default(),
+            Write::Unsubscribe(name) => _ = self.cursors.remove(&(TOPIC, name.clone()))?,
+            Write::DeleteScratch => {
+                self.queue(SCRATCH).clear();
+                self.duplicate_keys[SCRATCH].clear();
+                self.delayed.retain(|send| send.to != SCRATCH);
+                for actions in self.prepared.values_mut() {
+                    actions.retain(|action| !matches!(action, Action::Send(send) if send.to == SCRATCH));
+                }
+            }
+            Write::Cancel(tag) => {
+                return Some(vec![self.delayed.extract_if(.., |send| send.tag == *tag).count() as u64]);
+            }
+            Write::Prepare(xid, actions) => {
+                for lease in write.leases() {
+                    self.entries().find(|entry| entry.lease == Some(lease))?.holder = Some(*xid);
+                }
+                self.prepared.insert(
+                    *xid,
+                    actions.iter().filter(|action| !matches!(action, Action::Ack(_))).cloned().collect(),
+                );
+            }
+            Write::Decide(xid, commit) => {
+                let actions = self.prepared.remove(xid)?;
+                self.remove(|entry| *commit && entry.holder == Some(*xid));
+                self.entries().for_each(|entry| _ = entry.holder.take_if(|holder| holder == xid));
+                return self.commit(if *commit { &actions } else { &[] });
+            }
+        }
+        Some(Vec::new())
+    }
+
+    fn commit(&mut self, actions: &[Action]) -> Outcome {
+        let sent_to = |to| {
+            actions.iter().filter(move |action| matches!(action, Action::Send(send) if send.to == to)).count()
+        };
+        let is_leased =
+            |lease: &u64| self.cursors.values().flatten().any(|entry| entry.lease == Some(*lease));
+        let gone = actions.iter().any(|action| matches!(action, Action::Ack(lease) if !is_leased(lease)));
+        if gone || sent_to(CAPPED) > 0 && self.queue(CAPPED).len() + sent_to(CAPPED) > MAX_MESSAGES {
+            return None;
+        }
+        let mut duplicates = Vec::new();
+        for action in actions {
+            match action {
+                Action::Send(send) => duplicates.push(u64::from(!self.send(send))),
+                Action::Ack(lease) => self.remove(|entry| entry.lease == Some(*lease)),
+                Action::Metadata(key, Some(value)) => _ = self.metadata.insert(*key, *value),
+                Action::Metadata(key, None) => _ = self.metadata.remove(key),
+            }
+        }
+        let ring = self.queue(RING);
+        while let Some(oldest) =
+            ring.iter().position(Entry::is_free).filter(|_| sent_to(RING) > 0 && ring.len() > MAX_MESSAGES)
+        {
+            ring.remove(oldest);
+        }
+        Some(duplicates)
+    }
+
+    /// Returns false for a duplicate.
+    fn send(&mut self, send: &Send) -> bool {
+        if let Some(key) = send.duplicate_key {
+            let keys = &mut self.duplicate_keys[send.to];
+            if keys.contains(&key) {
+                return false;
+            }
+            keys.push_back(key);
+            keys.drain(..keys.len().saturating_sub(DUPLICATE_WINDOW));
+        }
+        match send.due {
+            Some(_) => self.delayed.push(send.clone()),
+            None => self.arrive(send.clone()),
+        }
+        true
+    }
+
+    fn arrive(&mut self, message: Send) {
+        for (_, entries) in self.cursors.iter_mut().filter(|((destination, _), _)| *destination == message.to)
+        {
+            // Only the last message with a key is replaced, and durable and volatile ones each have a last.
+            let shares_key = |entry: &Entry| {
+                message.last_value_key.is_some() && entry.message.last_value_key == message.last_value_key
+            };
+            entries.retain(|entry| !shares_key(entry) || entry.lease.is_some() || entry.holder.is_some());
+            for survivor in entries
+                .iter_mut()
+                .filter(|entry| shares_key(entry) && entry.message.volatile == message.volatile)
+            {
+                survivor.message.last_value_key = None;
+            }
+            entries.push(Entry {
+                message: message.clone(),
+                failures: 0,
+                delivered: false,
+                resting: false,
+                lease: None,
+                holder: None,
+            });
+        }
+    }
+
+    fn bury(&mut self, message: Send) {
+        self.arrive(Send { to: DEAD, expires: None, last_value_key: None, ..message });
+    }
+
+    fn reject(&mut self, lease: u64) {
+        let Some(entry) = self.entries().find(|entry| entry.lease == Some(lease)) else { return };
+        entry.failures += 1;
+        entry.resting = entry.message.to == SLOW;
+        if entry.message.to == PLAIN && entry.failures >= MAX_FAILURES {
+            let message = entry.message.clone();
+            self.remove(|entry| entry.lease == Some(lease));
+            self.bury(message);
+        }
+    }
+
+    /// Ends leases without acknowledging.
+    pub fn give_back(&mut self, leases: &[u64]) {
+        self.entries().for_each(|entry| _ = entry.lease.take_if(|lease| leases.contains(lease)));
+    }
+
+    /// Leases the next message that `wanted` accepts, and returns it as it was.
+    pub fn receive(
+        &mut self,
+        cursor: &CursorName,
+        lease: u64,
+        wanted: impl Fn(u64) -> bool,
+    ) -> Option<Entry> {
+        let candidates = self
+            .cursors
+            .get_mut(cursor)?
+            .iter_mut()
+            .filter(|entry| entry.is_free() && wanted(entry.message.tag));
+        let entry = candidates.min_by_key(|entry| std::cmp::Reverse(entry.message.priority))?;
+        let before = entry.clone();
+        (entry.lease, entry.delivered) = (Some(lease), true);
+        Some(before)
+    }
+
+    /// What is left once the store has been closed or has crashed.
+    pub fn restart(&mut self) {
+        self.remove(|entry| entry.message.volatile);
+        self.entries().for_each(|entry| entry.lease = None);
+    }
+
+    /// Does all that has fallen due by `now`.
+    pub fn settle(&mut self, now: u32) {
+        if std::mem::replace(&mut self.now, now) < now {
+            self.entries().for_each(|entry| entry.resting = false);
+        }
+        while let Some(next) =
+            self.delayed.iter_mut().filter(|send| send.due <= Some(now)).min_by_key(|send| send.due)
+        {
+            let message = next.clone();
+            next.due = next.due.filter(|_| next.repeats > 0).map(|due| due + 1);
+            next.repeats = next.repeats.saturating_sub(1);
+            self.delayed.retain(|send| send.due.is_some());
+            self.arrive(Send { due: None, repeats: 0, ..message });
+        }
+        let has_expired = |entry: &Entry| {
+            entry.holder.is_none() && entry.message.expires.is_some_and(|expires| expires <= now)
+        };
+        let expired: Vec<_> = self.queue(PLAIN).extract_if(.., |entry| has_expired(entry)).collect();
+        expired.into_iter().for_each(|entry| self.bury(entry.message));
+        self.remove(has_expired);
+    }
+}
+
+impl std::fmt::Debug for Body {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} bytes, sum {}", self.0.len(), self.0.iter().map(|byte| u64::from(*byte)).sum::<u64>())
+    }
+}
