@@ -64,6 +64,10 @@ pub enum Error {
 }
 
 impl Error {
+    pub(crate) fn from_lock(error: io::Error, disk: &stowlog_disk::Disk) -> Self {
+        if error.kind() == io::ErrorKind::WouldBlock { Self::Locked(disk.path("")) } else { error.into() }
+    }
+
     pub(crate) fn corrupt(path: impl Into<PathBuf>, offset: impl Into<u64>, cause: &'static str) -> Self {
         Self::Corrupt(Damage { path: path.into(), offset: offset.into(), cause })
     }

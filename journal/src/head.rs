@@ -36,18 +36,22 @@ pub(crate) struct Head {
 impl Head {
     /// Writes the first head, which appears whole or not at all.
     pub fn create(disk: &Disk, contents: &Contents) -> Result<()> {
-        let block = sealed::encode(MAGIC, contents, disk.block_bytes())?;
+        Self::create_as(disk, NAME, contents, disk.block_bytes())
+    }
+
+    pub fn create_as(disk: &Disk, name: &str, contents: &Contents, block_bytes: usize) -> Result<()> {
+        let block = sealed::encode(MAGIC, contents, block_bytes)?;
         let file = disk.create(NAME_WHILE_CREATED)?;
         file.allocate(2 * block.len() as u64)?;
         file.write_at(&block, 0, false)?;
         file.write_at(&block, block.len() as u64, false)?;
         file.sync()?;
-        disk.rename(NAME_WHILE_CREATED, NAME)?;
+        disk.rename(NAME_WHILE_CREATED, name)?;
         Ok(disk.sync_dir(DIRECTORY)?)
     }
 
     pub fn read(disk: &Disk) -> Result<Self> {
-        let file = disk.open_file(NAME)?;
+        let file = crate::handover::open(disk, NAME)?;
         let block_bytes = file.len() / 2;
         if !file.len().is_power_of_two() || !(BLOCK_BYTES as u64..=MAX_BLOCK_BYTES).contains(&block_bytes) {
             return Err(Error::corrupt(file.path(), file.len(), "the head has the wrong length"));

@@ -90,7 +90,7 @@ pub struct Stats {
 
 /// An open journal. Dropping it closes it.
 pub struct Journal {
-    shared: Arc<Shared>,
+    pub(crate) shared: Arc<Shared>,
     workers: Mutex<Vec<Worker>>,
 }
 

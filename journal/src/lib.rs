@@ -19,12 +19,14 @@
 //! # Ok::<(), stowlog_journal::Error>(())
 //! ```
 
+mod backup;
 mod batch;
 mod callbacks;
 mod commit;
 mod config;
 mod error;
 mod frame;
+mod handover;
 mod head;
 mod health;
 mod journal;
@@ -39,6 +41,7 @@ mod side_log;
 mod tail;
 mod writer;
 
+pub use backup::BackupStats;
 pub use batch::Batch;
 pub use callbacks::Callbacks;
 pub use commit::Commit;

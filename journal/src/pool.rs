@@ -106,6 +106,15 @@ impl Pool {
         self.state.lock().live.get(&number).cloned()
     }
 
+    /// All the live segments, oldest first.
+    pub fn live(&self) -> Vec<Arc<Segment>> {
+        self.state.lock().live.values().cloned().collect()
+    }
+
+    pub(crate) fn is_released(&self) -> bool {
+        self.state.lock().released
+    }
+
     /// Declares, during recovery, that a segment is live and holds frames up to `end`. Every file
     /// that is neither declared nor replayed becomes a spare.
     pub fn keep(&self, id: SegmentId, end: u32) -> Result<Arc<Segment>> {
@@ -150,6 +159,7 @@ impl Pool {
         }
         let file = match cached {
             Some((_, file)) => file,
+            None if self.config.read_only => crate::handover::open(&self.disk, &file_name(slot))?,
             None => self.disk.open_file(&file_name(slot))?,
         };
         files.push_back((slot, file.clone()));

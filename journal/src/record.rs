@@ -98,6 +98,12 @@ impl<'a> Record<'a> {
         Some(Self { bytes: bytes.get(..end)?, value_at })
     }
 
+    /// The key and the start of the value, from the first `bytes` of a record. Nothing is checked.
+    pub fn peek(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
+        let (header, rest) = Header::ref_from_prefix(bytes).ok()?;
+        rest.split_at_checked(header.key_bytes.into())
+    }
+
     /// The records that lie end to end in `bytes`, up to the first whose lengths do not fit.
     pub fn sequence(mut bytes: &'a [u8]) -> impl Iterator<Item = Self> {
         std::iter::from_fn(move || {

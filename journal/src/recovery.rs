@@ -30,10 +30,7 @@ pub struct Recovery {
 impl Recovery {
     /// Locks the disk's directory and reads the head. Creates the journal if there is none.
     pub fn begin(disk: Disk, runtime: Runtime, config: Config) -> Result<Self> {
-        disk.lock().map_err(|error| match error.kind() {
-            io::ErrorKind::WouldBlock => Error::Locked(disk.path("")),
-            _ => error.into(),
-        })?;
+        disk.lock().map_err(|error| Error::from_lock(error, &disk))?;
         let (head, slots) = find_or_create(&disk, &runtime, &config).inspect_err(|_| disk.unlock())?;
         let bell = Bell::default();
         let health = Health::new(bell.clone());
@@ -139,7 +136,7 @@ impl Recovery {
 
 fn find_or_create(disk: &Disk, runtime: &Runtime, config: &Config) -> Result<(Head, BTreeSet<u32>)> {
     let exists = disk.list("")?.iter().any(|entry| entry == DIRECTORY);
-    let entries = if exists { disk.list(DIRECTORY)? } else { Vec::new() };
+    let entries = if exists { crate::handover::entries(disk, config.read_only)? } else { Vec::new() };
     let names = || entries.iter().map(|entry| format!("{DIRECTORY}/{entry}"));
     if names().any(|name| name == head::NAME) {
         return Ok((Head::read(disk)?, entries.iter().filter_map(|entry| segment::slot_of(entry)).collect()));

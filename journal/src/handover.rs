@@ -1,0 +1,72 @@
+//! Replaces many files of a journal at once, as a backup must when the source has reused a file that the
+//! last copy still needs.
+//!
+//! Each new file is written beside the old, with `.next` added to its name. They take effect together when
+//! `head.next` appears. Whoever next writes to the directory renames them, and readers look through the names.
+
+use std::io;
+
+use stowlog_disk::{Disk, File};
+
+use crate::{DIRECTORY, head};
+
+const SUFFIX: &str = ".next";
+/// Marks a backup that nobody has written to, and lists its segments.
+pub(crate) const MANIFEST: &str = "journal/backup";
+
+pub(crate) fn next(name: &str) -> String {
+    format!("{name}{SUFFIX}")
+}
+
+/// The length of a file, if there is one.
+pub(crate) fn length(disk: &Disk, name: &str) -> io::Result<Option<u64>> {
+    match disk.file_len(name) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        length => length.map(Some),
+    }
+}
+
+fn is_decided(disk: &Disk) -> io::Result<bool> {
+    Ok(length(disk, &next(head::NAME))?.is_some())
+}
+
+/// Opens the file that is in effect under `name`.
+pub(crate) fn open(disk: &Disk, name: &str) -> io::Result<File> {
+    let replaced = is_decided(disk)? && length(disk, &next(name))?.is_some();
+    if replaced { disk.open_file(&next(name)) } else { disk.open_file(name) }
+}
+
+/// Renames the new files if they have taken effect, and else removes them.
+pub(crate) fn settle(disk: &Disk) -> io::Result<()> {
+    let entries = disk.list(DIRECTORY)?;
+    let names =
+        entries.iter().filter_map(|entry| Some(format!("{DIRECTORY}/{}", entry.strip_suffix(SUFFIX)?)));
+    let (decided, names): (Vec<_>, Vec<_>) = names.partition(|name| name == head::NAME);
+    // The first sync covers what a killed process has left, and the head goes last.
+    for group in [&names, &decided].into_iter().filter(|group| !group.is_empty()) {
+        disk.sync_dir(DIRECTORY)?;
+        for name in group {
+            if decided.is_empty() { disk.remove(&next(name))? } else { disk.rename(&next(name), name)? }
+        }
+    }
+    if decided.is_empty() && names.is_empty() { Ok(()) } else { disk.sync_dir(DIRECTORY) }
+}
+
+/// The names that are in effect in the journal's directory. For a writer, it is no longer a backup.
+pub(crate) fn entries(disk: &Disk, read_only: bool) -> io::Result<Vec<String>> {
+    let entries = disk.list(DIRECTORY)?;
+    let has = |name: &str| entries.iter().any(|entry| format!("{DIRECTORY}/{entry}") == name);
+    if read_only && has(&next(head::NAME)) {
+        return Ok(entries.iter().map(|entry| entry.trim_end_matches(SUFFIX).into()).collect());
+    }
+    if read_only || !has(head::NAME) || !has(MANIFEST) && !entries.iter().any(|entry| entry.ends_with(SUFFIX))
+    {
+        return Ok(entries);
+    }
+    settle(disk)?;
+    if length(disk, MANIFEST)?.is_some() {
+        disk.remove(MANIFEST)?;
+        disk.sync_dir(DIRECTORY)?;
+    }
+    disk.list(DIRECTORY)
+}
