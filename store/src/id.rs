@@ -17,6 +17,15 @@ pub(crate) struct CursorId {
     pub number: u64,
 }
 
+impl CursorId {
+    /// The number of the hidden cursor that keeps consumed messages for replay. No other has it.
+    pub const RETAINER: u64 = 0;
+
+    pub fn retains(self) -> bool {
+        self.number == Self::RETAINER
+    }
+}
+
 impl DestinationId {
     pub fn own_cursor(self) -> CursorId {
         CursorId { destination: self, number: self.0 }
