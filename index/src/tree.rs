@@ -147,9 +147,9 @@ impl Tree {
         Transaction::new(self, draft)
     }
 
-    /// Preallocates, so that this many bytes of pages can be written even if the disk fills.
+    /// Durably preallocates, so that this many bytes of pages can be written even if the disk fills.
     pub fn reserve(&mut self, bytes: u64) -> Result<()> {
-        self.writer.grow(self.space().end_with(self.pages_for(bytes)).ok_or(Error::Full)?)
+        self.writer.reserve(self.space().end_with(self.pages_for(bytes)).ok_or(Error::Full)?)
     }
 
     /// Gives free pages at the end of the file back, keeping a reserve of `keep_free_bytes`.

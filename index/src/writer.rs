@@ -82,6 +82,16 @@ impl Writer {
         }
     }
 
+    /// As [`Self::grow`], and a crash does not take the room back.
+    pub fn reserve(&mut self, pages: u32) -> Result<()> {
+        self.settle()?;
+        if pages > self.file.pages() {
+            self.grow(pages)?;
+            self.check(self.file.file.sync())?;
+        }
+        Ok(())
+    }
+
     /// Cuts the file to this many pages, unless growing would only put the rest back.
     pub fn truncate(&mut self, pages: u32) -> Result<()> {
         if self.file.pages() > with_slack(pages) {

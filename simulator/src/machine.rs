@@ -10,7 +10,7 @@ use stowlog::{Durability, Error, MessageId, Options, Result, Store, Verdict};
 use stowlog_disk::{Faults, Simulation};
 
 use crate::Dice;
-use crate::model::{DEAD, Model, Write};
+use crate::model::{Body, DEAD, Model, Write};
 use crate::observe::{Observation, cursors_of, tag_of};
 use crate::session::{Pending, Session, TICK, time_of};
 use crate::workload::{Context, Workload};
@@ -320,14 +320,14 @@ impl Machine {
             let (delivery, lease) = (consumer.try_recv()?, self.workload.next_number());
             let must_be_flagged = self.durability == Durability::Sync
                 && delivery.as_ref().is_some_and(|delivery| !delivery.redelivered());
-            let actual = delivery
-                .as_ref()
-                .map(|delivery| (tag_of(delivery), delivery.body().clone(), delivery.failures(), false));
+            let actual = delivery.as_ref().map(|delivery| {
+                (tag_of(delivery), Body(delivery.body().clone()), delivery.failures(), false)
+            });
             self.expect(&("receiving from", &name), &actual, |model| {
                 let entry = model.receive(&name, lease, wanted)?;
                 Some((
                     entry.message.tag,
-                    entry.message.body.0,
+                    entry.message.body,
                     entry.failures,
                     entry.delivered && must_be_flagged,
                 ))

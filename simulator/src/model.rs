@@ -321,6 +321,6 @@ impl Model {
 
 impl std::fmt::Debug for Body {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} bytes, sum {}", self.0.len(), self.0.iter().map(|byte| u64::from(*byte)).sum::<u64>())
+        write!(f, "{}B", self.0.len())
     }
 }

@@ -125,7 +125,12 @@ impl Workload {
             (3, ..) if self.dice.one_in(2) => (Write::DeleteScratch, false),
             (4, _, Some(tag)) => (Write::Cancel(tag), false),
             (5..8, Some(xid), _) => (Write::Decide(xid, !self.dice.one_in(3)), true),
-            (8 | 9, ..) => (Write::Prepare(self.next_number(), self.actions(context, true)), true),
+            (8 | 9, ..) => {
+                // One that is overdue at the commit would arrive at no set place among the others.
+                let mut actions = self.actions(context, true);
+                actions.retain(|action| !matches!(action, Action::Send(send) if send.due.is_some()));
+                (Write::Prepare(self.next_number(), actions), true)
+            }
             (10 | 11, ..) => (Write::Commit(self.actions(context, true)), true),
             _ => (Write::Commit(self.actions(context, false)), false),
         }

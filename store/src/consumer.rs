@@ -132,6 +132,11 @@ impl Consumer {
             .map_ok(|delivery| delivery.expect("it waits until there is a message"))
     }
 
+    /// As [`Consumer::try_recv`], without blocking the thread for the disk.
+    pub fn poll_try_recv(&mut self, context: &mut Context<'_>) -> Poll<Result<Option<Delivery>>> {
+        self.poll_next(context.waker(), false)
+    }
+
     fn block(&mut self, wait: bool, timeout: Option<Duration>) -> Result<Option<Delivery>> {
         let runtime = self.cursor.store().running.runtime.clone();
         runtime

@@ -232,6 +232,9 @@ impl Track {
         if held {
             self.held -= 1;
             self.held_bytes = self.held_bytes.saturating_sub(size.into());
+            if sequence < self.mark.delivered {
+                self.given_back.insert(sequence);
+            }
         }
         Ok(held)
     }
