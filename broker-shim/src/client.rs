@@ -90,7 +90,11 @@ impl Drop for LocalBroker {
 impl Client {
     /// Connects to `HOST:PORT` and logs in.
     pub fn connect(address: &str, login: &Login) -> Result<Self, ClientError> {
-        let socket = TcpStream::connect(address).map_err(ClientError::Io)?;
+        Self::over(TcpStream::connect(address).map_err(ClientError::Io)?, address, login)
+    }
+
+    /// Logs in on a socket that is already connected to `address`.
+    pub fn over(socket: TcpStream, address: &str, login: &Login) -> Result<Self, ClientError> {
         let control = socket.try_clone().map_err(ClientError::Io)?;
         socket.set_nodelay(true).and(socket.set_read_timeout(Some(LOGIN_TIME))).map_err(ClientError::Io)?;
         let stream: Box<dyn Stream> = match &login.trusted {

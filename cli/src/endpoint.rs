@@ -32,14 +32,17 @@ impl Endpoint {
         if let Some(directory) = &self.data {
             return Ok(Client::open(directory)?);
         }
-        let mut login = Login { trusted: self.tls_ca.clone(), ..Login::default() };
-        if let Some(user) = &self.user {
-            let password = std::env::var("STOWLOG_PASSWORD").context("--user needs $STOWLOG_PASSWORD")?;
-            login.credentials = Some((user.clone(), password));
-        }
+        let login = login(self.user.as_deref(), self.tls_ca.clone())?;
         let address = self.broker.as_deref().unwrap_or_default();
         Client::connect(address, &login).with_context(|| address.to_owned())
     }
+}
+
+/// The login that `--user` and `--tls-ca` ask for.
+pub fn login(user: Option<&str>, trusted: Option<PathBuf>) -> anyhow::Result<Login> {
+    let password = || std::env::var("STOWLOG_PASSWORD").context("--user needs $STOWLOG_PASSWORD");
+    let credentials = user.map(|user| password().map(|password| (user.into(), password))).transpose()?;
+    Ok(Login { credentials, trusted, ..Login::default() })
 }
 
 /// A count of messages on stderr, if that is a terminal and the data is not on one too.

@@ -5,15 +5,28 @@ use std::{fmt, io};
 
 use anyhow::ensure;
 use serde::Serialize;
-use stowlog_disk::{BLOCK_BYTES, Buffer, Disk, File, Request, Ring};
+use stowlog_disk::{BLOCK_BYTES, Buffer, Disk, File, IoMode, Request, Ring};
 
+use super::html::Chart;
 use super::latency::{Latency, Recorder};
+use super::{MIB, Report, Scratch};
 
 const FILE_NAME: &str = "raw";
 /// The file is at most this long, and takes at most half of the free space.
 const MAX_FILE_BYTES: u64 = 1 << 30;
 const MAX_IN_FLIGHT_BYTES: u64 = 256 << 20;
-const MIB: f64 = (1 << 20) as f64;
+/// Flash takes longer than this to program a page.
+const MIN_REAL_SYNC_US: f64 = 20.0;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The size of each large read and write, a multiple of 4KiB [default: 8MiB]
+    #[arg(long, value_name = "BYTES", value_parser = stowlog_broker::parse_size)]
+    size: Option<u64>,
+    /// How many large reads or writes run at once [default: 4]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=Ring::MAX_DEPTH as i64))]
+    in_flight: Option<u32>,
+}
 
 /// The shape of the large transfers, and the time for each of the four measurements.
 #[derive(Clone, Copy, Serialize)]
@@ -46,6 +59,29 @@ pub struct Limits {
     /// Into space that was only allocated, where the file system must also record each extent as written.
     pub fresh_write_bytes_per_second: f64,
     pub read_bytes_per_second: f64,
+    /// Why these figures may not be those of a durable disk.
+    pub warning: Option<&'static str>,
+}
+
+impl Limits {
+    pub fn durable_bytes_per_second(&self) -> f64 {
+        self.overwrite_bytes_per_second.max(self.fresh_write_bytes_per_second)
+    }
+
+    fn bandwidths_in_mib(&self) -> [(&'static str, f64); 3] {
+        [
+            ("durable writes, written space", self.overwrite_bytes_per_second / MIB),
+            ("durable writes, allocated space", self.fresh_write_bytes_per_second / MIB),
+            ("reads", self.read_bytes_per_second / MIB),
+        ]
+    }
+}
+
+impl Report for Limits {
+    fn charts(&self) -> Vec<Chart> {
+        let latency = self.synced_write_latency.chart("Latency of a synced 4 KiB write");
+        vec![Chart::new("Bandwidth, MiB/s", self.bandwidths_in_mib()), latency]
+    }
 }
 
 impl fmt::Display for Limits {
@@ -59,15 +95,30 @@ impl fmt::Display for Limits {
             transfer_bytes >> 10
         )?;
         write!(f, "  {:<32}{rate:>8.0} a second ({latency})", "synced 4 KiB writes")?;
-        for (what, bytes_per_second) in [
-            ("durable writes, written space", self.overwrite_bytes_per_second),
-            ("durable writes, allocated space", self.fresh_write_bytes_per_second),
-            ("reads", self.read_bytes_per_second),
-        ] {
-            write!(f, "\n  {what:<32}{:>8.0} MiB/s", bytes_per_second / MIB)?;
+        for (what, mib_per_second) in self.bandwidths_in_mib() {
+            write!(f, "\n  {what:<32}{mib_per_second:>8.0} MiB/s")?;
         }
-        Ok(())
+        self.warning.iter().try_for_each(|warning| write!(f, "\n  warning: {warning}"))
     }
+}
+
+pub fn run(args: &Args, scratch: &Scratch, io: IoMode, time: Duration) -> anyhow::Result<Limits> {
+    let default = Plan::fastest(time);
+    let transfer_bytes = args.size.unwrap_or(default.transfer_bytes);
+    survey(scratch, io, Plan { transfer_bytes, in_flight: args.in_flight.unwrap_or(default.in_flight), time })
+}
+
+/// Measures the real disk, and judges whether to believe it.
+pub fn survey(scratch: &Scratch, io: IoMode, plan: Plan) -> anyhow::Result<Limits> {
+    let limits = scratch.with_disk(io, |disk| measure(disk, plan))?;
+    let warning = if scratch.is_tmpfs()? {
+        Some("this directory is tmpfs, which is memory: nothing in it survives a power cut")
+    } else {
+        (limits.synced_write_latency.p50_us < MIN_REAL_SYNC_US).then_some(
+            "syncs look too fast to be real: unless the disk's cache is protected, it ignores them",
+        )
+    };
+    Ok(Limits { warning, ..limits })
 }
 
 /// Takes the measurements in one file on `disk`, which it then removes.
@@ -128,6 +179,7 @@ pub fn measure(disk: &Disk, plan: Plan) -> anyhow::Result<Limits> {
         overwrite_bytes_per_second: overwritten.per_second(),
         fresh_write_bytes_per_second: fresh.per_second(),
         read_bytes_per_second: read.per_second(),
+        warning: None,
     })
 }
 

@@ -1,0 +1,29 @@
+//! When each message of a fixed offered rate is due.
+//!
+//! Latency is counted from that moment, not from the send. So a stall is charged to every message that it
+//! held up, and not only to those that happened to be in flight: there is no coordinated omission.
+
+use std::num::NonZero;
+use std::time::{Duration, Instant};
+
+#[derive(Clone, Copy)]
+pub struct Schedule {
+    start: Instant,
+    per_second: f64,
+    producer: u64,
+    producers: u64,
+}
+
+impl Schedule {
+    /// One producer's turns, evenly spaced among the others'. Call it on the thread that will keep it.
+    pub fn new(start: Instant, per_second: u64, producer: u32, producers: u32) -> Self {
+        // The kernel may otherwise end each sleep 50 µs late, which would count as latency.
+        let _ = rustix::thread::set_current_timer_slack(NonZero::new(1));
+        Self { start, per_second: per_second as f64, producer: producer.into(), producers: producers.into() }
+    }
+
+    pub fn due(&self, sequence: u64) -> Instant {
+        let turn = sequence * self.producers + self.producer;
+        self.start + Duration::from_secs_f64(turn as f64 / self.per_second)
+    }
+}

@@ -1,0 +1,110 @@
+//! The three ways in which a thread sends: waiting for each, pipelined, and on a schedule.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc;
+use std::time::Instant;
+
+use stowlog::{Bytes, Completion, Queue, Result, Sent};
+
+use super::Plan;
+use crate::bench::bodies::Bodies;
+use crate::bench::latency::Recorder;
+use crate::bench::schedule::Schedule;
+
+/// Reading the clock costs a good part of what a send does, so fast producers time only one in this many.
+const MAX_STRIDE: u64 = 64;
+const SAMPLES_PER_WINDOW: u64 = 16;
+const SAMPLES_PER_SECOND: u64 = 20_000;
+
+#[derive(Clone, Copy)]
+pub struct Producer<'a> {
+    pub queue: &'a Queue,
+    pub plan: &'a Plan,
+    pub bodies: Bodies,
+    pub started: Instant,
+    pub stop: &'a AtomicBool,
+}
+
+impl Producer<'_> {
+    /// Sends until told to stop, and returns how many messages were confirmed, with their latency.
+    pub fn run(&self, number: u32) -> Result<(u64, Recorder)> {
+        let (mut recorder, plan) = (Recorder::new(), self.plan);
+        let schedule = plan.rate.map(|rate| Schedule::new(self.started, rate, number, plan.producers));
+        let sent = match (schedule, plan.in_flight) {
+            (_, 1) => self.blocking(schedule, &mut recorder),
+            (None, _) => self.pipelined(&mut recorder),
+            (Some(schedule), _) => self.scheduled(schedule, &mut recorder),
+        };
+        sent.inspect_err(|_| self.stop.store(true, Ordering::Relaxed)).map(|sent| (sent, recorder))
+    }
+
+    fn goes_on(&self) -> bool {
+        !self.stop.load(Ordering::Relaxed)
+    }
+
+    fn send(&self, sequence: u64) -> Completion<Sent> {
+        self.queue.send(Bytes::from_static(self.bodies.get(sequence)))
+    }
+
+    /// Sleeps until a message is due, and returns when that was, unless it is past the end of the run.
+    fn await_turn(&self, schedule: Schedule, sequence: u64) -> Option<Instant> {
+        let due = Some(schedule.due(sequence)).filter(|due| *due < self.started + self.plan.time)?;
+        std::thread::sleep(due.saturating_duration_since(Instant::now()));
+        Some(due)
+    }
+
+    fn blocking(&self, schedule: Option<Schedule>, recorder: &mut Recorder) -> Result<u64> {
+        let mut sent = 0;
+        while self.goes_on()
+            && let Some(due) = schedule.map_or(Some(Instant::now()), |turns| self.await_turn(turns, sent))
+        {
+            self.send(sent).wait()?;
+            recorder.record(due.elapsed());
+            sent += 1;
+        }
+        Ok(sent)
+    }
+
+    fn pipelined(&self, recorder: &mut Recorder) -> Result<u64> {
+        let in_flight = self.plan.in_flight as usize;
+        let stride = (in_flight as u64 / SAMPLES_PER_WINDOW).clamp(1, MAX_STRIDE);
+        let (mut window, mut sent) = (VecDeque::with_capacity(in_flight), 0);
+        let mut settle = |(completion, timed): (Completion<Sent>, Option<Instant>)| {
+            completion.wait().map(|_| timed.into_iter().for_each(|at| recorder.record(at.elapsed())))
+        };
+        while self.goes_on() {
+            for place in 0..stride {
+                if window.len() == in_flight {
+                    window.pop_front().map(&mut settle).transpose()?;
+                }
+                let timed = (place == 0).then(Instant::now);
+                window.push_back((self.send(sent), timed));
+                sent += 1;
+            }
+            while window.front().is_some_and(|(completion, _)| completion.is_done()) {
+                window.pop_front().map(&mut settle).transpose()?;
+            }
+        }
+        window.into_iter().try_for_each(settle).map(|()| sent)
+    }
+
+    /// Nothing but the store's own back-pressure limits what is in flight. A stride of messages goes out
+    /// when its first is due, and that one is timed.
+    fn scheduled(&self, schedule: Schedule, recorder: &mut Recorder) -> Result<u64> {
+        let stride = self.plan.rate.map_or(1, |rate| rate / SAMPLES_PER_SECOND).clamp(1, MAX_STRIDE);
+        let ((report, outcomes), mut sent) = (mpsc::channel(), 0);
+        let mut record = |outcome: Result<_>| outcome.map(|latency| recorder.record(latency));
+        while self.goes_on()
+            && let Some(due) = self.await_turn(schedule, sent)
+        {
+            let report = report.clone();
+            self.send(sent).on_done(move |outcome| drop(report.send(outcome.map(|_| due.elapsed()))));
+            (1..stride).for_each(|place| drop(self.send(sent + place)));
+            sent += stride;
+            outcomes.try_iter().try_for_each(&mut record)?;
+        }
+        drop(report);
+        outcomes.iter().try_for_each(record).map(|()| sent)
+    }
+}
