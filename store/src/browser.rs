@@ -5,7 +5,9 @@ use crate::consumer::STEPS_PER_POLL;
 use crate::engine::{Pick, Scan, View};
 use crate::id::CursorId;
 use crate::state::{Progress, State, Viewer, locations};
-use crate::{Error, Message, MessageId, Result, Store, codec};
+use crate::{Error, MAX_PRIORITY, Message, MessageId, Result, Store, codec};
+
+const PRIORITIES: usize = MAX_PRIORITY as usize + 1;
 
 /// A message that has been read without being consumed. It reads as a [`Message`].
 #[derive(Clone, Debug)]
@@ -49,24 +51,24 @@ pub struct Browser {
     progress: Progress,
     scan: Scan,
     by_priority: bool,
-    /// The order numbers to show.
-    orders: std::ops::Range<u64>,
-    /// `progress` has yet to be moved to the start of `orders`.
-    must_seek: bool,
+    /// Messages from this order number on are not shown.
+    end_order: u64,
+    /// The order number, for each priority, that `progress` has yet to be moved to.
+    sought: Option<[u64; PRIORITIES]>,
     ended: bool,
 }
 
 impl Browser {
     pub(crate) fn new(store: &Store, cursor: CursorId) -> Self {
-        let (orders, progress) = (0..store.running.lock().state.counters.next_order, Progress::default());
+        let (end_order, progress) = (store.running.lock().state.counters.next_order, Progress::default());
         Self {
             store: store.clone(),
             cursor,
             progress,
             scan: Scan::default(),
             by_priority: true,
-            orders,
-            must_seek: false,
+            end_order,
+            sought: None,
             ended: false,
         }
     }
@@ -80,8 +82,14 @@ impl Browser {
     /// Starts again, from the messages whose [order number](MessageId::order) is at least `order`. It takes
     /// logarithmic time, and shows what has been sent since browsing began too.
     pub fn seek(&mut self, order: u64) {
-        self.orders = order..self.store.running.lock().state.counters.next_order;
-        (self.must_seek, self.ended) = (true, false);
+        self.seek_each_priority([order; PRIORITIES]);
+    }
+
+    /// As [`Browser::seek`], with an order number for each priority from zero up. A reader that pages by
+    /// priority resumes with it, and sees first the urgent messages that have come since its last page.
+    pub fn seek_each_priority(&mut self, orders: [u64; MAX_PRIORITY as usize + 1]) {
+        self.end_order = self.store.running.lock().state.counters.next_order;
+        (self.sought, self.ended) = (Some(orders), false);
     }
 
     /// As [`Iterator::next`], without blocking the thread for the disk.
@@ -109,13 +117,13 @@ impl Browser {
             let mut inner = core.lock();
             core.check(&inner)?;
             let next_order = inner.state.counters.next_order;
-            let below_order = inner.flow.visible_below(next_order).min(self.orders.end);
+            let below_order = inner.flow.visible_below(next_order).min(self.end_order);
             let (lane, place) =
                 match self.pick(&inner.state, below_order).map_err(|error| core.notice(error))? {
                     Pick::Found(lane, place) => (lane, place),
                     Pick::Again => continue,
                     // Those sent before browsing began are waited for, so that a sender sees its own.
-                    Pick::Later if below_order < self.orders.end => {
+                    Pick::Later if below_order < self.end_order => {
                         ready!(inner.flow.poll_visible(waker));
                         continue;
                     }
@@ -149,9 +157,10 @@ impl Browser {
 
     fn pick(&mut self, state: &State, below_order: u64) -> Result<Pick> {
         let ((destination, cursor), table) = (state.cursor(self.cursor)?, &state.table);
-        if std::mem::take(&mut self.must_seek) {
+        if let Some(orders) = self.sought.take() {
             for lane in &destination.lanes {
-                self.progress.lane(lane.id).next = locations::seek(table.tree(), lane, self.orders.start)?;
+                let order = orders[usize::from(lane.id.priority())];
+                self.progress.lane(lane.id).next = locations::seek(table.tree(), lane, order)?;
             }
         }
         let (lanes, tracks) = (&destination.lanes[..], &cursor.tracks[..]);

@@ -81,6 +81,19 @@ impl<T> Completion<T> {
         Ok(value)
     }
 
+    /// Blocks until the write has its place in the store's order, and shows the result that it will have
+    /// if it becomes durable. A caller who keeps an order of its own learns a send's id this way.
+    pub fn sequenced(&mut self) -> Result<&T> {
+        if let Stage::Waiting(slot, _) = &self.stage {
+            slot.runtime.wait(&slot.filled);
+        }
+        self.settle();
+        match &self.stage {
+            Stage::Admitted(admission) => admission.as_ref().map(|(value, _)| value).map_err(Error::clone),
+            Stage::Waiting(..) | Stage::Taken => panic!("a completion is used after it has resolved"),
+        }
+    }
+
     /// Whether the outcome is known, so that neither waiting nor awaiting would pause.
     pub fn is_done(&self) -> bool {
         let settled = |admission: &Admission<T>| {

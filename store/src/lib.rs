@@ -30,6 +30,7 @@ mod engine;
 mod error;
 mod event;
 mod id;
+mod intent;
 mod limits;
 mod message;
 mod open;
@@ -58,6 +59,7 @@ pub use engine::Sent;
 pub use error::{Damage, DamagedMessage, Error, Result};
 pub use event::Event;
 pub use id::{Address, MessageId};
+pub use intent::Intent;
 pub use limits::*;
 pub use message::{DeadLetter, Message};
 #[doc(hidden)]

@@ -15,8 +15,8 @@ use crate::{Completion, Error, Result, Sent, Store};
 /// committed or rolled back. Dropping the handle decides nothing: [`Store::in_doubt`] finds it again.
 #[derive(Clone, Debug)]
 pub struct Prepared {
-    store: Store,
-    id: DestinationId,
+    pub(crate) store: Store,
+    pub(crate) id: DestinationId,
     xid: Arc<[u8]>,
 }
 

@@ -1,0 +1,60 @@
+//! What a broker with cursors and transactions of its own needs to see of the store's.
+
+use stowlog::{Intent, Message, Result, Store};
+
+#[test]
+fn a_send_shows_its_id_once_it_is_sequenced() -> Result<()> {
+    let store = Store::in_memory()?;
+    let queue = store.queue("jobs")?;
+    let mut sending = queue.send("first");
+    let early = *sending.sequenced()?;
+    assert_eq!(sending.wait()?, early);
+
+    queue.delete().wait()?;
+    assert!(matches!(queue.send("late").sequenced(), Err(stowlog::Error::Deleted)));
+    Ok(())
+}
+
+#[test]
+fn a_browser_resumes_each_priority_where_it_was() -> Result<()> {
+    let queue = Store::in_memory()?.queue("jobs")?;
+    let send = |body: &'static str, priority| queue.send(Message::new(body).with_priority(priority)).wait();
+    send("low 1", 1)?;
+    let seen = send("high 1", 9)?;
+    send("low 2", 1)?;
+    send("high 2", 9)?;
+
+    let (mut browser, mut orders) = (queue.browse(), [0; 10]);
+    orders[9] = seen.id.order() + 1;
+    browser.seek_each_priority(orders);
+    let bodies = browser.map(|stored| Ok(stored?.body().clone())).collect::<Result<Vec<_>>>()?;
+    assert_eq!(bodies, ["high 2", "low 1", "low 2"]);
+    Ok(())
+}
+
+#[test]
+fn a_recovered_transaction_lists_its_intents() -> Result<()> {
+    let directory = tempfile::tempdir()?;
+    let store = Store::open(&directory)?;
+    let (queue, doomed, topic) = (store.queue("jobs")?, store.queue("doomed")?, store.topic("news")?);
+    let reader = topic.subscribe("reader").wait()?;
+    let held = topic.send("headline").wait()?.id;
+    let mut transaction = store.transaction();
+    transaction.ack_id(&reader, held)?;
+    transaction.put_metadata("key", "value")?;
+    transaction.send(&doomed, "lost")?;
+    transaction.send(&queue, "kept")?;
+    transaction.prepare("xid").wait()?;
+    doomed.delete().wait()?;
+    store.close()?;
+
+    let intents = Store::open(&directory)?.in_doubt()?[0].intents().collect::<Result<Vec<_>>>()?;
+    let [Intent::Send { destination: to, message }, Intent::Ack { destination, subscription, id }] =
+        &intents[..]
+    else {
+        panic!("unexpected intents: {intents:?}");
+    };
+    assert_eq!((to.name(), &message.body()[..]), ("jobs", &b"kept"[..]));
+    assert_eq!((destination.name(), subscription.as_str(), *id), ("news", "reader", held));
+    Ok(())
+}
