@@ -107,6 +107,13 @@ def test_a_deep_selector_is_refused(bus):
         bus.subscribe(bus.queue, selector="(" * 2000 + "a" + ")" * 2000)
 
 
+def test_long_selectors_cannot_add_up_without_limit(bus):
+    client = bus.connect()
+    with pytest.raises(Refused, match="bytes in a connection's subscriptions"):
+        for _ in range(200):
+            client.subscribe(bus.queue, selector=f"a = '{'x' * 8000}'")
+
+
 def test_a_client_that_never_logs_in_is_dropped(start):
     assert "time to log in" in start(config='[limits]\nlogin_time = "200ms"').raw().error()
 

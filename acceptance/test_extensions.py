@@ -51,13 +51,19 @@ def test_a_closed_group_is_assigned_afresh(bus):
 
 
 def test_a_wildcard_shares_its_prefetch_among_its_queues(bus):
-    for n in range(20):
+    for n in range(100):
         bus.send(f"{bus.queue}.{n}", n)
     worker = bus.subscribe(bus.queue + ".*", prefetch=2)
     held = worker.take(2)
     worker.assert_quiet()
     held[0].ack()
-    assert sorted(texts(held + [worker.get().ack() for _ in range(18)]), key=int) == numbers(20)
+    assert sorted(texts(held + [worker.get().ack() for _ in range(98)]), key=int) == numbers(100)
+
+
+def test_a_wildcard_drains_more_deep_queues_than_it_reads_at_a_time(bus):
+    bus.send_all(",".join(f"{bus.queue}.{n}" for n in range(40)), numbers(400))
+    got = bus.subscribe(bus.queue + ".*", ack="auto").take(40 * 400)
+    assert texts(message for message in got if message["destination"] == bus.queue + ".39") == numbers(400)
 
 
 def test_a_queue_can_collect_several_virtual_topics(bus):

@@ -30,6 +30,12 @@ def test_a_broker_needs_no_setup_and_keeps_its_directory_private(tmp_path):
     assert (tmp_path / "stowlog-data").stat().st_mode & 0o077 == 0
 
 
+def test_an_empty_directory_that_others_could_read_becomes_private(tmp_path):
+    tmp_path.chmod(0o755)
+    stowlog("send", "/queue/a", "--data", tmp_path, input=b"secret")
+    assert [path for path in tmp_path.iterdir() if path.stat().st_mode & tmp_path.stat().st_mode & 0o077] == []
+
+
 def test_a_second_process_is_turned_away_from_a_directory_in_use(crashable):
     crashable.send(crashable.queue, "safe")
     for command in (["broker", *ANY_PORT], ["receive", crashable.queue]):

@@ -64,6 +64,16 @@ def test_after_an_abort_the_worker_still_holds_the_message_and_can_ack_it(bus):
     assert bus.drain(bus.queue) == []
 
 
+def test_a_commit_outlives_the_topic_subscription_that_it_acknowledges_for(bus):
+    feed = bus.subscribe(bus.topic)
+    bus.send(bus.topic, "news")
+    step = feed.client.begin()
+    feed.client.send(bus.queue, feed.get().ack(step).text, transaction=step)
+    feed.unsubscribe()
+    feed.client.commit(step)
+    assert texts(bus.drain(bus.queue)) == ["news"]
+
+
 def test_a_batch_may_be_larger_than_the_prefetch(bus):
     bus.send_all(bus.queue, numbers(8))
     worker = bus.subscribe(bus.queue, prefetch=1)

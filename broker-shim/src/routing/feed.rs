@@ -50,8 +50,10 @@ struct Reader {
 
 /// How a feed's turn ended.
 pub enum Turn {
-    /// Its bell will ring when it may have more.
-    Waiting,
+    /// It has more, or is waiting for the disk. Its bell has rung or will.
+    Busy,
+    /// It has nothing. Its bell will ring when it may have.
+    Idle,
     /// It has given all that it ever will.
     Finished,
 }
@@ -92,17 +94,18 @@ impl Feed {
     }
 
     /// Deals messages to inboxes, or shows browsed ones, until about `room_bytes` have gone.
-    /// With `ends`, having nothing to take finishes the feed.
+    /// With `ends`, having nothing to take finishes the feed. Also returns how many it handled.
     pub fn take_turn(
         &mut self,
         mut room_bytes: usize,
         ends: bool,
         mut show: impl FnMut(&Stored, &Place),
-    ) -> Result<Turn, Error> {
+    ) -> (usize, Result<Turn, Error>) {
         let Self { place, source, bell, waker } = self;
         let (seat, mut context) = (&bell.seat, Context::from_waker(waker));
         bell.has_rung.swap(false, Ordering::AcqRel);
-        for _ in 0..MESSAGES_PER_TURN {
+        let mut handled = 0;
+        while handled < MESSAGES_PER_TURN && room_bytes > 0 {
             let step = match source {
                 Source::Browse(browser) => browser.poll_next(&mut context).map_ok(|stored| {
                     if seat.selector.as_ref().is_none_or(|selector| selector.matches(&stored)) {
@@ -111,21 +114,21 @@ impl Feed {
                     wire_bytes(&stored)
                 }),
                 Source::Consume(_) if !seat.spend_credit() => break,
-                Source::Consume(reader) => reader.deal_one(seat, place, ends, &mut context),
+                Source::Consume(reader) => reader.deal_one(seat, place, &mut context),
             };
             match step {
-                Poll::Pending => return Ok(Turn::Waiting),
-                Poll::Ready(None) => return Ok(Turn::Finished),
-                Poll::Ready(Some(Ok(bytes))) if bytes >= room_bytes => break,
-                Poll::Ready(Some(Ok(bytes))) => room_bytes -= bytes,
+                Poll::Pending => return (handled, Ok(Turn::Busy)),
+                Poll::Ready(None) => return (handled, Ok(if ends { Turn::Finished } else { Turn::Idle })),
+                Poll::Ready(Some(Ok(bytes))) => room_bytes = room_bytes.saturating_sub(bytes),
                 Poll::Ready(Some(Err(error @ Error::Damaged { .. }))) => {
                     tracing::error!(%error, destination = place.label, "passed over a damaged message");
                 }
-                Poll::Ready(Some(Err(error))) => return Err(error),
+                Poll::Ready(Some(Err(error))) => return (handled, Err(error)),
             }
+            handled += 1;
         }
         bell.wake_by_ref();
-        Ok(Turn::Waiting)
+        (handled, Ok(Turn::Busy))
     }
 }
 
@@ -138,27 +141,29 @@ impl Drop for Feed {
 }
 
 impl Reader {
-    /// Takes one message with a credit already spent, deals it, and gives its size.
+    /// Takes one message with a credit already spent, deals it, and gives its size. It is pending
+    /// only for the disk: `None` means that there is nothing to take.
     fn deal_one(
         &mut self,
         seat: &Arc<Seat>,
         place: &Arc<Place>,
-        ends: bool,
         context: &mut Context,
     ) -> Poll<Option<Result<usize, Error>>> {
         let mut table = self.dispatch.lock();
-        let mut taken = if ends { Poll::Ready(None) } else { Poll::Pending };
+        let mut taken = Poll::Ready(None);
         if table.may_take(seat) {
             // The old one outlives the making of the new, or the store would see its last consumer leave.
             let _old = self.consumer.take_if(|(_, round)| *round != table.round);
             let (consumer, _) = self.consumer.get_or_insert_with(|| {
                 (filtered(&self.cursor, seat, place, &table, self.muted_sender.clone()), table.round)
             });
-            taken = match consumer.poll_recv(context) {
-                // Only this call tells an empty cursor from one that is waiting for the disk.
-                Poll::Pending if ends => Poll::Ready(consumer.try_recv().transpose()),
-                polled => polled.map(Some),
-            };
+            taken = consumer.poll_try_recv(context).map(Result::transpose);
+            // Only this call has a later send ring the bell.
+            if matches!(taken, Poll::Ready(None))
+                && let Poll::Ready(latecomer) = consumer.poll_recv(context)
+            {
+                taken = Poll::Ready(Some(latecomer));
+            }
         }
         if !matches!(taken, Poll::Ready(Some(Ok(_)))) {
             seat.add_credit(1);

@@ -12,6 +12,7 @@ mod hub;
 mod inbox;
 mod refusal;
 mod registry;
+mod rota;
 mod sender;
 mod session;
 mod subscription;

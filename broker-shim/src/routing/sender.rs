@@ -13,6 +13,7 @@ use crate::users::{Identity, Right};
 use crate::{Address, Kind};
 
 const MAX_CACHED_ROUTES: usize = 32;
+const MAX_CACHED_NAME_BYTES: usize = 1024;
 /// The most destinations that one connection is announced as a producer for.
 const MAX_ANNOUNCED: usize = 1000;
 
@@ -109,7 +110,9 @@ impl Sender {
         }
         let legs = addresses.into_iter().map(|address| self.leg(address, creates_topics));
         let route = Arc::new(Route { legs: legs.collect::<Result<_, _>>()?, creates_topics });
-        self.routes.insert(destination.into(), route.clone());
+        if destination.len() <= MAX_CACHED_NAME_BYTES {
+            self.routes.insert(destination.into(), route.clone());
+        }
         Ok(route)
     }
 

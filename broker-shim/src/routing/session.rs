@@ -17,8 +17,7 @@ use super::{Hub, Refusal, SENDER_HEADER, Temporaries};
 use crate::users::{Identity, Right};
 use crate::{Address, Kind};
 
-/// The longest client id or subscription id.
-const MAX_ID_BYTES: usize = 1024;
+const MAX_CLIENT_ID_BYTES: usize = 1024;
 
 pub struct Session {
     hub: Arc<Hub>,
@@ -34,7 +33,7 @@ pub struct Session {
 
 impl Session {
     pub fn open(hub: Arc<Hub>, identity: Identity, client_id: Option<&str>) -> Result<Self, Refusal> {
-        Refusal::unless_below(client_id.map_or(0, str::len), MAX_ID_BYTES, "bytes in a client-id")?;
+        Refusal::unless_below(client_id.map_or(0, str::len), MAX_CLIENT_ID_BYTES, "bytes in a client-id")?;
         let visitor = Arc::new(Visitor {
             connection_id: uuid::Uuid::new_v4().to_string(),
             client_id: client_id.map(String::from),
@@ -131,7 +130,6 @@ impl Session {
     }
 
     fn check_subscription(&self, request: &Request, address: &Address) -> Result<(), Refusal> {
-        Refusal::unless_below(request.id.len(), MAX_ID_BYTES, "bytes in a subscription's id")?;
         let is_allowed = match address.is_temporary() {
             true => self.temporaries.owns(address),
             false => self.identity.may(Right::Receive, address),

@@ -11,6 +11,7 @@ use super::durable::DurableName;
 use super::feed::Feed;
 use super::inbox::{Inbox, Note, Seat};
 use super::registry::{Place, Stored};
+use super::rota::Rota;
 use super::{Hub, Refusal};
 use crate::selector::Selector;
 use crate::{Address, Kind};
@@ -77,8 +78,7 @@ pub struct Subscription {
     pub is_watching: bool,
     /// By the keys of their destinations.
     pub feeds: FxHashMap<u64, Feed>,
-    /// Feeds that are waiting for credit.
-    pub stalled: VecDeque<u64>,
+    pub rota: Rota,
     /// Durable feeds that the store has yet to confirm.
     pub awaited_feeds: usize,
     held: VecDeque<Held>,
@@ -122,12 +122,19 @@ impl Subscription {
             ends: request.is_browser || request.until_empty,
             is_watching: false,
             feeds: FxHashMap::default(),
-            stalled: VecDeque::new(),
+            rota: Rota::default(),
             awaited_feeds: 0,
             held: VecDeque::new(),
             delivered: 0,
             credit_left: total - credit,
         })
+    }
+
+    /// How much text the client gave to define it, which its memory grows with.
+    pub fn text_bytes(&self) -> usize {
+        self.id.len()
+            + self.destination.len()
+            + self.seat.selector.as_ref().map_or(0, |selector| selector.text().len())
     }
 
     /// Starts reading a destination. A topic is read through `durable`, or else a cursor of its own.
@@ -179,7 +186,7 @@ impl Subscription {
     /// One at a time, so that an acknowledgement costs the same however many feeds are stalled.
     pub fn resume_a_feed(&mut self) {
         if self.seat.has_credit()
-            && let Some(place_key) = self.stalled.pop_front()
+            && let Some(place_key) = self.rota.next_for_credit()
         {
             self.seat.tell(Note::Ready(place_key));
         }

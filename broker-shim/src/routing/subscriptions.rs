@@ -17,6 +17,8 @@ use crate::users::{Identity, Right};
 
 /// Turns that feeds get before the session's task lets others run.
 const TURNS_PER_POLL: usize = 256;
+/// The most that a session's ids, destinations and selectors may add up to.
+const MAX_TEXT_BYTES: usize = 1 << 20;
 /// What an idle session may keep of its lists' capacity.
 const IDLE_NOTES: usize = 32;
 
@@ -59,12 +61,25 @@ pub struct Subscriptions {
     notes: Vec<(u64, Note)>,
     feeds: usize,
     no_local: usize,
+    text_bytes: usize,
 }
 
 impl Subscriptions {
     pub fn new(hub: Arc<Hub>, visitor: Arc<Visitor>, identity: Identity) -> Self {
         let (inbox, by_key, keys, ready, notes) = Default::default();
-        Self { hub, visitor, identity, inbox, by_key, keys, ready, notes, feeds: 0, no_local: 0 }
+        Self {
+            hub,
+            visitor,
+            identity,
+            inbox,
+            by_key,
+            keys,
+            ready,
+            notes,
+            feeds: 0,
+            no_local: 0,
+            text_bytes: 0,
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -94,6 +109,9 @@ impl Subscriptions {
         if self.keys.contains_key(&subscription.id) {
             return Err(Refusal::in_use("subscription id", &subscription.id));
         }
+        let text_bytes = self.text_bytes + subscription.text_bytes();
+        Refusal::unless_below(text_bytes, MAX_TEXT_BYTES, "bytes in a connection's subscriptions")?;
+        self.text_bytes = text_bytes;
         self.no_local += usize::from(subscription.no_local);
         self.keys.insert(subscription.id.clone(), subscription.seat.key);
         Ok(self.by_key.entry(subscription.seat.key).or_insert(subscription))
@@ -125,6 +143,7 @@ impl Subscriptions {
     pub fn remove(&mut self, id: &str) -> Result<(), Refusal> {
         let subscription = self.keys.remove(id).and_then(|key| self.by_key.remove(&key));
         let subscription = subscription.ok_or_else(|| Refusal::unknown("subscription", id))?;
+        self.text_bytes -= subscription.text_bytes();
         self.no_local -= usize::from(subscription.no_local);
         self.feeds -= subscription.feeds.len();
         subscription.close(&self.hub, &self.visitor);
@@ -243,21 +262,23 @@ impl Subscriptions {
     ) -> Result<(), Refusal> {
         let Some(subscription) = self.by_key.get_mut(&key) else { return Ok(()) };
         let Some(feed) = subscription.feeds.get_mut(&place_key) else { return Ok(()) };
-        if !subscription.seat.has_credit() {
-            subscription.stalled.push_back(place_key);
+        if !subscription.rota.admit(place_key, subscription.seat.has_credit()) {
             return Ok(());
         }
         let ack_key = (subscription.ack != AckMode::Auto).then_some(key);
-        let turn = feed.take_turn(*room_bytes, subscription.ends, |message, place| {
+        let (messages, turn) = feed.take_turn(*room_bytes, subscription.ends, |message, place| {
             *room_bytes = room_bytes.saturating_sub(wire_bytes(message));
             let (subscription, id) = (&*subscription.id, message.id());
             let parcel =
                 Parcel { subscription, ack_key, place, id, message, redelivered: false, starts_group: false };
             emit(Outgoing::Message(parcel, None));
         });
+        if let Some(next) = subscription.rota.end_turn(place_key, messages, matches!(turn, Ok(Turn::Busy))) {
+            subscription.seat.tell(Note::Ready(next));
+        }
         subscription.resume_a_feed();
         match turn {
-            Ok(Turn::Waiting) => return Ok(()),
+            Ok(Turn::Busy | Turn::Idle) => return Ok(()),
             Ok(Turn::Finished) => {}
             Err(Error::Deleted) if subscription.is_watching => {}
             Err(error) => return Err(error.into()),
