@@ -7,10 +7,15 @@ use stowlog_journal::{Config, Error, Found, Recovery};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let scratch = tempfile::tempdir()?;
-    let directory = std::env::args_os().nth(1).map_or_else(|| scratch.path().into(), std::path::PathBuf::from);
+    let directory =
+        std::env::args_os().nth(1).map_or_else(|| scratch.path().into(), std::path::PathBuf::from);
     let number = |bytes: &[u8]| bytes.try_into().map_or(0, u64::from_le_bytes);
 
-    let mut recovery = Recovery::begin(Disk::open(&directory, DiskOptions::default())?, Runtime::system(), Config::default())?;
+    let mut recovery = Recovery::begin(
+        Disk::open(&directory, DiskOptions::default())?,
+        Runtime::system(),
+        Config::default(),
+    )?;
     let mut total = number(recovery.anchor());
     recovery.replay(|found| match found {
         Found::Record(record, _) => {
@@ -28,7 +33,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     }
 
     // These are in flight together, and share a few writes.
-    let commits: Vec<_> = (1..=1000u64).map(|step| journal.append(&[(b"add", &step.to_le_bytes())])).collect::<Result<_, _>>()?;
+    let commits: Vec<_> = (1..=1000u64)
+        .map(|step| journal.append(&[(b"add", &step.to_le_bytes())]))
+        .collect::<Result<_, _>>()?;
     commits.into_iter().try_for_each(|commit| commit.wait())?;
     println!("added 1 to 1000");
     Ok(journal.close()?)

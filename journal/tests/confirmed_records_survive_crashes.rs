@@ -11,7 +11,8 @@ fn append_until_failure(journal: &Journal, next: u64, count: u64) -> u64 {
     let sizes = [5000, 10, 7000, 7000, 0, 7000, 70_000, 3000];
     let mut confirmed = next;
     for first in (next..next + count).step_by(4) {
-        let commits: Vec<_> = (first..first + 4).map_while(|n| append(journal, n, sizes[n as usize % 8]).ok()).collect();
+        let commits: Vec<_> =
+            (first..first + 4).map_while(|n| append(journal, n, sizes[n as usize % 8]).ok()).collect();
         let outcomes: Vec<_> = commits.into_iter().map(|commit| commit.wait().is_ok()).collect();
         assert!(outcomes.is_sorted_by(|a, b| a >= b), "a batch was confirmed after one that failed");
         confirmed += outcomes.iter().filter(|confirmed| **confirmed).count() as u64;
@@ -71,7 +72,13 @@ fn what_recovery_accepted_after_a_kill_survives_a_power_cut() {
 fn failed_reads_writes_and_syncs_lose_nothing() {
     for seed in 0..150 {
         let (simulation, mut known) = (Simulation::new(seed), 0);
-        let faults = Faults { read_error: 0.1, write_error: 0.02, sync_error: 0.02, short_transfer: 0.2, ..Faults::default() };
+        let faults = Faults {
+            read_error: 0.1,
+            write_error: 0.02,
+            sync_error: 0.02,
+            short_transfer: 0.2,
+            ..Faults::default()
+        };
         for _ in 0..4 {
             known = run(&simulation, known, 8, || simulation.set_faults(faults));
         }

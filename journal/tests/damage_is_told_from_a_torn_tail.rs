@@ -55,23 +55,25 @@ fn damage_before_the_last_mark_is_corruption_and_after_it_a_torn_tail() {
                 assert!(damage.path.ends_with(SEGMENT));
                 assert_eq!(damage.offset, (frame + at) as u64);
             }
-            (outcome, _) => panic!("{:?} gave {:?}", (sealed, record, byte), outcome.map(|(_, numbers)| numbers)),
+            (outcome, _) => {
+                panic!("{:?} gave {:?}", (sealed, record, byte), outcome.map(|(_, numbers)| numbers))
+            }
         }
     }
 }
 
 #[test]
 fn a_frame_beyond_a_hole_does_not_return_after_a_second_crash() {
-    // Two frames are in flight together, and only the second lands.
+    // Two frames are in flight together, and only the second lands. The third only serves to close it.
     let simulation = Simulation::new(7);
     let (journal, _) = reopen(&simulation, || ()).unwrap();
     append(&journal, 0, 200).unwrap().wait().unwrap();
-    let commits = [1, 2].map(|number| append(&journal, number, 7000).unwrap());
+    let commits = [1, 2, 3].map(|number| append(&journal, number, 7000).unwrap());
     commits.into_iter().for_each(|commit| commit.wait().unwrap());
     simulation.crash();
     drop(journal);
     simulation.restart();
-    overwrite(&simulation, SEGMENT, FIRST + 1, &Buffer::zeroed(BLOCK));
+    [1, 5].into_iter().for_each(|at| overwrite(&simulation, SEGMENT, FIRST + at, &Buffer::zeroed(BLOCK)));
 
     // The very same bytes fill the hole, so only the opening's id tells the two frames apart.
     let (journal, numbers) = reopen(&simulation, || ()).unwrap();

@@ -191,7 +191,8 @@ impl Machine {
             self.tally.compacted_bytes += stats.compacted_bytes;
         }
         self.models.append(&mut self.unsynced);
-        self.change_models(Model::restart);
+        let keeps_flags = self.durability == Durability::Sync;
+        self.change_models(|model| model.restart(keeps_flags));
         interrupted
     }
 
@@ -234,9 +235,6 @@ impl Machine {
         actual: &T,
         mut observe: impl FnMut(&mut Model) -> T,
     ) {
-        if matches!(self.durability, Durability::Periodic(_)) {
-            self.unsynced.extend(self.models.iter().cloned());
-        }
         let mut expected = Vec::new();
         self.models.retain_mut(|model| {
             expected.push(observe(model));
@@ -379,6 +377,9 @@ impl Machine {
                     | Write::Unsubscribe(_)
                     | Write::DeleteScratch
             );
+            if matches!(self.durability, Durability::Periodic(_)) {
+                self.unsynced.extend(self.models.iter().cloned());
+            }
             let outcome = match wait() {
                 Ok((report, ids)) => {
                     self.note_ids(&ids);

@@ -148,6 +148,7 @@ impl Model {
             Write::Reject(lease) => self.reject(*lease),
             Write::Purge(cursor) => {
                 let entries = self.cursors.get_mut(cursor)?;
+                entries.iter_mut().for_each(|entry| entry.message.last_value_key = None);
                 return Some(vec![entries.extract_if(.., |entry| entry.holder.is_none()).count() as u64]);
             }
             Write::Subscribe(name) => _ = self.cursors.entry((TOPIC, name.clone())).or_default(),
@@ -291,9 +292,10 @@ impl Model {
     }
 
     /// What is left once the store has been closed or has crashed.
-    pub fn restart(&mut self) {
+    pub fn restart(&mut self, keeps_flags: bool) {
         self.remove(|entry| entry.message.volatile);
-        self.entries().for_each(|entry| entry.lease = None);
+        self.entries()
+            .for_each(|entry| (entry.lease, entry.delivered) = (None, entry.delivered && keeps_flags));
     }
 
     /// Does all that has fallen due by `now`.

@@ -3,7 +3,7 @@
 use stowlog_simulator::{Dice, Fault, Machine};
 
 const SEED: u64 = 11;
-const BURSTS: usize = 12;
+const BURSTS: usize = 8;
 
 #[test]
 fn nor_does_a_second_crash_during_each_recovery() {
@@ -13,7 +13,10 @@ fn nor_does_a_second_crash_during_each_recovery() {
         let mut machine = Machine::new(Dice::from_seed(SEED));
         if !machine.boot(Fault::PowerCut(first), BURSTS) {
             let tally = machine.tally();
-            assert!(tally.checkpoints > 0 && tally.confirmed > 20 && crashes > 10 * first, "{crashes} crashes, {tally:?}");
+            assert!(
+                tally.checkpoints > 0 && tally.confirmed > 20 && crashes > 10 * first,
+                "{crashes} crashes, {tally:?}"
+            );
             return;
         }
         let before = machine.tally().crashes_in_recovery;

@@ -6,12 +6,19 @@ use stowlog_simulator::{Dice, Tally, run, run_bytes};
 fn through_crashes_errors_full_disks_and_lost_indexes() {
     let mut total = Tally::default();
     (0..16).for_each(|seed| total.add(run(Dice::from_seed(seed))));
-    let counts = [total.crashes_in_recovery, total.refused_as_full, total.deliveries, total.compacted_bytes, total.rebuilds];
+    let counts = [
+        total.crashes_in_recovery,
+        total.refused_as_full,
+        total.deliveries,
+        total.compacted_bytes,
+        total.rebuilds,
+    ];
     assert!(total.crashes > 500 && counts.iter().all(|count| *count > 0), "{total:?}");
 }
 
 #[test]
 fn a_seed_replays_exactly() {
-    let [first, second] = [(); 2].map(|()| format!("{:?}", (run(Dice::from_seed(99)), run_bytes(b"any bytes will do"))));
+    let [first, second] =
+        [(); 2].map(|()| format!("{:?}", (run(Dice::from_seed(99)), run_bytes(b"any bytes will do"))));
     assert_eq!(first, second);
 }

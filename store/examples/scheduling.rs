@@ -23,7 +23,9 @@ fn main() -> stowlog::Result<()> {
     }
 
     let readings = store.queue("readings")?;
-    readings.set_policy(Policy { max_messages: Some(1000), overflow: Overflow::DropOldest, ..Policy::default() }).wait()?;
+    readings
+        .set_policy(Policy { max_messages: Some(1000), overflow: Overflow::DropOldest, ..Policy::default() })
+        .wait()?;
     for (sensor, degrees) in [("attic", "31"), ("cellar", "12"), ("attic", "33")] {
         readings.send(Message::new(degrees).with_last_value_key(sensor)).wait()?;
     }

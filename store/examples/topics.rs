@@ -16,7 +16,11 @@ fn main() -> stowlog::Result<()> {
     for subscription in Store::open(&directory)?.topic("prices")?.subscriptions() {
         let wanted = subscription.note().to_owned();
         let mut consumer = subscription.consumer().with_filter(move |price| {
-            if wanted.is_empty() || price.header("symbol") == Some(&wanted) { Verdict::Take } else { Verdict::Discard }
+            if wanted.is_empty() || price.header("symbol") == Some(&wanted) {
+                Verdict::Take
+            } else {
+                Verdict::Discard
+            }
         });
         while let Some(price) = consumer.try_recv()? {
             println!("{} gets {price:?}", subscription.name(), price = price.body());

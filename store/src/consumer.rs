@@ -8,7 +8,7 @@ use bytes::Bytes;
 use crate::engine::{Core, Inner, Pick, Scan, View};
 use crate::id::{LaneId, TrackId};
 use crate::state::{Place, Progress, Viewer};
-use crate::{Completion, Cursor, Delivery, Error, Lease, Message, Result, codec};
+use crate::{Completion, Cursor, Delivery, Error, Lease, Message, MessageId, Result, codec};
 
 /// After looking at this many messages in vain, a poll lets other tasks run.
 pub(crate) const STEPS_PER_POLL: usize = 1024;
@@ -39,6 +39,8 @@ pub struct Consumer {
     number: u64,
     scan: Scan,
     filter: Option<Filter>,
+    /// A message that the filter has taken, and that is waiting for its mark.
+    chosen: Option<MessageId>,
     delivered: u64,
     /// The write that raises a mark, and whether the disk had no room for the last.
     marking: Option<Completion<()>>,
@@ -84,6 +86,7 @@ impl Consumer {
             number,
             scan: Scan::default(),
             filter: None,
+            chosen: None,
             delivered: 0,
             marking: None,
             cannot_mark: false,
@@ -103,7 +106,7 @@ impl Consumer {
         {
             *progress = Progress::new(self.number);
         }
-        self.scan = Scan::default();
+        (self.scan, self.chosen) = (Scan::default(), None);
     }
 
     /// Blocks until there is a message.
@@ -169,12 +172,17 @@ impl Consumer {
                 .map_err(|cause| self.set_aside(&core, lane, &place, cause))?
                 .0
                 .arrived();
-            let verdict = self.filter.as_mut().map_or(Verdict::Take, |filter| filter(&message));
+            let judged = self.chosen.take() == Some(place.id(lane));
+            let verdict =
+                self.filter.as_mut().filter(|_| !judged).map_or(Verdict::Take, |filter| filter(&message));
             let claim = claim
                 .map_or_else(|| core.with(|inner| self.claim(inner, track, place.sequence, verdict)), Ok)?;
             match claim {
                 Claim::Lost => {}
-                Claim::Unmarked => ready!(self.poll_mark(&core, track, place.sequence, waker))?,
+                Claim::Unmarked => {
+                    self.chosen = Some(place.id(lane));
+                    ready!(self.poll_mark(&core, track, place.sequence, waker))?;
+                }
                 Claim::Taken { redelivered, failures, raise } => {
                     let lease = Lease::new(core.clone(), track.cursor, place.id(lane), place.size);
                     if verdict == Verdict::Discard {

@@ -35,7 +35,14 @@ fn three_subscribers_each_resume_where_they_were_over_one_copy() {
     assert!((40_000..41_000).contains(&machine.store.stats().live_bytes));
     machine.crash();
 
-    let left: Vec<_> = machine.store.topic("prices").unwrap().subscriptions().iter().map(|cursor| bodies(cursor).concat()).collect();
+    let left: Vec<_> = machine
+        .store
+        .topic("prices")
+        .unwrap()
+        .subscriptions()
+        .iter()
+        .map(|cursor| bodies(cursor).concat())
+        .collect();
     assert_eq!(left, ["0123", "123", "3"]);
 }
 
@@ -47,7 +54,10 @@ fn a_dropped_delivery_comes_again_in_its_place_and_flagged() {
     let mut consumer = queue.consumer();
     assert!(!consumer.recv().unwrap().redelivered());
     let again = [(); 2].map(|()| consumer.recv().unwrap());
-    assert_eq!(again.each_ref().map(|delivery| (delivery.body()[0], delivery.redelivered(), delivery.failures())), [(b'a', true, 0), (b'b', false, 0)]);
+    assert_eq!(
+        again.each_ref().map(|delivery| (delivery.body()[0], delivery.redelivered(), delivery.failures())),
+        [(b'a', true, 0), (b'b', false, 0)]
+    );
 }
 
 #[test]
@@ -63,7 +73,9 @@ fn a_crash_flags_what_was_held_at_no_write_for_each_delivery() {
     drop(held);
 
     let mut consumer = machine.store.queue("jobs").unwrap().consumer();
-    let flags: Vec<_> = std::iter::from_fn(|| consumer.try_recv().unwrap().map(|job| (job.redelivered(), job.ack()).0)).collect();
+    let flags: Vec<_> =
+        std::iter::from_fn(|| consumer.try_recv().unwrap().map(|job| (job.redelivered(), job.ack()).0))
+            .collect();
     assert!(flags[..2000].iter().all(|flag| *flag) && flags[6000..].iter().all(|flag| !flag));
 }
 
@@ -91,11 +103,13 @@ fn a_filter_sees_each_message_of_a_backlog_once() {
 #[test]
 fn only_concurrent_dispatch_delivers_before_the_sync_and_no_id_comes_twice() {
     for (durability, may_be_lost) in [(Durability::Sync, false), (Durability::ConcurrentDispatch, true)] {
-        let (mut machine, mut ids, mut lost) = (Machine::new(|options| options.durability(durability)), Vec::new(), 0);
+        let (mut machine, mut ids, mut lost) =
+            (Machine::new(|options| options.durability(durability)), Vec::new(), 0);
         for _ in 0..40 {
             let queue = machine.store.queue("jobs").unwrap();
             queue.purge().wait().unwrap();
             (0..3).for_each(|_| drop(queue.send(vec![0; 60_000])));
+            machine.simulation.runtime().block_on(machine.store.ready(), None).unwrap().unwrap();
             let seen: Vec<_> = queue.browse().map(|message| message.unwrap().id()).collect();
             machine.crash();
             lost += seen.len() - bodies(machine.store.queue("jobs").unwrap().cursor()).len();

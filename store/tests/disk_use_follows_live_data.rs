@@ -26,7 +26,9 @@ fn stragglers_pin_nothing_and_survive_the_loss_of_the_index() {
         let queue = machine.store.queue("jobs").unwrap();
         let (mut consumer, mut stragglers) = (queue.consumer(), Vec::new());
         for round in 0..100 {
-            (0..100).for_each(|_| drop(queue.send(Message::new(format!("{round:<2000}")).with_persistence(persistent))));
+            (0..100).for_each(|_| {
+                drop(queue.send(Message::new(format!("{round:<2000}")).with_persistence(persistent)))
+            });
             stragglers.push(consumer.recv().unwrap());
             (1..100).for_each(|_| drop(consumer.recv().unwrap().ack()));
         }
@@ -38,7 +40,10 @@ fn stragglers_pin_nothing_and_survive_the_loss_of_the_index() {
         machine.simulation.disk().remove("index/tree").unwrap();
         machine.simulation.disk().sync_dir("index").unwrap();
         machine.crash();
-        assert_eq!(bodies(machine.store.queue("jobs").unwrap().cursor()), if persistent { expected } else { Vec::new() });
+        assert_eq!(
+            bodies(machine.store.queue("jobs").unwrap().cursor()),
+            if persistent { expected } else { Vec::new() }
+        );
     }
 }
 
@@ -87,7 +92,10 @@ fn subscribing_and_dropping_in_a_loop_does_not_grow_the_disk() {
     let machine = Machine::new(|options| options);
     let topic = machine.store.topic("news").unwrap();
     for round in 0..3000 {
-        let (durable, temporary) = (topic.subscribe(&format!("reader {round}")).wait().unwrap(), topic.subscribe_temporary().unwrap());
+        let (durable, temporary) = (
+            topic.subscribe(&format!("reader {round}")).wait().unwrap(),
+            topic.subscribe_temporary().unwrap(),
+        );
         drop((topic.send(vec![0; 2000]), temporary, durable.unsubscribe()));
     }
     assert!(disk_bytes(&machine) < CONSTANT_BYTES);

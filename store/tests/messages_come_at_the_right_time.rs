@@ -19,7 +19,9 @@ fn priorities_are_exact_for_a_backlog_on_the_disk_and_a_browser_can_seek_in_it()
     let mut machine = Machine::new(|options| options);
     let queue = machine.store.queue("jobs").unwrap();
     let priority = |number: usize| (number * 7 % 10) as u8;
-    let sent: Vec<_> = (0..20_000).map(|n| queue.send(Message::new(format!("{n:<200}")).with_priority(priority(n)))).collect();
+    let sent: Vec<_> = (0..20_000)
+        .map(|n| queue.send(Message::new(format!("{n:<200}")).with_priority(priority(n))))
+        .collect();
     let ids: Vec<_> = sent.into_iter().map(|sent| sent.wait().unwrap().id).collect();
     machine.crash();
 
@@ -27,11 +29,18 @@ fn priorities_are_exact_for_a_backlog_on_the_disk_and_a_browser_can_seek_in_it()
     let mut browser = queue.browse().in_arrival_order();
     for start in [19_999, 0, 12_345] {
         browser.seek(ids[start].order());
-        assert!(browser.by_ref().take(30).map(|message| message.unwrap().id()).eq(ids[start..].iter().copied().take(30)));
+        assert!(
+            browser
+                .by_ref()
+                .take(30)
+                .map(|message| message.unwrap().id())
+                .eq(ids[start..].iter().copied().take(30))
+        );
     }
     expected.sort_by_key(|number| std::cmp::Reverse(priority(*number)));
     let mut consumer = queue.consumer();
-    let received = std::iter::from_fn(|| consumer.try_recv().unwrap().map(|delivery| (delivery.id(), delivery.ack()).0));
+    let received =
+        std::iter::from_fn(|| consumer.try_recv().unwrap().map(|delivery| (delivery.id(), delivery.ack()).0));
     assert!(received.eq(expected.into_iter().map(|number| ids[number])));
 }
 
@@ -39,14 +48,21 @@ fn priorities_are_exact_for_a_backlog_on_the_disk_and_a_browser_can_seek_in_it()
 fn a_repeating_message_keeps_its_schedule_through_a_crash_until_it_is_cancelled() {
     let mut machine = Machine::new(|options| options);
     let (queue, start) = (machine.store.queue("jobs").unwrap(), now(&machine));
-    let id = queue.send(Message::new("tick").with_delay(10 * SECOND).with_repeat(5 * SECOND, 9)).wait().unwrap().id;
+    let id = queue
+        .send(Message::new("tick").with_delay(10 * SECOND).with_repeat(5 * SECOND, 9))
+        .wait()
+        .unwrap()
+        .id;
     queue.consumer().recv().unwrap().ack().wait().unwrap();
     assert_eq!(now(&machine), start + 10 * SECOND);
     machine.crash();
 
     let queue = machine.store.queue("jobs").unwrap();
     machine.simulation.advance(11 * SECOND);
-    let waiting: Vec<_> = queue.delayed().map(|delayed| delayed.map(|delayed| (delayed.id, delayed.due, delayed.repeats)).unwrap()).collect();
+    let waiting: Vec<_> = queue
+        .delayed()
+        .map(|delayed| delayed.map(|delayed| (delayed.id, delayed.due, delayed.repeats)).unwrap())
+        .collect();
     assert_eq!(waiting, [(id, start + 25 * SECOND, 6)]);
     assert_eq!([(); 2].map(|()| queue.cancel(id).wait().unwrap()), [true, false]);
     machine.simulation.advance(100 * SECOND);
@@ -60,7 +76,11 @@ fn expiry_reaches_an_offline_subscriber_without_reading_its_backlog() {
     let offline = topic.subscribe("offline").wait().unwrap();
     for number in 0..20_000 {
         let message = Message::new(vec![0; 500]);
-        drop(topic.send(if number % 5000 == 7 { message.with_expiry(now(&machine) + 60 * SECOND) } else { message }));
+        drop(topic.send(if number % 5000 == 7 {
+            message.with_expiry(now(&machine) + 60 * SECOND)
+        } else {
+            message
+        }));
     }
     machine.simulation.advance(59 * SECOND);
     assert_eq!(offline.stats().unwrap().messages, 20_000);
@@ -74,12 +94,26 @@ fn expiry_reaches_an_offline_subscriber_without_reading_its_backlog() {
 fn rejections_back_off_and_end_in_the_dead_letter_queue() {
     let events = Arc::new(Mutex::new(Vec::new()));
     let for_store = events.clone();
-    let mut machine = Machine::new(|options| options.on_event(move |event| for_store.lock().unwrap().push(event)));
+    let mut machine =
+        Machine::new(|options| options.on_event(move |event| for_store.lock().unwrap().push(event)));
     let (topic, start) = (machine.store.topic("orders").unwrap(), now(&machine));
-    drop(topic.set_policy(Policy { max_failures: Some(4), backoff: 10 * SECOND, max_backoff: 30 * SECOND, ..Policy::default() }));
+    drop(topic.set_policy(Policy {
+        max_failures: Some(4),
+        backoff: 10 * SECOND,
+        max_backoff: 30 * SECOND,
+        ..Policy::default()
+    }));
     drop((topic.subscribe("billing"), topic.send(Message::new("poison").with_header("customer", "acme"))));
     for (failures, seconds) in (0..).zip([0, 10, 30, 60]) {
-        let delivery = machine.store.topic("orders").unwrap().subscription("billing").unwrap().consumer().recv().unwrap();
+        let delivery = machine
+            .store
+            .topic("orders")
+            .unwrap()
+            .subscription("billing")
+            .unwrap()
+            .consumer()
+            .recv()
+            .unwrap();
         assert_eq!((delivery.failures(), now(&machine)), (failures, start + seconds * SECOND));
         Into::<stowlog::Lease>::into(delivery).reject("no such customer").wait().unwrap();
         machine.crash();
@@ -89,9 +123,14 @@ fn rejections_back_off_and_end_in_the_dead_letter_queue() {
     assert_eq!(bodies(dead.cursor()), ["poison"]);
     let letter = dead.consumer().recv().unwrap();
     let why = letter.dead_letter().unwrap();
-    assert_eq!((&*why.origin, why.subscription.as_deref(), why.failures, &*why.reason), ("orders", Some("billing"), 4, "no such customer"));
+    assert_eq!(
+        (&*why.origin, why.subscription.as_deref(), why.failures, &*why.reason),
+        ("orders", Some("billing"), 4, "no such customer")
+    );
     assert_eq!(letter.header("customer"), Some("acme"));
-    assert!(matches!(&events.lock().unwrap()[..], [Event::DeadLettered { destination, .. }] if destination.name() == "orders"));
+    assert!(
+        matches!(&events.lock().unwrap()[..], [Event::DeadLettered { destination, .. }] if destination.name() == "orders")
+    );
 }
 
 #[test]

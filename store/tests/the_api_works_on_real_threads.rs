@@ -18,17 +18,26 @@ fn many_senders_and_consumers_lose_and_double_nothing() {
             let queue = &queue;
             for sender in 0..4u32 {
                 scope.spawn(move || {
-                    let send = |number: u32| queue.send(Message::new(number.to_le_bytes().repeat(300)).with_persistence(sender > 0));
+                    let send = |number: u32| {
+                        queue
+                            .send(Message::new(number.to_le_bytes().repeat(300)).with_persistence(sender > 0))
+                    };
                     let sent: Vec<_> = (0..3000).map(|number| send(sender * 3000 + number)).collect();
                     sent.into_iter().for_each(|sent| _ = sent.wait().unwrap());
                 });
             }
             let receive = move || {
                 let mut consumer = queue.consumer();
-                let number = |delivery: stowlog::Delivery| (u32::from_le_bytes(delivery.body()[..4].try_into().unwrap()), delivery.ack()).0;
+                let number = |delivery: stowlog::Delivery| {
+                    (u32::from_le_bytes(delivery.body()[..4].try_into().unwrap()), delivery.ack()).0
+                };
                 (0..4000).map(|_| number(consumer.recv().unwrap())).collect::<Vec<_>>()
             };
-            [(); 3].map(|()| scope.spawn(receive)).into_iter().flat_map(|thread| thread.join().unwrap()).collect()
+            [(); 3]
+                .map(|()| scope.spawn(receive))
+                .into_iter()
+                .flat_map(|thread| thread.join().unwrap())
+                .collect()
         });
         received.sort_unstable();
         assert!(received.into_iter().eq(0..12_000));
@@ -86,7 +95,10 @@ fn closing_finishes_the_writes_and_wakes_the_consumers() {
     let sent: Vec<_> = (0..1000).map(|_| queue.send("job")).collect();
     store.close().unwrap();
     assert!(sent.into_iter().all(|sent| sent.is_done() && sent.wait().is_ok()));
-    assert!(matches!((sleeper.join().unwrap(), queue.send("late").wait()), (Err(Error::Closed), Err(Error::Closed))));
+    assert!(matches!(
+        (sleeper.join().unwrap(), queue.send("late").wait()),
+        (Err(Error::Closed), Err(Error::Closed))
+    ));
     assert_eq!(Store::open(&directory).unwrap().queue("jobs").unwrap().stats().unwrap().messages, 1000);
 }
 
@@ -95,9 +107,16 @@ fn any_bytes_and_any_name_come_back() {
     let directory = tempfile::tempdir().unwrap();
     let names = ["../../etc/passwd".to_owned(), "a/b\0\n注文 🚚".into(), "x".repeat(MAX_NAME_BYTES)];
     let large: Vec<u8> = (0..=250).collect::<Vec<_>>().repeat((128 << 20) / 251 + 1);
-    let messages = [Message::new("").with_header("", ""), Message::new(vec![0; 4096]).with_header("é", "\0"), Message::new(large)];
+    let messages = [
+        Message::new("").with_header("", ""),
+        Message::new(vec![0; 4096]).with_header("é", "\0"),
+        Message::new(large),
+    ];
     let store = Store::open(&directory).unwrap();
-    names.iter().zip(&messages).for_each(|(name, message)| drop(store.queue(name).unwrap().send(message.clone())));
+    names
+        .iter()
+        .zip(&messages)
+        .for_each(|(name, message)| drop(store.queue(name).unwrap().send(message.clone())));
     assert!(matches!(store.queue(&"x".repeat(MAX_NAME_BYTES + 1)), Err(Error::TooLarge { .. })));
     assert!(matches!(store.queue(""), Err(Error::Invalid(_))));
     let refuse = |message: Message| store.queue(&names[0]).unwrap().send(message).wait().unwrap_err();

@@ -15,7 +15,11 @@ fn a_small_transaction_is_one_write() {
     let order = input.consumer().recv().unwrap();
     machine.store.flush().wait().unwrap();
     let (before, mut transaction) = (machine.simulation.operations(), machine.store.transaction());
-    transaction.send(&output, "invoice").and(transaction.put_metadata("last", "7")).and(transaction.ack(order)).unwrap();
+    transaction
+        .send(&output, "invoice")
+        .and(transaction.put_metadata("last", "7"))
+        .and(transaction.ack(order))
+        .unwrap();
     transaction.commit().wait().unwrap();
     assert_eq!(machine.simulation.operations() - before, 1);
     assert_eq!((bodies(input.cursor()).len(), bodies(output.cursor())), (0, vec!["invoice".into()]));
@@ -73,7 +77,10 @@ fn a_prepared_acknowledgement_is_passed_by_until_it_is_decided() {
     assert_eq!(bodies(machine.store.queue("jobs").unwrap().cursor()), ["kept", "first"]);
     assert!(machine.store.in_doubt().unwrap().is_empty());
     let heuristics = machine.store.heuristics().unwrap();
-    assert_eq!(heuristics.iter().map(|record| (&record.xid[..], record.committed)).collect::<Vec<_>>(), [(&b"second"[..], false)]);
+    assert_eq!(
+        heuristics.iter().map(|record| (&record.xid[..], record.committed)).collect::<Vec<_>>(),
+        [(&b"second"[..], false)]
+    );
     assert_eq!([(); 2].map(|()| machine.store.forget("second").wait().unwrap()), [true, false]);
 }
 
@@ -106,7 +113,10 @@ fn a_move_cut_short_leaves_each_message_in_one_place() {
     let (moved, left) = (bodies(to.cursor()), bodies(from.cursor()));
     assert!(!moved.is_empty() && !left.is_empty());
     assert_eq!([moved, left.clone()].concat(), all);
-    let sevens = from.cursor().copy_to(&from, |message| message.body().ends_with(b"7").then(|| message.into())).unwrap();
+    let sevens = from
+        .cursor()
+        .copy_to(&from, |message| message.body().ends_with(b"7").then(|| message.into()))
+        .unwrap();
     assert_eq!(sevens as usize, left.iter().filter(|body| body.ends_with('7')).count());
     assert_eq!(from.stats().unwrap().messages, left.len() as u64 + sevens);
 }

@@ -6,7 +6,12 @@ use stowlog_journal::{Commit, Config, Journal, Result};
 pub const BLOCK: usize = stowlog_disk::BLOCK_BYTES;
 
 pub fn config() -> Config {
-    Config { segment_bytes: 16 * BLOCK as u32, slab_bytes: 4 * BLOCK, window_bytes: 8 * BLOCK, ..Config::default() }
+    Config {
+        segment_bytes: 16 * BLOCK as u32,
+        slab_bytes: 4 * BLOCK,
+        window_bytes: 8 * BLOCK,
+        ..Config::default()
+    }
 }
 
 fn value(number: u64, bytes: usize) -> Vec<u8> {

@@ -13,7 +13,8 @@ impl Machine {
     /// The segments are 256 KiB, and the memory 4 MiB, unless `adjust` says otherwise.
     pub fn new(adjust: impl FnOnce(Options) -> Options) -> Self {
         let options = adjust(Options::new().memory(4 << 20).tune(|tuning| {
-            (tuning.segment_bytes, tuning.checkpoint_bytes, tuning.index_reserve_bytes) = (256 << 10, 1 << 20, 256 << 10);
+            (tuning.segment_bytes, tuning.checkpoint_bytes, tuning.index_reserve_bytes) =
+                (256 << 10, 1 << 20, 256 << 10);
             tuning.transaction_bytes = 64 << 10;
         }));
         let simulation = Simulation::new(1);
@@ -31,5 +32,8 @@ impl Machine {
 
 /// The bodies of the messages, as text, in the order of delivery.
 pub fn bodies(cursor: &Cursor) -> Vec<String> {
-    cursor.browse().map(|message| String::from_utf8_lossy(message.unwrap().body()).trim_end().into()).collect()
+    cursor
+        .browse()
+        .map(|message| String::from_utf8_lossy(message.unwrap().body()).trim_end().into())
+        .collect()
 }
