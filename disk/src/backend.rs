@@ -39,6 +39,10 @@ pub(crate) trait Handle: Any + Send + Sync {
     fn sync(&self) -> io::Result<()>;
     /// On failure the length stays at `from`.
     fn grow(&self, from: u64, to: u64) -> io::Result<()>;
+    /// Reserves space for the holes in a sparse file.
+    fn fill_holes(&self) -> io::Result<()> {
+        Ok(())
+    }
     fn shrink(&self, len: u64) -> io::Result<()>;
     fn stat(&self) -> io::Result<Stat>;
 }

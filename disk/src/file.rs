@@ -52,6 +52,8 @@ impl File {
     ///
     /// A full disk or quota gives [`ErrorKind::StorageFull`], and leaves the length as it was.
     pub fn allocate(&self, len: u64) -> io::Result<()> {
+        // Copying a file turns the space that was only reserved into holes.
+        self.0.handle.fill_holes().map_err(|error| explain("reserve space for", self.path(), error))?;
         self.resize(|old| old.max(len))
     }
 

@@ -11,6 +11,7 @@ use crate::backend::{Handle, Stat};
 use crate::{BLOCK_BYTES, Buffer};
 
 const ZERO_FILL_BYTES: usize = 1 << 20;
+const STAT_BLOCK_BYTES: u64 = 512;
 
 pub(super) struct OsHandle(pub fs::File);
 
@@ -48,6 +49,17 @@ impl Handle for OsHandle {
         };
         // A failure can leave the file partly grown, holding the last of the disk's space.
         grown.or_else(|error| self.0.set_len(from).and(Err(error)))
+    }
+
+    fn fill_holes(&self) -> io::Result<()> {
+        let metadata = self.0.metadata()?;
+        if metadata.blocks() * STAT_BLOCK_BYTES >= metadata.len() {
+            return Ok(());
+        }
+        match retry_on_intr(|| rustix::fs::fallocate(&self.0, FallocateFlags::empty(), 0, metadata.len())) {
+            Err(Errno::OPNOTSUPP | Errno::NOSYS) => Ok(()),
+            other => Ok(other?),
+        }
     }
 
     fn shrink(&self, len: u64) -> io::Result<()> {

@@ -44,6 +44,9 @@ impl OsVolume {
             root,
             options,
         };
+        if rustix::fs::statfs(&volume.root)?.f_type == rustix::fs::NFS_SUPER_MAGIC {
+            tracing::warn!(path = ?volume.root, "a lock on an NFS directory does not keep other machines out");
+        }
         // A ring and a nameless file show now what is refused, without changing the directory.
         volume.driver(1)?;
         let nameless = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
@@ -66,12 +69,17 @@ impl OsVolume {
     /// Turns direct I/O on for `file`, or else prepares it for buffered I/O.
     fn prepare(&self, file: &fs::File) -> io::Result<()> {
         // Not every kernel and file system reports an alignment. Zero means that there is no direct I/O.
-        let alignment = rustix::fs::statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::DIOALIGN)
+        let alignments = rustix::fs::statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::DIOALIGN)
             .ok()
             .filter(|stat| stat.stx_mask & StatxFlags::DIOALIGN.bits() != 0)
-            .map_or(BLOCK_BYTES, |stat| stat.stx_dio_offset_align as usize);
-        self.block_bytes.fetch_max(alignment, Relaxed);
-        if (1..=BLOCK_BYTES).contains(&alignment) {
+            .map_or([BLOCK_BYTES; 2], |stat| {
+                [stat.stx_dio_offset_align as usize, stat.stx_dio_mem_align as usize]
+            });
+        self.block_bytes.fetch_max(alignments[0], Relaxed);
+        // A failed sync leaves clean pages that the disk never got, and recovery must not read those. Some
+        // file systems accept direct I/O and use the cache anyway, so they are dropped in either case.
+        rustix::fs::fadvise(file, 0, None, Advice::DontNeed)?;
+        if alignments.iter().all(|alignment| (1..=BLOCK_BYTES).contains(alignment)) {
             match rustix::fs::fcntl_setfl(file, OFlags::DIRECT) {
                 Err(Errno::INVAL) => {}
                 other => return Ok(other?),
@@ -80,8 +88,7 @@ impl OsVolume {
         if self.direct.swap(false, Relaxed) {
             tracing::warn!(path = ?self.root, "direct I/O is refused here; using synced buffered I/O");
         }
-        // A failed sync leaves clean pages that the disk never got. Recovery must not read those.
-        Ok(rustix::fs::fadvise(file, 0, None, Advice::DontNeed)?)
+        Ok(())
     }
 }
 
