@@ -93,7 +93,15 @@ impl Header {
     pub fn parse(block: &[u8], salt: u64, offset: u32) -> Option<Self> {
         let (header, _) = Self::read_from_prefix(block).ok()?;
         let belongs = header.salt == salt && header.offset == offset;
-        (belongs && header.checksum == header.own_checksum()).then_some(header)
+        (belongs && header.is_intact()).then_some(header)
+    }
+
+    pub fn salt(&self) -> u64 {
+        self.salt.get()
+    }
+
+    pub fn is_intact(&self) -> bool {
+        self.checksum == self.own_checksum()
     }
 
     fn own_checksum(&self) -> u32 {

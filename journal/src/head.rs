@@ -11,8 +11,8 @@ use crate::{DIRECTORY, Error, Position, Result, SegmentId, sealed};
 
 pub(crate) const NAME: &str = "journal/head";
 pub(crate) const NAME_WHILE_CREATED: &str = "journal/head.new";
-const MAGIC: [u8; 8] = *b"stowhead";
-const MAX_BLOCK_BYTES: u64 = 1 << 20;
+pub(crate) const MAGIC: [u8; 8] = *b"stowhead";
+pub(crate) const MAX_BLOCK_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Contents {

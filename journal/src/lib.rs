@@ -34,6 +34,7 @@ mod pool;
 mod recent;
 mod record;
 mod recovery;
+pub mod salvage;
 mod scan;
 mod sealed;
 mod segment;

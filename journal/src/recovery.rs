@@ -5,7 +5,7 @@ use std::io;
 use std::sync::Arc;
 
 use stowlog_disk::sync::Mutex;
-use stowlog_disk::{Bell, Buffer, Disk, Event, Runtime, SlabPool};
+use stowlog_disk::{Bell, Buffer, Disk, Event, File, Runtime, SlabPool};
 
 use crate::frame::{self, HEADER_BYTES, Link, Stamp};
 use crate::head::{self, Contents, Head};
@@ -152,9 +152,24 @@ fn find_or_create(disk: &Disk, runtime: &Runtime, config: &Config) -> Result<(He
 }
 
 fn create(disk: &Disk, runtime: &Runtime, config: &Config) -> Result<()> {
-    let block = disk.block_bytes();
     let journal_id = u128::from(runtime.random()) << 64 | u128::from(runtime.random());
     let id = SegmentId { number: 1, slot: 0, salt: runtime.random(), bytes: config.segment_bytes };
+    disk.create_dir(DIRECTORY)?;
+    disk.sync_dir("")?;
+    let file = disk.create(&segment::file_name(id.slot))?;
+    file.allocate(id.bytes.into())?;
+    begin_log(disk, &file, journal_id, id, &[])
+}
+
+/// Makes `file` the only segment to replay, with nothing in it, and writes a head that names it.
+pub(crate) fn begin_log(
+    disk: &Disk,
+    file: &File,
+    journal_id: u128,
+    id: SegmentId,
+    anchor: &[u8],
+) -> Result<()> {
+    let block = disk.block_bytes();
     let start = Position { segment: id.number, offset: block as u32 };
     let mut seal = Buffer::zeroed(block);
     let stamp = Stamp {
@@ -165,14 +180,9 @@ fn create(disk: &Disk, runtime: &Runtime, config: &Config) -> Result<()> {
         previous: Link::default(),
     };
     frame::seal(&mut seal, HEADER_BYTES, stamp);
-
-    disk.create_dir(DIRECTORY)?;
-    disk.sync_dir("")?;
-    let file = disk.create(&segment::file_name(id.slot))?;
-    file.allocate(id.bytes.into())?;
     file.write_at(&segment::header_block(journal_id, id, None, block)?, 0, false)?;
     file.write_at(&seal, start.offset.into(), false)?;
     file.sync()?;
     disk.sync_dir(DIRECTORY)?;
-    Head::create(disk, &Contents { updates: 0, journal_id, newest: id, start, anchor: Vec::new() })
+    Head::create(disk, &Contents { updates: 0, journal_id, newest: id, start, anchor: anchor.into() })
 }

@@ -10,7 +10,7 @@ use stowlog_disk::{Buffer, File};
 use crate::pool::Pool;
 use crate::{DIRECTORY, Damage, Error, Result, sealed};
 
-const MAGIC: [u8; 8] = *b"stowsegm";
+pub(crate) const MAGIC: [u8; 8] = *b"stowsegm";
 
 /// A place in the journal. Later places compare greater.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -46,11 +46,18 @@ pub struct SegmentId {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Header {
-    journal_id: u128,
-    id: SegmentId,
+pub(crate) struct Header {
+    pub journal_id: u128,
+    pub id: SegmentId,
     /// The segment before this one in its chain, which was durable up to that end.
-    previous: Option<(SegmentId, u32)>,
+    pub previous: Option<(SegmentId, u32)>,
+}
+
+impl Header {
+    pub fn names(&self, journal_id: u128, id: SegmentId) -> bool {
+        (self.journal_id, self.id) == (journal_id, id)
+            && self.previous.is_none_or(|(before, _)| before.number < id.number)
+    }
 }
 
 pub(crate) fn file_name(slot: u32) -> String {
@@ -129,8 +136,7 @@ impl Segment {
         let mut block = Buffer::zeroed(pool.block_bytes);
         file.read_at(&mut block, 0)?;
         sealed::decode::<Header>(MAGIC, &block, file.path())?
-            .filter(|header| header.journal_id == pool.journal_id && header.id == self.id)
-            .filter(|header| header.previous.is_none_or(|(id, _)| id.number < self.id.number))
+            .filter(|header| header.names(pool.journal_id, self.id))
             .map(|header| header.previous)
             .ok_or_else(|| Error::corrupt(file.path(), 0u32, "the segment's header is damaged, or another's"))
     }

@@ -18,6 +18,7 @@
 //! waited for, or given a callback. Handles are cheap to clone and to share between threads.
 
 mod browser;
+mod check;
 mod chores;
 mod codec;
 mod completion;
@@ -49,6 +50,7 @@ mod upkeep;
 
 pub use browser::{Browser, Stored};
 pub use bytes::Bytes;
+pub use check::{Loss, Repair, Repeat, Verification};
 pub use completion::Completion;
 pub use consumer::{Consumer, Verdict};
 pub use cursor::{Cursor, CursorStats};

@@ -41,6 +41,8 @@ pub struct Tuning {
     pub transaction_bytes: usize,
     pub index_reserve_bytes: u64,
     pub compacts: bool,
+    /// The time between the small steps of the search for rot.
+    pub scrub_every: Duration,
 }
 
 type Tuner = Arc<dyn Fn(&mut Tuning) + Send + Sync>;
@@ -57,7 +59,7 @@ type Tuner = Arc<dyn Fn(&mut Tuning) + Send + Sync>;
 pub struct Options {
     memory_bytes: u64,
     pub(crate) max_disk_bytes: Option<u64>,
-    io: IoMode,
+    pub(crate) io: IoMode,
     pub(crate) durability: Durability,
     pub(crate) create: bool,
     pub(crate) read_only: bool,
@@ -180,6 +182,7 @@ impl Options {
             transaction_bytes: budget.window_bytes.min(segment_bytes as usize) / 2,
             index_reserve_bytes: budget.dirty_state_bytes as u64,
             compacts: true,
+            scrub_every: Duration::from_secs(5),
             budget,
         };
         self.tune.iter().for_each(|tune| tune(&mut tuning));

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use stowlog_disk::Worker;
 use stowlog_disk::sync::Mutex;
 
+use crate::check::Scrubber;
 use crate::chores::Janitor;
 use crate::completion::Slot;
 use crate::engine::{Core, Inner, Status, clerk};
@@ -35,6 +36,8 @@ impl Running {
         keep(runtime.spawn("stowlog-upkeep", &bells.maintainer, move || maintainer.step())?);
         janitor.finish_transactions()?;
         keep(runtime.spawn("stowlog-janitor", &bells.janitor, move || janitor.step())?);
+        let mut scrubber = Scrubber::new(core.clone());
+        keep(runtime.spawn("stowlog-scrub", &bells.scrubber, move || scrubber.step())?);
         Ok(this)
     }
 
@@ -52,7 +55,7 @@ impl Running {
             inner.flow.status = Status::Closed;
             clerk::release_everyone(&mut inner);
             drop(inner);
-            [&core.bells.clerk, &core.bells.maintainer, &core.bells.janitor]
+            [&core.bells.clerk, &core.bells.maintainer, &core.bells.janitor, &core.bells.scrubber]
                 .into_iter()
                 .for_each(|bell| bell.ring());
             workers.drain(..).rev().for_each(Worker::join);

@@ -197,7 +197,7 @@ impl Store {
     /// The size and the counters.
     pub fn stats(&self) -> StoreStats {
         let core = &self.running;
-        let Report { checkpoints, compacted_bytes, live_bytes, index_bytes } = core.lock().flow.report;
+        let Report { checkpoints, compacted_bytes, live_bytes, index_bytes, .. } = core.lock().flow.report;
         let ((journal_bytes, spare_bytes), journal) = (core.journal.pool().bytes(), core.journal.stats());
         StoreStats {
             live_bytes,

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
-use stowlog_journal::Commit;
+use stowlog_journal::{Commit, SegmentId};
 
 use super::admission::Waiting;
 use super::staging::Finishing;
@@ -54,6 +54,8 @@ pub(crate) struct Pace {
     pub stalled: bool,
     /// The index's reserve could not be allocated.
     pub index_is_short: bool,
+    /// The next checkpoint must write the snapshot afresh.
+    pub snapshot_is_damaged: bool,
     /// Callers of `Store::compact`.
     pub compactors: Vec<Arc<Slot<()>>>,
 }
@@ -78,6 +80,8 @@ pub(crate) struct Report {
     pub compacted_bytes: u64,
     pub live_bytes: u64,
     pub index_bytes: u64,
+    /// The snapshot's last segment, and its end.
+    pub snapshot: Option<(SegmentId, u32)>,
 }
 
 #[derive(Default)]

@@ -49,6 +49,7 @@ pub(crate) struct Bells {
     pub clerk: Bell,
     pub maintainer: Bell,
     pub janitor: Bell,
+    pub scrubber: Bell,
 }
 
 pub(crate) struct Core {

@@ -11,8 +11,8 @@ use stowlog_pager::{Source, Span, Spill};
 use super::{Core, Inner};
 use crate::codec::{self, Decoded};
 use crate::id::LaneId;
-use crate::state::{Kind, Place};
-use crate::{Address, DamagedMessage, Error, Message, Result};
+use crate::state::Place;
+use crate::{DamagedMessage, Error, Message, Result};
 
 pub(crate) fn span(location: Location) -> Span {
     Span { file: location.segment, range: location.offset..location.offset.saturating_add(location.bytes) }
@@ -43,17 +43,7 @@ impl Core {
             None if segment >= Spill::FIRST_UNIT => Spill::file_name(segment),
             None => stowlog_journal::DIRECTORY.into(),
         };
-        let inner = self.lock();
-        let kind = |id| inner.state.destinations.get(&id).map(|destination| &destination.kind);
-        let owner = match kind(lane.destination()) {
-            Some(Kind::Delayed { target }) => kind(*target),
-            other => other,
-        };
-        let destination = match owner {
-            Some(Kind::Named(address)) => address.clone(),
-            Some(_) => Address { name: "(a transaction)".into(), topic: false, temporary: false },
-            None => Address { name: "(deleted)".into(), topic: false, temporary: false },
-        };
+        let destination = self.lock().state.address_of(lane);
         let damage = Damage { path: self.disk.path(&name), offset: offset.into(), cause };
         Error::Damaged(Arc::new(DamagedMessage { destination, id: place.id(lane), damage }))
     }

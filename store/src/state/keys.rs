@@ -60,6 +60,8 @@ pub(crate) enum Tag {
     LiveBytes,
     /// lane → sequences that may have died without their locations being removed
     Unswept,
+    /// → where replay starts, for a repair that has lost the head
+    Start,
 }
 
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]

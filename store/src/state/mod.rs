@@ -29,7 +29,7 @@ pub(crate) use self::op::{OP_BYTES, Op};
 pub(crate) use self::table::Table;
 pub(crate) use self::track::{Track, Unacked, Viewer};
 use crate::id::{CursorId, DestinationId, LaneId, TrackId};
-use crate::{Error, MessageId, Result};
+use crate::{Address, Error, MessageId, Result};
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct Counters {
@@ -181,6 +181,20 @@ impl State {
             return Ok(None);
         }
         Ok(self.place(id.lane, id.sequence)?.filter(|place| place.order == id.order))
+    }
+
+    /// The destination to name in a report about a message of `lane`.
+    pub fn address_of(&self, lane: LaneId) -> Address {
+        let kind = |id| self.destinations.get(&id).map(|destination| &destination.kind);
+        let owner = match kind(lane.destination()) {
+            Some(Kind::Delayed { target }) => kind(*target),
+            other => other,
+        };
+        match owner {
+            Some(Kind::Named(address)) => address.clone(),
+            Some(_) => Address { name: "(a transaction)".into(), topic: false, temporary: false },
+            None => Address { name: "(deleted)".into(), topic: false, temporary: false },
+        }
     }
 
     pub fn phase(&self, id: DestinationId) -> Option<&Phase> {

@@ -15,8 +15,8 @@ use crate::id::TrackId;
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Unacked {
     pub id: TrackId,
-    frontier: u64,
-    holes: u64,
+    pub frontier: u64,
+    pub holes: u64,
 }
 
 impl Unacked {

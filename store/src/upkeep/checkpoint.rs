@@ -62,8 +62,10 @@ impl Ledger {
         let Places { mut index, tally, .. } = places;
         let revision = self.usage.revise(tally, &written, core.tuning.budget.slab_bytes as u32)?;
         let listing = self.usage.write(&revision, &mut index)?;
+        index.put(&Tag::Start.key(), &table::encode(&at))?;
+        let rewrite = core.lock().flow.pace.snapshot_is_damaged;
         let (snapshot, chain) =
-            match self.chain.as_ref().filter(|chain| !chain.is_outgrown(pool, index_bytes)) {
+            match self.chain.as_ref().filter(|chain| !rewrite && !chain.is_outgrown(pool, index_bytes)) {
                 Some(chain) => SnapshotWriter::extend(pool, chain, changes(frozen).chain(listing))?,
                 None => SnapshotWriter::rebase(pool, &mut index)?,
             };
@@ -93,6 +95,7 @@ impl Ledger {
             .copied()
             .filter(|number| *number != at.segment && !is_listed(*number));
         let freed = passed.chain(old_snapshot.filter(|number| !kept.contains(number))).collect();
+        core.lock().flow.pace.snapshot_is_damaged &= !rewrite;
         self.usage.apply(&revision);
         (self.anchor, self.chain, self.unswept) = (anchor, Some(chain), unswept);
         Ok(freed)

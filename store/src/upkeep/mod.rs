@@ -3,9 +3,9 @@
 mod checkpoint;
 mod compaction;
 mod maintainer;
-mod places;
+pub(crate) mod places;
 pub(crate) mod rebuild;
-mod snapshot;
+pub(crate) mod snapshot;
 mod usage;
 
 use std::collections::BTreeMap;
@@ -30,9 +30,9 @@ use crate::state::{Table, table};
 pub(crate) struct Anchor {
     /// Counts the checkpoints. It names the index's root.
     pub generation: u64,
-    snapshot: Option<SnapshotEnd>,
+    pub snapshot: Option<SnapshotEnd>,
     /// The cold segment that compaction is filling.
-    cold: Option<u64>,
+    pub cold: Option<u64>,
 }
 
 impl Anchor {
@@ -74,6 +74,7 @@ impl Ledger {
     }
 
     pub fn report(&self, report: &mut Report) {
+        report.snapshot = self.anchor.snapshot.map(|end| (end.segment, end.end));
         (report.index_bytes, report.live_bytes) = (self.tree.stats().file_bytes, self.usage.live_bytes());
     }
 }

@@ -11,8 +11,8 @@ use stowlog_journal::{Found, Pool, Scanner, Segment, SegmentId, SideLog, Value};
 use crate::state::keys::{self, Key};
 use crate::{Error, Result};
 
-/// Changes are packed into records of about this size.
-const RECORD_BYTES: usize = 16 << 10;
+/// Changes are packed into records of about this size, which is what one damaged byte costs a repair.
+const RECORD_BYTES: usize = 128;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Change<'a> {
@@ -52,9 +52,9 @@ impl Change<'_> {
 /// Where the snapshot ends, and how much of it is the base.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct SnapshotEnd {
-    segment: SegmentId,
-    end: u32,
-    base_bytes: u64,
+    pub segment: SegmentId,
+    pub end: u32,
+    pub base_bytes: u64,
 }
 
 /// The segments of a snapshot, oldest first, with their ends.

@@ -1,0 +1,99 @@
+//! Finds the segments to replay, across lost links, and tells what the other files were.
+
+use zerocopy::FromBytes;
+
+use super::reader::read_patiently;
+use super::{Part, Remains};
+use crate::frame::{HEADER_BYTES, Header};
+use crate::segment::file_name;
+use crate::{Position, Record, Result, SegmentId, handover};
+
+/// A file, identified from its own contents. It may have been free.
+#[derive(Clone, Copy, Debug)]
+pub struct Stray {
+    /// The whole of it. Its number is zero if its header is lost.
+    pub part: Part,
+    /// It is from the log that is replayed, and not from a [`SideLog`](crate::SideLog).
+    pub is_replayed: bool,
+    /// Its first record has a key.
+    pub has_keys: bool,
+}
+
+/// The segments from the start of replay on.
+#[derive(Debug, Default)]
+pub struct Chain {
+    /// Oldest first.
+    pub parts: Vec<Part>,
+    /// The numbers of the segments before which others may be missing.
+    pub breaks: Vec<u64>,
+}
+
+impl Remains {
+    /// The chain from `start`, or as much of it as can be found.
+    pub fn chain(&self, start: Position) -> Result<Chain> {
+        let (mut strays, mut parts, mut breaks) = (None, Vec::new(), Vec::new());
+        let mut newest_below = |bound: u64| -> Result<Option<Part>> {
+            let strays = match &mut strays {
+                Some(strays) => strays,
+                none => none.insert(self.strays()?),
+            };
+            let replayed = strays.iter().filter(|stray| stray.is_replayed).map(|stray| stray.part);
+            Ok(replayed.rev().find(|part| (start.segment.max(1)..bound).contains(&part.id.number)))
+        };
+        let mut next = match &self.head {
+            Some(head) => Some(Part { id: head.newest, from: None, end: None }),
+            None => newest_below(u64::MAX)?,
+        };
+        while let Some(part) = next {
+            let number = part.id.number;
+            parts.push(Part { from: Some(start.offset).filter(|_| number == start.segment), ..part });
+            next = match self.previous(part.id) {
+                _ if number <= start.segment.max(1) => None,
+                Ok(Some(before)) if before.0.number >= start.segment => Some(Part::up_to(before)),
+                _ => {
+                    let before = newest_below(number)?;
+                    breaks
+                        .extend(before.is_none_or(|before| before.id.number + 1 < number).then_some(number));
+                    before
+                }
+            };
+        }
+        parts.reverse();
+        Ok(Chain { parts, breaks })
+    }
+
+    /// Every file that holds a frame, in the order of their numbers.
+    pub fn strays(&self) -> Result<Vec<Stray>> {
+        let mut strays = Vec::new();
+        for (&slot, (bytes, header)) in &self.files {
+            let file = handover::open(&self.disk, &file_name(slot))?;
+            let known = match header {
+                Some(header) if header.journal_id != self.journal_id || header.id.slot != slot => continue,
+                header => header.as_ref().map(|header| header.id),
+            };
+            let first_frame = |most_bytes: usize| {
+                let (image, _) = read_patiently(&file, most_bytes, self.block_bytes);
+                (0..image.len()).step_by(self.block_bytes).skip(1).find_map(|at| {
+                    let salt =
+                        known.map_or(Header::read_from_prefix(&image[at..]).ok()?.0.salt(), |id| id.salt);
+                    let frame = Header::parse(&image[at..], salt, at as u32)?;
+                    let id = known.unwrap_or(SegmentId { number: 0, slot, salt, bytes: *bytes as u32 });
+                    Some(Stray {
+                        part: Part { id, from: None, end: None },
+                        is_replayed: frame.durable() != 0,
+                        has_keys: Record::peek(&image[at + HEADER_BYTES..])
+                            .is_some_and(|(key, _)| !key.is_empty()),
+                    })
+                })
+            };
+            strays.extend(first_frame(2 * self.block_bytes).or_else(|| first_frame(u32::MAX as usize)));
+        }
+        strays.sort_by_key(|stray| stray.part.id.number);
+        // A side log has no marks of durability, so all of its file is searched.
+        strays
+            .iter_mut()
+            .filter(|stray| !stray.is_replayed)
+            .for_each(|stray| stray.part.end = Some(stray.part.id.bytes));
+        Ok(strays)
+    }
+}

@@ -1,0 +1,89 @@
+//! Brings whole segments into memory, the next few while one is being checked.
+
+use std::collections::BTreeMap;
+
+use stowlog_disk::{Buffer, File, Request, SlabPool};
+
+use super::{Image, Part, Remains};
+use crate::{Error, Result, handover};
+
+const READS_IN_FLIGHT: usize = 4;
+/// A longer segment has a buffer of its own, and is read alone.
+const MAX_SLAB_BYTES: usize = 8 << 20;
+/// A block counts as unreadable after this many failures.
+const ATTEMPTS: usize = 3;
+
+/// The start of a file, with zeros for the blocks that cannot be read, and the offset of the last of those.
+pub(super) fn read_patiently(file: &File, most_bytes: usize, block_bytes: usize) -> (Buffer, Option<u32>) {
+    let bytes = file.len().min(most_bytes as u64) as usize / block_bytes * block_bytes;
+    let (mut buffer, mut unreadable) = (Buffer::zeroed(bytes), None);
+    if bytes > 0 && file.read_at(&mut buffer, 0).is_err() {
+        for (offset, block) in (0..).step_by(block_bytes).zip(buffer.chunks_mut(block_bytes)) {
+            if (0..ATTEMPTS).all(|_| file.read_at(block, offset).is_err()) {
+                block.fill(0);
+                unreadable = Some(offset as u32);
+            }
+        }
+    }
+    (buffer, unreadable)
+}
+
+impl Remains {
+    /// How much [`Remains::read`] reads for `part`.
+    pub fn length(&self, part: &Part) -> usize {
+        let there = self.files.get(&part.id.slot).map_or(0, |(bytes, _)| *bytes);
+        there.min(part.end.unwrap_or(part.id.bytes).into()) as usize / self.block_bytes * self.block_bytes
+    }
+
+    /// Visits the parts in order. One whose file is missing has an empty image.
+    pub fn read<E: From<Error>>(
+        &self,
+        parts: &[Part],
+        mut visit: impl FnMut(&Image) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let longest = parts.iter().map(|part| self.length(part)).max().unwrap_or(0);
+        let slabs = SlabPool::new(longest.min(MAX_SLAB_BYTES), READS_IN_FLIGHT);
+        let open = |part: &Part| handover::open(&self.disk, &part.file_name()).map_err(Error::from);
+        let mut ring = self.disk.ring(READS_IN_FLIGHT).map_err(Error::from)?;
+        let (mut started, mut finished) = (0, BTreeMap::new());
+        for (turn, part) in parts.iter().enumerate() {
+            while let Some(next) = parts.get(started).filter(|_| started < turn + READS_IN_FLIGHT) {
+                let buffer = match self.length(next) {
+                    0 => Buffer::default(),
+                    bytes if bytes <= slabs.slab_bytes() => slabs.take().split_to(bytes),
+                    bytes if started == turn => Buffer::zeroed(bytes),
+                    _ => break,
+                };
+                if buffer.is_empty() {
+                    finished.insert(started, Some(buffer));
+                } else {
+                    ring.push(started as u64, Request::Read { file: open(next)?, offset: 0, buffer });
+                }
+                started += 1;
+            }
+            ring.start();
+            while !finished.contains_key(&turn) {
+                let done = ring.wait().expect("the read is in flight");
+                finished.insert(done.token as usize, done.result.ok().flatten());
+            }
+            let (bytes, unreadable) = match finished.remove(&turn).flatten() {
+                Some(buffer) => (buffer, None),
+                None => read_patiently(&open(part)?, self.length(part), self.block_bytes),
+            };
+            // Nothing says how much a file held beyond where it has been cut.
+            let is_cut = self.length(part) < part.id.bytes as usize;
+            let end = part.end.or(is_cut.then_some(part.id.bytes));
+            visit(&Image { part: *part, end, bytes, unreadable, block_bytes: self.block_bytes })?;
+        }
+        Ok(())
+    }
+
+    /// Copies a file of the journal or beside it durably, with zeros for what cannot be read.
+    pub fn copy_file(&self, from: &str, to: &str) -> Result<()> {
+        let (from, to) = (handover::open(&self.disk, from)?, self.disk.create(to)?);
+        let (bytes, _) = read_patiently(&from, usize::MAX, self.block_bytes);
+        to.allocate(bytes.len() as u64)?;
+        to.write_at(&bytes, 0, false)?;
+        Ok(to.sync()?)
+    }
+}
