@@ -1,0 +1,65 @@
+"""Nothing confirmed is lost when the process is killed or the power is cut."""
+
+import random
+import signal
+import time
+
+import pytest
+
+from harness import eventually, stowlog
+
+from .ledger import Ledger
+from .volume import mounted
+
+SMALL = ("--max-disk", "64MiB", "--memory", "16MiB")
+
+
+def crash_repeatedly(kind, io, rounds, cut_power, config=""):
+    """Returns the ledger and the first faults."""
+    ledger, dice = Ledger(), random.Random(rounds)
+    with mounted(kind) as volume:
+        broker = volume.broker("--io", io, *SMALL, config=config)
+        for _ in range(rounds):
+            goal = len(ledger.confirmed) + dice.randrange(1, 1500)
+            with ledger.working(broker.port):
+                eventually(lambda goal=goal: len(ledger.confirmed) >= goal)
+                time.sleep(dice.random() / 50)
+                if cut_power:
+                    volume.cut_power()
+                    # A receipt that is given after the cut must hold too.
+                    time.sleep(0.05)
+                broker.stop(signal.SIGKILL)
+            if cut_power:
+                volume.unmount()
+                volume.mount()
+            broker = volume.broker("--io", io, *SMALL, config=config)
+            if faults := ledger.audit(broker.port):
+                return ledger, faults
+        assert broker.stop() == 0
+        stowlog("verify", broker.data)
+    return ledger, []
+
+
+def check(figure, what, rounds, ledger, faults):
+    assert faults == []
+    assert ledger.acks_confirmed
+    figure(f"{what}: {rounds} rounds, {len(ledger.confirmed)} sends and {len(ledger.acks_confirmed)} acks confirmed")
+
+
+@pytest.mark.parametrize("io", ["uring", "threads"])
+def test_a_kill_loses_nothing(io, figure):
+    check(figure, f"kill, {io}", 20, *crash_repeatedly("ext4", io, 20, cut_power=False))
+
+
+# With data=journal, ext4 has no direct I/O, so that case tests buffered writes.
+@pytest.mark.parametrize("io", ["uring", "threads"])
+@pytest.mark.parametrize("kind", ["ext4", "xfs", "ext4,data=journal"])
+def test_a_power_cut_loses_nothing(kind, io, figure):
+    check(figure, f"power cut, {kind}, {io}", 10, *crash_repeatedly(kind, io, 10, cut_power=True))
+
+
+@pytest.mark.parametrize("kind", ["ext4", "xfs"])
+def test_without_syncs_a_power_cut_does_lose_messages(kind):
+    """The control: the same check must fail when receipts do not wait for a sync."""
+    _, faults = crash_repeatedly(kind, "auto", 10, cut_power=True, config='durability = "1h"')
+    assert any(fault.endswith("is lost") for fault in faults)

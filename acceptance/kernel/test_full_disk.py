@@ -1,0 +1,29 @@
+"""A store whose disk something else has filled can still be started and drained."""
+
+import signal
+
+import pytest
+
+from harness import eventually, stowlog
+
+from .volume import mounted
+
+LINES = b"".join(b"%06d %s\n" % (number, b"x" * 1000) for number in range(20_000))
+
+
+@pytest.mark.parametrize("kind, size_mib", [("ext4", 96), ("xfs", 320)])
+def test_it_starts_gives_everything_back_and_takes_sends_again(kind, size_mib):
+    with mounted(kind, size_mib) as volume:
+        broker = volume.broker()
+        stowlog("send", "/queue/backlog", "--broker", broker.address, input=LINES)
+        volume.fill()
+        broker.stop(signal.SIGKILL)
+        volume.fill()
+
+        broker = volume.broker()
+        there = ("/queue/backlog", "--broker", broker.address)
+        assert stowlog("receive", *there).stdout == LINES
+        eventually(lambda: stowlog("send", *there, input=b"again\n"), AssertionError)
+        assert stowlog("receive", *there).stdout == b"again\n"
+        assert broker.stop() == 0
+        stowlog("verify", broker.data)
