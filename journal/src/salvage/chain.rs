@@ -44,12 +44,17 @@ impl Remains {
             Some(head) => Some(Part { id: head.newest, from: None, end: None }),
             None => newest_below(u64::MAX)?,
         };
+        // With no known start, the chain ends where its files have been freed, which is not damage.
+        let is_wanted = |id: SegmentId| match self.files.get(&id.slot) {
+            _ if start.segment > 0 => id.number >= start.segment,
+            file => file.is_some_and(|(_, header)| header.as_ref().is_none_or(|header| header.id == id)),
+        };
         while let Some(part) = next {
             let number = part.id.number;
             parts.push(Part { from: Some(start.offset).filter(|_| number == start.segment), ..part });
             next = match self.previous(part.id) {
                 _ if number <= start.segment.max(1) => None,
-                Ok(Some(before)) if before.0.number >= start.segment => Some(Part::up_to(before)),
+                Ok(Some(before)) if is_wanted(before.0) => Some(Part::up_to(before)),
                 _ => {
                     let before = newest_below(number)?;
                     breaks
