@@ -30,6 +30,10 @@ pub struct DestinationPolicy {
     dead_letter_queue: Option<String>,
     dead_letter_expired: Option<bool>,
     duplicate_window: Option<u32>,
+    #[serde(default, with = "humantime_serde")]
+    retain_for: Option<Duration>,
+    #[serde(default, deserialize_with = "deserialize_optional_size")]
+    retain_bytes: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize)]
@@ -69,6 +73,8 @@ pub(crate) fn policy_for(rules: &[DestinationPolicy], address: &Address) -> Poli
             dead_letter_queue: rule.dead_letter_queue.clone().unwrap_or(policy.dead_letter_queue),
             dead_letter_expired: rule.dead_letter_expired.unwrap_or(policy.dead_letter_expired),
             duplicate_window: rule.duplicate_window.unwrap_or(policy.duplicate_window),
+            retain_for: rule.retain_for.or(policy.retain_for),
+            retain_bytes: rule.retain_bytes.or(policy.retain_bytes),
         };
     }
     // A dead letter has nowhere further to go.

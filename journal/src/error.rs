@@ -64,7 +64,8 @@ pub enum Error {
 }
 
 impl Error {
-    pub(crate) fn from_lock(error: io::Error, disk: &stowlog_disk::Disk) -> Self {
+    /// Describes a failure to [lock](stowlog_disk::Disk::lock) `disk`.
+    pub fn from_lock(error: io::Error, disk: &stowlog_disk::Disk) -> Self {
         if error.kind() == io::ErrorKind::WouldBlock { Self::Locked(disk.path("")) } else { error.into() }
     }
 

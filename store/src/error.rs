@@ -54,6 +54,14 @@ pub enum Error {
     /// An argument makes no sense.
     #[error("{0}")]
     Invalid(&'static str),
+    /// A line of an import cannot be taken. Nothing has been imported.
+    #[error("line {line}: {cause}")]
+    BadLine {
+        /// Its number, from 1.
+        line: u64,
+        /// What is wrong with it.
+        cause: Box<str>,
+    },
     /// The destination, subscription or prepared transaction no longer exists.
     #[error("the destination, subscription or transaction no longer exists")]
     Deleted,

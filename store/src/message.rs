@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::time::{from_unix_ms, millis, to_unix_ms};
 
-const DEFAULT_PRIORITY: u8 = 4;
+pub(crate) const DEFAULT_PRIORITY: u8 = 4;
 
 /// Why a message is in a dead-letter queue.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -60,11 +60,11 @@ pub(crate) fn open(options: &Options, disk: Disk, runtime: Runtime) -> Result<St
         bells,
     });
     boot(&core)?;
-    Ok(Store::new(Running::start(core, ledger)?))
+    Ok(Store::new(Running::start(core, ledger, options.chores)?))
 }
 
 /// Refuses a directory that is not a store's, before anything in it is touched.
-fn check_directory(disk: &Disk, may_create: bool) -> Result<()> {
+pub(crate) fn check_directory(disk: &Disk, may_create: bool) -> Result<()> {
     let refuse = |cause: String| Err(Error::NotAStore { path: disk.path(""), cause: cause.into() });
     let mut entries = disk.list("")?;
     let has_journal = entries.iter().any(|entry| entry == stowlog_journal::DIRECTORY);
@@ -76,7 +76,7 @@ fn check_directory(disk: &Disk, may_create: bool) -> Result<()> {
     let is_ours = |entry: &String| entry == "head.new" || entry.ends_with(".seg");
     let has_segments = journal.iter().any(is_ours);
     entries.retain(|entry| match entry.as_str() {
-        "lost+found" => false,
+        "lost+found" | crate::tools::SCRATCH_DIRECTORY => false,
         stowlog_journal::DIRECTORY => !journal.iter().all(is_ours),
         "index" | stowlog_pager::SPILL_DIRECTORY => !has_segments,
         _ => true,

@@ -64,6 +64,8 @@ pub struct Options {
     pub(crate) create: bool,
     pub(crate) read_only: bool,
     pub(crate) on_event: Option<EventHandler>,
+    /// Whether the janitor runs.
+    pub(crate) chores: bool,
     tune: Option<Tuner>,
 }
 
@@ -77,6 +79,7 @@ impl Default for Options {
             create: true,
             read_only: false,
             on_event: None,
+            chores: true,
             tune: None,
         }
     }

@@ -17,6 +17,7 @@ pub enum Overflow {
 /// A topic's limits apply to the backlog of each subscription. Messages that the store has already
 /// accepted, such as a delayed one falling due or a dead letter, are never refused.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Policy {
     /// The most unacknowledged messages. There is no limit by default.
     pub max_messages: Option<u64>,
@@ -36,6 +37,12 @@ pub struct Policy {
     pub dead_letter_expired: bool,
     /// How many of the latest duplicate keys are remembered: 100,000 by default.
     pub duplicate_window: u32,
+    /// Keeps each message for this long after it is consumed, for [replay](crate::Destination::replay). That
+    /// covers the messages sent from then on, purged and dead-lettered ones too, until they expire.
+    pub retain_for: Option<Duration>,
+    /// Keeps the most lately consumed messages, up to this many bytes of headers and bodies. With
+    /// `retain_for` too, a message goes at the first limit. With neither, the default, none is kept.
+    pub retain_bytes: Option<u64>,
 }
 
 impl Default for Policy {
@@ -50,11 +57,17 @@ impl Default for Policy {
             dead_letter_queue: "DLQ".into(),
             dead_letter_expired: false,
             duplicate_window: 100_000,
+            retain_for: None,
+            retain_bytes: None,
         }
     }
 }
 
 impl Policy {
+    pub(crate) fn retains(&self) -> bool {
+        self.retain_for.is_some() || self.retain_bytes.is_some()
+    }
+
     pub(crate) fn limits(&self, overflow: Overflow) -> bool {
         self.overflow == overflow && (self.max_messages.is_some() || self.max_bytes.is_some())
     }

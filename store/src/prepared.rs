@@ -30,7 +30,7 @@ pub struct Heuristic {
     pub committed: bool,
 }
 
-fn heuristic_key(xid: &[u8]) -> Key {
+pub(crate) fn heuristic_key(xid: &[u8]) -> Key {
     Tag::Heuristic.key().bytes(xid)
 }
 

@@ -22,7 +22,7 @@ pub(crate) struct Running {
 }
 
 impl Running {
-    pub fn start(core: Arc<Core>, ledger: Ledger) -> Result<Self> {
+    pub fn start(core: Arc<Core>, ledger: Ledger, chores: bool) -> Result<Self> {
         let this = Self { core: core.clone(), workers: Mutex::default() };
         if core.read_only {
             ledger.report(&mut core.lock().flow.report);
@@ -34,8 +34,10 @@ impl Running {
         let keep = |worker| this.workers.lock().push(worker);
         keep(runtime.spawn("stowlog-clerk", &bells.clerk, move || clerk::step(&for_clerk))?);
         keep(runtime.spawn("stowlog-upkeep", &bells.maintainer, move || maintainer.step())?);
-        janitor.finish_transactions()?;
-        keep(runtime.spawn("stowlog-janitor", &bells.janitor, move || janitor.step())?);
+        if chores {
+            janitor.finish_transactions()?;
+            keep(runtime.spawn("stowlog-janitor", &bells.janitor, move || janitor.step())?);
+        }
         let mut scrubber = Scrubber::new(core.clone());
         keep(runtime.spawn("stowlog-scrub", &bells.scrubber, move || scrubber.step())?);
         Ok(this)

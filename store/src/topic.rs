@@ -85,7 +85,12 @@ impl Topic {
 
     /// How many subscriptions there are, durable and temporary.
     pub fn subscriber_count(&self) -> usize {
-        self.store.running.lock().state.destination(self.id).map_or(0, |topic| topic.cursors.len())
+        self.store
+            .running
+            .lock()
+            .state
+            .destination(self.id)
+            .map_or(0, |topic| topic.cursors.len() - usize::from(topic.has_retainer()))
     }
 
     fn durable(&self, state: &State, number: u64) -> Cursor {

@@ -30,6 +30,11 @@ struct Batch {
 
 /// Whether a message is still there, and neither a consumer nor a transaction holds it.
 fn can_expire(state: &State, id: TrackId, sequence: u64) -> Result<bool> {
+    if id.cursor().retains() {
+        return state
+            .track(id)
+            .map_or(Ok(false), |(_, track)| track.unacked.contains(&state.table, sequence));
+    }
     Ok(state.track(id).is_some_and(|(_, track)| !track.leased.contains(sequence))
         && state.shows(id, Viewer::Browser, sequence)?)
 }
@@ -101,7 +106,7 @@ impl Batch {
                     .state
                     .track(track)
                     .map_or(Ok(0), |(_, track)| track.failures(&inner.state.table, sequence))?;
-                match if buries && !temporary {
+                match if buries && !temporary && !track.cursor().retains() {
                     Burial::new(&inner.state, track, place, failures, "expired")?
                 } else {
                     None
@@ -141,6 +146,7 @@ impl Batch {
                 }
                 if let Some(destination) =
                     sequencer.state.destination(track.lane.destination())?.address().cloned()
+                    && !track.cursor().retains()
                 {
                     sequencer.announce(|| Event::Expired { destination, id: place.id(track.lane) });
                 }

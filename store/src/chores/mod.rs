@@ -16,6 +16,7 @@ use self::expiry::Expiry;
 use self::finishing::Finisher;
 use crate::engine::{Core, Need, Status};
 use crate::state::OP_BYTES;
+use crate::tools::retention::Retention;
 use crate::{Completion, Error, Result};
 
 /// The most messages in one batch.
@@ -25,7 +26,7 @@ const RETRY_AFTER_MS: u64 = 250;
 const LONGEST_SLEEP_MS: u64 = 10_000;
 
 /// What a chore has come to.
-enum Next {
+pub(crate) enum Next {
     /// Ask again once this has been admitted.
     After(Completion<()>),
     /// Ask again at this time.
@@ -41,15 +42,17 @@ enum Chore {
     Rouse(usize),
     Expire,
     DropOldest,
+    Retain,
 }
 
 pub(crate) struct Janitor {
     core: Arc<Core>,
     waker: Waker,
     /// Each with the batch that it waits for, and the time before which it rests after a failure.
-    chores: [(Chore, Option<Completion<()>>, u64); 6],
+    chores: [(Chore, Option<Completion<()>>, u64); 7],
     finisher: Finisher,
     expiry: Expiry,
+    retention: Retention,
 }
 
 impl Janitor {
@@ -61,9 +64,17 @@ impl Janitor {
             Chore::Rouse(2),
             Chore::Expire,
             Chore::DropOldest,
+            Chore::Retain,
         ];
         let (waker, chores) = (core.bells.janitor.waker(), chores.map(|chore| (chore, None, 0)));
-        Self { core, waker, chores, finisher: Finisher::default(), expiry: Expiry::default() }
+        Self {
+            core,
+            waker,
+            chores,
+            finisher: Finisher::default(),
+            expiry: Expiry::default(),
+            retention: Retention::default(),
+        }
     }
 
     /// Carries out the transactions that a crash interrupted, so that nobody sees part of one. What a full
@@ -111,6 +122,7 @@ impl Janitor {
             Chore::Rouse(timer) => delays::rouse(core, timer, now_ms),
             Chore::Expire => self.expiry.next(core, now_ms),
             Chore::DropOldest => Ok(drop_oldest(core)),
+            Chore::Retain => self.retention.next(core, now_ms),
         });
         match next {
             Ok(Next::After(submitted)) => {

@@ -60,7 +60,7 @@ impl Sequencer<'_> {
                 (added, added_bytes) = (added + 1, added_bytes + message.size() as u64);
             }
         }
-        let mut backlogs = destination.cursors.values().map(|cursor| destination.backlog(cursor));
+        let mut backlogs = destination.readers().map(|(_, cursor)| destination.backlog(cursor));
         match added > 0
             && backlogs.any(|(count, bytes)| policy.is_exceeded_by(count + added, bytes + added_bytes))
         {
@@ -73,7 +73,7 @@ impl Sequencer<'_> {
         let (destination, message) = (self.state.destination(to)?, &outgoing.message);
         let mut need = match message.due_ms() {
             Some(_) => Need::growth(outgoing.record_bytes() + 2 * OP_BYTES),
-            None if destination.cursors.is_empty() => Need::NOTHING,
+            None if destination.readers().next().is_none() => Need::NOTHING,
             None => Need::message(lane_for(to, destination, message), outgoing),
         };
         if message.duplicate_key().is_some() {
@@ -103,7 +103,7 @@ impl Sequencer<'_> {
         let lane = lane_for(to, destination, message);
         let id = if let Some(at_ms) = message.due_ms() {
             self.delay(to, outgoing, at_ms)?
-        } else if destination.cursors.is_empty() {
+        } else if destination.readers().next().is_none() {
             MessageId { order: self.state.take_order(), lane, sequence: 0 }
         } else if let Some(key) = message.last_value_key() {
             self.remove_last_value(to, key)?;
@@ -149,7 +149,8 @@ impl Sequencer<'_> {
         else {
             return Ok(());
         };
-        let (policy, cursors) = (policy.clone(), destination.cursors.keys().copied().collect::<Vec<_>>());
+        let (policy, cursors) =
+            (policy.clone(), destination.readers().map(|(number, _)| *number).collect::<Vec<_>>());
         for cursor in cursors {
             loop {
                 let destination = self.state.destination(from)?;

@@ -7,7 +7,7 @@ use stowlog_journal::Location;
 use super::keys::{self, Key, Tag};
 use super::{Cursor, Destination, Dirty, Kind, Liveness, Op, Phase, Place, State, Table, Track, Viewer};
 use crate::id::{CursorId, DestinationId, LaneId, TrackId};
-use crate::{MessageId, Result};
+use crate::{MessageId, Policy, Result};
 
 /// What an op counts for among the dirty bytes. A place takes this much in a vector that is growing.
 const OP_COST: usize = 64;
@@ -71,7 +71,7 @@ impl State {
             Op::Ack { track, sequence, size } => self.acknowledge(track, sequence, size)?,
             Op::Remove { lane, sequence, size } => {
                 let destination = self.destinations.get(&lane.destination()).ok_or(Refusal::Misfit)?;
-                for cursor in destination.cursors.keys().copied().collect::<Vec<_>>() {
+                for cursor in destination.readers().map(|(number, _)| *number).collect::<Vec<_>>() {
                     if self.shows(TrackId { lane, cursor }, Viewer::Browser, sequence)? {
                         self.acknowledge(TrackId { lane, cursor }, sequence, size)?;
                     }
@@ -114,9 +114,7 @@ impl State {
                 self.table.put(&Tag::LastValueOf.lane(id.lane).number(id.sequence), key.as_bytes());
             }
             Op::Create { id, ref kind } => self.create(id, kind.clone())?,
-            Op::Configure { id, ref policy } => {
-                self.change_destination(id)?.policy = Some(Arc::new((**policy).clone()))
-            }
+            Op::Configure { id, ref policy } => self.configure(id, policy)?,
             Op::Advance { id, ref phase } => self.advance(id, phase.clone())?,
             Op::Destroy { id } => self.destroy(id)?,
             Op::Subscribe { id, name, note } => self.subscribe(id, name, note, name.is_empty())?,
@@ -188,6 +186,9 @@ impl State {
         self.change_track(id, sequence, |track, table| track.acknowledge(table, sequence, size))?;
         self.releases += 1;
         let destination = &self.destinations[&id.lane.destination()];
+        if destination.has_retainer() && !id.cursor().retains() {
+            self.has_new_chores |= self.consumed.insert(id.lane.destination());
+        }
         // A checkpoint looks at every fresh place anyway.
         if destination.lanes.iter().any(|lane| lane.id == id.lane && sequence < lane.fresh_start()) {
             self.dirty.sweep(id.lane, sequence..sequence + 1);
@@ -252,6 +253,21 @@ impl State {
         }
     }
 
+    fn configure(&mut self, id: DestinationId, policy: &Policy) -> Result<(), Refusal> {
+        let destination = self.change_destination(id)?;
+        let (retained, retainer) =
+            (destination.has_retainer(), CursorId { destination: id, number: CursorId::RETAINER });
+        destination.policy = Some(Arc::new(policy.clone()));
+        if retained {
+            self.has_new_chores |= self.consumed.insert(id);
+        }
+        match (retained, policy.retains()) {
+            (false, true) => self.subscribe(retainer, "", "", false),
+            (true, false) => self.unsubscribe(retainer),
+            _ => Ok(()),
+        }
+    }
+
     fn advance(&mut self, id: DestinationId, phase: Phase) -> Result<(), Refusal> {
         if let Some(xid) = self.phase(id).ok_or(Refusal::Misfit)?.xid().map(Vec::from) {
             self.xids.remove(&xid);
@@ -301,6 +317,9 @@ impl State {
                 self.table.clear(Tag::LastValueOf.lane(lane.id));
             }
         }
+        if destination.has_retainer() {
+            self.has_new_chores |= self.consumed.insert(id.destination);
+        }
         self.releases += 1;
         Ok(())
     }
@@ -313,6 +332,9 @@ impl State {
         self.wake.extend(
             cursor.consumers.iter().filter_map(|progress| destination.sleepers.remove(&progress.consumer)),
         );
+        if id.retains() {
+            self.table.clear(Tag::Retained.key().number(id.destination.0));
+        }
         cursor.tracks.iter().for_each(|track| track.clear(&mut self.table));
         self.table.delete(&Tag::Cursor.key().number(id.destination.0).number(id.number));
         Ok(())

@@ -171,6 +171,18 @@ impl Destination {
             .is_some_and(|address| address.temporary || address.topic && self.subscriptions.is_empty())
     }
 
+    /// The cursors that can have consumers, which is all but the retainer.
+    pub fn readers(&self) -> impl Iterator<Item = (&u64, &Cursor)> {
+        self.cursors
+            .iter()
+            .filter(|(number, _)| **number != CursorId::RETAINER)
+            .map(|(number, cursor)| (number, &**cursor))
+    }
+
+    pub fn has_retainer(&self) -> bool {
+        self.policy.as_ref().is_some_and(|policy| policy.retains())
+    }
+
     pub fn lane_index(&self, id: LaneId) -> Option<usize> {
         self.lanes.iter().position(|lane| lane.id == id)
     }

@@ -50,6 +50,8 @@ pub(crate) enum Tag {
     Heuristic,
     /// segment → its id and end
     Segment,
+    /// destination, time, lane, first sequence → the messages of a chunk that were consumed by then
+    Retained,
     /// lane, a bound on the sequences → where those messages are
     Locations = DERIVED as isize,
     /// lane → where its last few messages are

@@ -68,6 +68,8 @@ pub(crate) struct State {
     pub wake: Vec<Waker>,
     /// Set when there is new timed or staged work.
     pub has_new_chores: bool,
+    /// The destinations that retain consumed messages, and may have new ones.
+    pub consumed: BTreeSet<DestinationId>,
     pub locator: Locator,
     dirty: Dirty,
 }
@@ -85,6 +87,7 @@ impl State {
             releases: 0,
             wake: Vec::new(),
             has_new_chores: false,
+            consumed: BTreeSet::new(),
             locator: Locator::default(),
             dirty: Dirty::default(),
             table: Table::new(table.tree().clone()),
@@ -117,6 +120,7 @@ impl State {
             }
             Kind::Delayed { .. } => {}
         }
+        self.consumed.extend(destination.has_retainer().then_some(id));
         self.destinations.insert(id, destination);
     }
 

@@ -86,7 +86,7 @@ pub(crate) struct Track {
     /// The sizes of all the lane's messages that this cursor has passed or never saw.
     pub passed_bytes: u64,
     pub held: u64,
-    held_bytes: u64,
+    pub held_bytes: u64,
     resting: u64,
     /// How many messages have a count of failures.
     failed: u64,
@@ -123,7 +123,7 @@ impl Track {
         self.unacked.holes + end.saturating_sub(self.unacked.frontier)
     }
 
-    fn held(&self) -> StoredSet {
+    pub fn held(&self) -> StoredSet {
         StoredSet { tag: Tag::Held, track: self.id(), count: self.held }
     }
 

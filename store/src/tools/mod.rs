@@ -1,10 +1,21 @@
 //! What operators need: seeing inside a store, copying it, and moving its data.
 
 mod backup;
+mod export;
+mod import;
+mod line;
+mod load;
 mod peek;
+mod records;
+mod replay;
 mod report;
+pub(crate) mod retention;
 mod survey;
+mod walk;
 
 pub use stowlog_journal::BackupStats;
 
+pub(crate) use self::import::SCRATCH_DIRECTORY;
+pub use self::line::{MAX_LINE_BYTES, TransferStats};
+pub use self::records::RecordInfo;
 pub use self::report::{Backlog, DestinationReport, DiskReport, InDoubt, StoreReport, SubscriberReport};

@@ -24,7 +24,7 @@ pub struct Backlog {
     pub messages: u64,
     /// The bytes of their headers and bodies.
     pub bytes: u64,
-    /// The timestamp of the first to arrive that no transaction holds, in milliseconds since the Unix epoch.
+    /// The timestamp of the first to arrive, in milliseconds since the Unix epoch.
     pub oldest_ms: Option<u64>,
     /// The open consumers.
     pub consumers: u64,

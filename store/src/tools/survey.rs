@@ -2,6 +2,7 @@
 //! the time taken follows the number of cursors, and not of messages.
 
 use std::fmt::Write;
+use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 use stowlog_journal::SegmentId;
@@ -11,8 +12,9 @@ use super::report::{Backlog, DestinationReport, DiskReport, InDoubt, StoreReport
 use crate::engine::staging::lane_of;
 use crate::engine::{Core, INDEX_FILE};
 use crate::id::{CursorId, DestinationId, LaneId};
+use crate::state::bits::CHUNK;
 use crate::state::keys::Tag;
-use crate::state::{Kind, Place, State, Table, Viewer};
+use crate::state::{Kind, Place, State, Table, Unacked};
 use crate::{Result, Store};
 
 /// The lock is let go after this many cursors or samples, whichever comes first.
@@ -180,7 +182,7 @@ impl Survey {
             let (wanted, mut samples) = (depth.div_ceil(MESSAGES_PER_SAMPLE).min(self.samples_per_lane), 0);
             let (mut from, mut overhead, mut waste) = (0, 0, 0.0);
             while samples < wanted
-                && let Some(sequence) = track.next(table, Viewer::Browser, from, lane.end)?
+                && let Some(sequence) = next_unacked(table, track.unacked, from..lane.end)?
             {
                 let place = locator.expect(table, lane, sequence)?;
                 if oldest.is_none_or(|(_, older)| place.order < older.order) {
@@ -215,6 +217,19 @@ impl Survey {
         self.waste.insert(segment, waste);
         Ok(waste)
     }
+}
+
+/// Unlike a browser, it sees the messages that are held.
+fn next_unacked(table: &Table, unacked: Unacked, mut within: Range<u64>) -> Result<Option<u64>> {
+    while !within.is_empty() {
+        let first = unacked.skip_acknowledged(table, within.start)?;
+        let (chunk, end) = (unacked.chunk(table, first / CHUNK)?, (first / CHUNK + 1) * CHUNK);
+        if let Some(found) = (first..end.min(within.end)).find(|sequence| chunk.contains(*sequence)) {
+            return Ok(Some(found));
+        }
+        within.start = end;
+    }
+    Ok(None)
 }
 
 /// Cursors mostly acknowledge in order, so the longest backlog is taken to contain the others.

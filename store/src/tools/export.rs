@@ -1,0 +1,262 @@
+//! Writes a whole store as JSON Lines.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+
+use super::line::{Data, DestinationLine, Line, MessageLine, TransferStats, VERSION, Waiting, names};
+use super::walk::{Selection, Walk};
+use crate::chores::Schedule;
+use crate::codec::{Decoded, Step};
+use crate::engine::Core;
+use crate::id::{DestinationId, LaneId, TrackId};
+use crate::state::keys::{self, Tag};
+use crate::state::{self, Phase, Place, Table};
+use crate::{Address, Destination, Error, Result, Store};
+
+/// Lines are gathered into writes of about this size.
+const WRITE_BYTES: usize = 256 << 10;
+
+impl Store {
+    /// Writes everything in the store to `out` as JSON Lines, for [`Options::import`](crate::Options::import).
+    /// A damaged message is reported, counted and left out.
+    ///
+    /// The store must be [open for reading only](crate::Options::read_only), so that the lines are all of one
+    /// moment. To export a running store, export its [backup](Store::backup).
+    pub fn export(&self, mut out: impl Write) -> Result<TransferStats> {
+        let core = &*self.running.core;
+        if !core.read_only {
+            return Err(Error::Invalid("only a store that is open for reading only can be exported"));
+        }
+        let output = Output { core, out: &mut out, pending: Vec::new(), stats: TransferStats::default() };
+        Exporter { output, holds: BTreeMap::new(), rests: BTreeMap::new() }.run(self)
+    }
+}
+
+struct Output<'a> {
+    core: &'a Core,
+    out: &'a mut dyn Write,
+    pending: Vec<u8>,
+    stats: TransferStats,
+}
+
+impl Output<'_> {
+    fn line(&mut self, line: &Line<'_>) -> Result<()> {
+        self.stats.messages += u64::from(matches!(line, Line::Message(_)));
+        serde_json::to_writer(&mut self.pending, line).expect("a line can be encoded");
+        self.pending.push(b'\n');
+        if self.pending.len() >= WRITE_BYTES { self.flush() } else { Ok(()) }
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        let written = self.out.write_all(&self.pending).and_then(|()| self.out.flush());
+        self.pending.clear();
+        written.map_err(|error| Error::Io(error.into()))
+    }
+
+    /// Visits each intact message of a destination, with what `note` has found of it.
+    fn each<T>(
+        &mut self,
+        id: DestinationId,
+        mut note: impl FnMut(&Table, &state::Destination, usize, &Place) -> Result<T>,
+        mut visit: impl FnMut(&mut Self, Decoded, T) -> Result<()>,
+    ) -> Result<()> {
+        let mut walk = Walk::new(self.core, id, Selection::All);
+        while let Some(batch) = walk.batch(self.core, &mut note)? {
+            for (read, noted) in batch {
+                match read {
+                    Ok(decoded) => visit(self, decoded, noted)?,
+                    Err(_) => self.stats.damaged += 1,
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A lane, a cursor and a sequence.
+type Position = (LaneId, u64, u64);
+
+fn position(track: TrackId, sequence: u64) -> Position {
+    (track.lane, track.cursor, sequence)
+}
+
+struct Exporter<'a> {
+    output: Output<'a>,
+    /// The number of the transaction that holds a message.
+    holds: BTreeMap<Position, u64>,
+    /// When a message's back-off ends.
+    rests: BTreeMap<Position, u64>,
+}
+
+impl Exporter<'_> {
+    fn run(mut self, store: &Store) -> Result<TransferStats> {
+        self.output.line(&Line::Stowlog { version: VERSION })?;
+        let transactions = self.declare_transactions()?;
+        self.output.core.with(|inner| {
+            for entry in inner.state.table.with_prefix(&Tag::Rouse.key()) {
+                let [at_ms, lane, cursor, sequence] = keys::numbers(&entry?.0);
+                self.rests.entry((LaneId(lane), cursor, sequence)).or_insert(at_ms);
+            }
+            Ok(())
+        })?;
+        store.queues().iter().try_for_each(|queue| self.destination(queue))?;
+        store.topics().iter().try_for_each(|topic| self.destination(topic))?;
+        (1..).zip(transactions).try_for_each(|(number, id)| self.steps(number, id))?;
+        for heuristic in store.heuristics()? {
+            self.output
+                .line(&Line::Heuristic { xid: heuristic.xid[..].into(), committed: heuristic.committed })?;
+        }
+        for entry in store.metadata_with_prefix([]) {
+            let (key, value) = entry?;
+            self.output.line(&Line::Metadata {
+                key: key[..].into(),
+                value: Some(value[..].into()),
+                transaction: None,
+            })?;
+        }
+        self.output.line(&Line::End {})?;
+        self.output.flush().map(|()| self.output.stats)
+    }
+
+    /// One that has been rolled back is left out, and so its holds end.
+    fn declare_transactions(&mut self) -> Result<Vec<DestinationId>> {
+        let found = self.output.core.with(|inner| {
+            let phases =
+                inner.state.stagings.iter().filter_map(|id| Some((*id, inner.state.phase(*id)?.clone())));
+            Ok(phases
+                .filter(|(_, phase)| !matches!(phase, Phase::Open | Phase::RolledBack))
+                .collect::<Vec<_>>())
+        })?;
+        for (number, (id, phase)) in (1..).zip(&found) {
+            self.output.line(&Line::Transaction { number, xid: phase.xid().map(Data::from) })?;
+            // The steps are read again later, and their damage is counted then.
+            let stats = self.output.stats;
+            self.output.each(
+                *id,
+                |_, _, _, _| Ok(()),
+                |_, (_, step), ()| {
+                    if let Some(Step::Ack { track, sequence, .. }) = step {
+                        self.holds.insert(position(track, sequence), number);
+                    }
+                    Ok(())
+                },
+            )?;
+            self.output.stats = stats;
+        }
+        Ok(found.into_iter().map(|(id, _)| id).collect())
+    }
+
+    fn destination(&mut self, destination: &Destination) -> Result<()> {
+        let Self { output, holds, rests } = self;
+        let (core, address): (_, &Address) = (output.core, destination);
+        let policy = Some(Box::new(destination.policy()?)).filter(|policy| **policy != Default::default());
+        let line = DestinationLine { name: address.name().into(), policy };
+        output.line(&if address.topic { Line::Topic(line) } else { Line::Queue(line) })?;
+        output.stats.destinations += 1;
+        let (cursors, delayed) = core.with(|inner| {
+            let owner = inner.state.destination(destination.id)?;
+            for (name, number) in &owner.subscriptions {
+                let (topic, note) = (address.name().into(), owner.cursors[number].note.to_string());
+                output.line(&Line::Subscription { topic, name: name.to_string(), note })?;
+            }
+            let cursors: Vec<_> = if address.topic {
+                owner.subscriptions.values().copied().collect()
+            } else {
+                vec![destination.id.0]
+            };
+            Ok((cursors, owner.delayed))
+        })?;
+
+        let waiting = |table: &Table, owner: &state::Destination, at: usize, place: &Place| {
+            let mut all = smallvec::SmallVec::<[_; 1]>::new();
+            for cursor in cursors.iter().map(|number| &owner.cursors[number]) {
+                let (track, sequence) = (&cursor.tracks[at], place.sequence);
+                if track.unacked.contains(table, sequence)? {
+                    let (failures, key) = (track.failures(table, sequence)?, position(track.id(), sequence));
+                    let waiting = Waiting {
+                        subscription: String::new(),
+                        delivered: track.was_delivered(sequence),
+                        failures,
+                        rests_until_ms: rests.get(&key).copied().filter(|_| failures > 0).unwrap_or(0),
+                        held_by: holds.get(&key).copied(),
+                    };
+                    all.push((&cursor.name, waiting));
+                }
+            }
+            let is_plain = !all.is_empty()
+                && all.len() == cursors.len()
+                && all.iter().all(|(_, waiting)| *waiting == Waiting::default());
+            let named =
+                all.into_iter().map(|(name, waiting)| Waiting { subscription: name.to_string(), ..waiting });
+            Ok((!is_plain).then(|| named.collect()))
+        };
+        output.each(destination.id, waiting, |output, (message, _), waiting| {
+            let message = message.arrived();
+            let mut line = MessageLine::new(address, &message);
+            line.waiting = waiting;
+            output.line(&Line::Message(line))
+        })?;
+        delayed.map(|queue| self.delayed(address, queue)).transpose()?;
+        self.duplicate_keys(destination)
+    }
+
+    fn delayed(&mut self, address: &Address, queue: DestinationId) -> Result<()> {
+        let id = |_: &Table, owner: &state::Destination, at: usize, place: &Place| {
+            Ok(place.id(owner.lanes[at].id))
+        };
+        self.output.each(queue, id, |output, (message, _), id| {
+            let schedule = output.core.with(|inner| Schedule::first(&message).current(&inner.state, id))?;
+            let message = message.arrived();
+            let mut line = MessageLine::new(address, &message);
+            (line.due_ms, line.period_ms, line.repeats) =
+                (schedule.due_ms, schedule.period_ms, schedule.repeats);
+            output.line(&Line::Message(line))
+        })
+    }
+
+    fn duplicate_keys(&mut self, destination: &Destination) -> Result<()> {
+        self.output.core.with(|inner| {
+            let (owner, by_age) =
+                (inner.state.destination(destination.id)?, Tag::DuplicateAge.key().number(destination.id.0));
+            let oldest = owner.duplicates.end.saturating_sub(owner.policy().duplicate_window.into());
+            for entry in inner.state.table.range(&by_age.clone().number(oldest), &by_age.prefix_end()) {
+                let ((_, key), (queue, topic)) = (entry?, names(destination));
+                self.output.line(&Line::DuplicateKey {
+                    queue,
+                    topic,
+                    key: (*String::from_utf8_lossy(&key)).into(),
+                })?;
+            }
+            Ok(())
+        })
+    }
+
+    /// A transaction's sends and changes of metadata. Its acknowledgements are on the messages that it holds.
+    fn steps(&mut self, number: u64, id: DestinationId) -> Result<()> {
+        self.output.each(
+            id,
+            |_, _, _, _| Ok(()),
+            |output, (message, step), ()| match step {
+                Some(Step::Send { destination }) => {
+                    let address = output
+                        .core
+                        .lock()
+                        .state
+                        .destination(destination)
+                        .ok()
+                        .and_then(|to| to.address().cloned());
+                    let Some(address) = address else { return Ok(()) };
+                    let mut line = MessageLine::new(&address, &message);
+                    line.transaction = Some(number);
+                    output.line(&Line::Message(line))
+                }
+                Some(Step::Metadata { key, value }) => output.line(&Line::Metadata {
+                    key: key[..].into(),
+                    value: value.as_deref().map(Data::from),
+                    transaction: Some(number),
+                }),
+                Some(Step::Ack { .. }) | None => Ok(()),
+            },
+        )
+    }
+}

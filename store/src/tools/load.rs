@@ -1,0 +1,348 @@
+//! Turns the lines of an export into ops. They bypass limits and the replacing of last values, since a store
+//! has accepted these messages once already.
+
+use std::collections::{BTreeMap, HashMap};
+
+use stowlog_journal::Class;
+
+use super::line::{DestinationLine, Line, MessageLine, Text, TransferStats, VERSION, Waiting};
+use crate::codec::{Outgoing, Step};
+use crate::engine::staging::{lane_of, metadata_key};
+use crate::engine::{Halt, Need, Sequencer};
+use crate::id::{DestinationId, LaneId, TrackId};
+use crate::prepared::{check_unused, heuristic_key};
+use crate::state::keys::Tag;
+use crate::state::{Kind, OP_BYTES, Op, Phase};
+use crate::transaction::ACTION_BYTES;
+use crate::{
+    Completion, Error, MAX_KEY_BYTES, MAX_NAME_BYTES, MAX_NOTE_BYTES, Message, MessageId, Result, Store,
+};
+
+fn bad(cause: String) -> Error {
+    Error::BadLine { line: 0, cause: cause.into() }
+}
+
+/// Where a message goes, with all that its line refers to looked up.
+enum Placement {
+    /// The cursors that await it, each with the transaction that holds it. `None` is all of them.
+    Arrived(Option<BTreeMap<u64, (Waiting, Option<DestinationId>)>>),
+    Delayed,
+    Staged(DestinationId),
+}
+
+struct Entry {
+    to: DestinationId,
+    outgoing: Outgoing,
+    placement: Placement,
+}
+
+/// A destination that lines have named.
+struct Known {
+    id: DestinationId,
+    /// The cursors by name, where a queue's one has none.
+    cursors: HashMap<String, u64>,
+    retains: bool,
+}
+
+pub(super) struct Loader<'a> {
+    store: &'a Store,
+    now_ms: u64,
+    /// The queues, then the topics.
+    known: [BTreeMap<String, Known>; 2],
+    transactions: BTreeMap<u64, DestinationId>,
+    /// An export has begun, and its last line has yet to come.
+    unfinished: bool,
+    batch: Vec<Entry>,
+    batch_bytes: usize,
+    submitted: Option<Completion<()>>,
+    stats: TransferStats,
+}
+
+impl<'a> Loader<'a> {
+    pub fn new(store: &'a Store) -> Self {
+        let (known, transactions, batch, stats) = Default::default();
+        let now_ms = store.running.runtime.unix_ms();
+        Self {
+            store,
+            now_ms,
+            known,
+            transactions,
+            unfinished: false,
+            batch,
+            batch_bytes: 0,
+            submitted: None,
+            stats,
+        }
+    }
+
+    pub fn take(&mut self, line: Line<'_>) -> Result<()> {
+        if !matches!(line, Line::Message(_)) {
+            self.submit_batch()?;
+        }
+        match line {
+            Line::Message(line) => self.message(line),
+            Line::Stowlog { version: VERSION } => self.check_finished().map(|()| self.unfinished = true),
+            Line::Stowlog { version } => {
+                Err(bad(format!("this release cannot read version {version}; upgrade stowlog")))
+            }
+            Line::End {} => {
+                (self.unfinished, self.transactions) = Default::default();
+                Ok(())
+            }
+            Line::Queue(line) => self.destination(line, false),
+            Line::Topic(line) => self.destination(line, true),
+            Line::Subscription { topic, name, note } => {
+                self.store.topic(&topic)?.subscribe_with(&name, &note).admission().map(|(cursor, _)| {
+                    self.known[1]
+                        .entry(topic)
+                        .and_modify(|known| known.cursors.extend([(name, cursor.id.number)]));
+                })
+            }
+            Line::Transaction { number, xid } => self.transaction(number, xid.map(|xid| xid.0.into())),
+            Line::DuplicateKey { queue, topic, key } => {
+                let to = self.find(&queue, &topic)?.id;
+                self.duplicate_key(to, key.0.into())
+            }
+            Line::Metadata { key, value, transaction } => {
+                self.metadata(key.0.into(), value.map(|value| value.0.into()), transaction)
+            }
+            Line::Heuristic { xid, committed } => {
+                let xid = xid.0.into_owned();
+                Error::check_length("the transaction's id", xid.len(), MAX_KEY_BYTES)?;
+                self.run(move |sequencer| {
+                    check_unused(sequencer.state, &xid)?;
+                    sequencer.write(
+                        Class::Growth,
+                        &Op::Put { key: &heuristic_key(&xid), value: &[committed.into()] },
+                    )
+                })
+            }
+        }
+    }
+
+    pub fn finish(mut self) -> Result<TransferStats> {
+        self.check_finished()?;
+        self.submit_batch()?;
+        self.submitted.map(Completion::wait).transpose()?;
+        Ok(TransferStats {
+            destinations: self.known.iter().map(|known| known.len() as u64).sum(),
+            ..self.stats
+        })
+    }
+
+    fn check_finished(&self) -> Result<()> {
+        match self.unfinished {
+            true => Err(Error::Invalid(r#"the export is cut short: it has no {"end":{}}"#)),
+            false => Ok(()),
+        }
+    }
+
+    fn run<T: Send + 'static>(
+        &self,
+        plan: impl FnMut(&mut Sequencer<'_>) -> Result<T, Halt> + Send + 'static,
+    ) -> Result<T> {
+        self.store.running.submit(None, plan).admission().map(|(value, _)| value)
+    }
+
+    fn open(&self, name: &str, topic: bool) -> Result<crate::Destination> {
+        Ok(if topic { (*self.store.topic(name)?).clone() } else { (*self.store.queue(name)?).clone() })
+    }
+
+    /// Creates the destination if need be.
+    fn find(&mut self, queue: &Option<Text<'_>>, topic: &Option<Text<'_>>) -> Result<&Known> {
+        let ((Some(Text(name)), None) | (None, Some(Text(name)))) = (queue, topic) else {
+            return Err(Error::Invalid(r#"it needs a "queue" or a "topic", and not both"#));
+        };
+        let at = usize::from(topic.is_some());
+        if !self.known[at].contains_key(&**name) {
+            self.destination(DestinationLine { name: name.to_string(), policy: None }, topic.is_some())?;
+        }
+        Ok(&self.known[at][&**name])
+    }
+
+    fn destination(&mut self, line: DestinationLine, topic: bool) -> Result<()> {
+        let destination = self.open(&line.name, topic)?;
+        line.policy.map(|policy| destination.set_policy(*policy).admission()).transpose()?;
+        let known = self.store.running.with(|inner| {
+            let owner = inner.state.destination(destination.id)?;
+            let cursors =
+                owner.readers().map(|(number, cursor)| (cursor.name.to_string(), *number)).collect();
+            Ok(Known { id: destination.id, cursors, retains: owner.policy().retains() })
+        })?;
+        self.known[usize::from(topic)].insert(line.name, known);
+        Ok(())
+    }
+
+    fn transaction(&mut self, number: u64, xid: Option<Vec<u8>>) -> Result<()> {
+        Error::check_length("the transaction's id", xid.as_ref().map_or(0, Vec::len), MAX_KEY_BYTES)?;
+        let phase = xid.map_or(Phase::Committed, |xid| Phase::Prepared { xid });
+        let id = self.run(move |sequencer| {
+            phase.xid().map(|xid| check_unused(sequencer.state, xid)).transpose()?;
+            sequencer.open(Need::growth(OP_BYTES + MAX_KEY_BYTES))?;
+            Ok(sequencer.create(Kind::Staging(phase.clone()))?)
+        })?;
+        let earlier = self.transactions.insert(number, id);
+        earlier.map_or(Ok(()), |_| Err(bad(format!("there is a transaction {number} already"))))
+    }
+
+    fn staging(&self, number: u64) -> Result<DestinationId> {
+        self.transactions
+            .get(&number)
+            .copied()
+            .ok_or_else(|| bad(format!("no earlier line has transaction {number}")))
+    }
+
+    fn duplicate_key(&self, destination: DestinationId, key: String) -> Result<()> {
+        Error::check_length("the duplicate key", key.len(), MAX_KEY_BYTES)?;
+        self.run(move |sequencer| {
+            if sequencer
+                .state
+                .table
+                .get(&Tag::Duplicate.key().number(destination.0).bytes(key.as_bytes()))?
+                .is_some()
+            {
+                return Ok(());
+            }
+            let id = MessageId { order: 0, lane: LaneId::new(destination, 0, false), sequence: 0 };
+            sequencer.write(Class::Growth, &Op::Remember { key: &key, id, destination })
+        })
+    }
+
+    fn metadata(&self, key: Vec<u8>, value: Option<Vec<u8>>, transaction: Option<u64>) -> Result<()> {
+        Error::check_length("the key of metadata", key.len(), MAX_NAME_BYTES)?;
+        Error::check_length("the value of metadata", value.as_ref().map_or(0, Vec::len), MAX_NOTE_BYTES)?;
+        let Some(staging) = transaction.map(|number| self.staging(number)).transpose()? else {
+            let key = metadata_key(&key);
+            return self.run(move |sequencer| {
+                let op =
+                    value.as_ref().map_or(Op::Delete { key: &key }, |value| Op::Put { key: &key, value });
+                sequencer.write(Class::Growth, &op)
+            });
+        };
+        let step = Outgoing::new(Message::new(""), Some(&Step::Metadata { key, value }));
+        self.run(move |sequencer| {
+            sequencer.open(Need::growth(step.record_bytes()))?;
+            Ok(sequencer.append(lane_of(staging, false), &step, 0).map(drop)?)
+        })
+    }
+
+    fn message(&mut self, mut line: MessageLine<'_>) -> Result<()> {
+        let (waiting, is_arrived) = (line.waiting.take(), line.transaction.is_none() && line.due_ms == 0);
+        let misfits = [
+            (waiting.is_some() && !is_arrived, r#"a delayed or prepared message cannot have "waiting""#),
+            (line.repeats > 0 && line.due_ms == 0, r#""repeats" needs "due_ms""#),
+            (line.persistent == Some(false) && is_arrived, "a non-persistent message would be gone at once"),
+            (
+                line.duplicate_key.is_some() && line.transaction.is_none(),
+                r#""duplicate_key" needs "transaction""#,
+            ),
+        ];
+        misfits.iter().find(|(found, _)| *found).map_or(Ok(()), |(_, cause)| Err(Error::Invalid(cause)))?;
+        let known = self.find(&line.queue, &line.topic)?;
+        if is_arrived && known.cursors.is_empty() && !known.retains {
+            return Err(Error::Invalid("the topic has no subscription to keep the message for"));
+        }
+        let (to, cursors) = (known.id, known.cursors.len());
+        let number = |waiting: Waiting| match known.cursors.get(&waiting.subscription) {
+            Some(number) => Ok((*number, waiting)),
+            None => Err(bad(format!("there is no subscription {:?}", waiting.subscription))),
+        };
+        let waiting =
+            waiting.map(|all| all.into_iter().map(number).collect::<Result<Vec<_>>>()).transpose()?;
+        let holder = |(number, waiting): (u64, Waiting)| {
+            waiting
+                .held_by
+                .map(|number| self.staging(number))
+                .transpose()
+                .map(|holder| (number, (waiting, holder)))
+        };
+        let (placement, step) = match line.transaction {
+            Some(number) => (Placement::Staged(self.staging(number)?), Some(Step::Send { destination: to })),
+            None if line.due_ms != 0 => (Placement::Delayed, None),
+            None => (
+                Placement::Arrived(waiting.map(|all| all.into_iter().map(holder).collect()).transpose()?),
+                None,
+            ),
+        };
+        // At the time zero, no delay has passed.
+        let outgoing = Outgoing::new(line.into_message(self.now_ms).stamped(0)?, step.as_ref());
+        let entry = Entry { to, outgoing, placement };
+        self.batch_bytes += ACTION_BYTES + entry.most_bytes(cursors);
+        self.batch.push(entry);
+        self.stats.messages += 1;
+        if self.batch_bytes >= self.store.running.tuning.transaction_bytes / 4 {
+            self.submit_batch()
+        } else {
+            Ok(())
+        }
+    }
+
+    fn submit_batch(&mut self) -> Result<()> {
+        if self.batch.is_empty() {
+            return Ok(());
+        }
+        self.submitted.take().map(Completion::admission).transpose()?;
+        let room = Vec::with_capacity(self.batch.len());
+        let (batch, bytes) =
+            (std::mem::replace(&mut self.batch, room), std::mem::take(&mut self.batch_bytes));
+        self.submitted = Some(self.store.running.submit(None, move |sequencer| {
+            sequencer.open(Need::growth(bytes - batch.len() * ACTION_BYTES))?;
+            Ok(batch.iter().try_for_each(|entry| entry.emit(sequencer))?)
+        }));
+        Ok(())
+    }
+}
+
+impl Entry {
+    fn most_bytes(&self, cursors: usize) -> usize {
+        let last_value = self.outgoing.message.last_value_key().map_or(0, |key| OP_BYTES + key.len());
+        let ops = match self.placement {
+            Placement::Arrived(None) | Placement::Staged(_) => 0,
+            Placement::Arrived(Some(_)) => 5 * cursors,
+            Placement::Delayed => 2,
+        };
+        self.outgoing.record_bytes() + last_value + ops * OP_BYTES
+    }
+
+    fn emit(&self, sequencer: &mut Sequencer<'_>) -> Result<()> {
+        let Self { to, outgoing, placement } = self;
+        let message = &outgoing.message;
+        let waiting = match placement {
+            Placement::Arrived(waiting) => waiting,
+            Placement::Delayed => return sequencer.send(*to, outgoing).map(drop),
+            Placement::Staged(staging) => {
+                return sequencer.append(lane_of(*staging, true), outgoing, 0).map(drop);
+            }
+        };
+        let id = sequencer.append(
+            LaneId::new(*to, message.priority(), false),
+            outgoing,
+            message.envelope.expires_ms,
+        )?;
+        message.last_value_key().map(|key| sequencer.emit(&Op::SetLastValue { key, id })).transpose()?;
+        let Some(waiting) = waiting else { return Ok(()) };
+        let cursors: Vec<_> =
+            sequencer.state.destination(*to)?.readers().map(|(number, _)| *number).collect();
+        for cursor in cursors {
+            let (track, sequence, size) =
+                (TrackId { lane: id.lane, cursor }, id.sequence, message.size() as u32);
+            let Some(&(Waiting { delivered, failures, rests_until_ms, .. }, holder)) = waiting.get(&cursor)
+            else {
+                sequencer.emit(&Op::Ack { track, sequence, size })?;
+                continue;
+            };
+            if delivered {
+                sequencer.emit(&Op::Mark { track, mark: sequence + 1 })?;
+            }
+            if failures > 0 || rests_until_ms > 0 {
+                sequencer.emit(&Op::Reject { track, sequence, failures, until_ms: rests_until_ms })?;
+            }
+            if let Some(staging) = holder {
+                sequencer.emit(&Op::Hold { track, sequence, size })?;
+                let step = Outgoing::new(Message::new(""), Some(&Step::Ack { track, sequence, size }));
+                sequencer.append(lane_of(staging, false), &step, 0)?;
+            }
+        }
+        Ok(())
+    }
+}

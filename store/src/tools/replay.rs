@@ -1,0 +1,34 @@
+use std::ops::RangeBounds;
+use std::time::SystemTime;
+
+use super::walk::{Selection, Walk};
+use crate::{Destination, Error, Result};
+
+impl Destination {
+    /// Sends to `target` a copy of each consumed message that this destination has
+    /// [retained](crate::Policy::retain_for), and whose [timestamp](crate::Message::timestamp) is in `sent`.
+    /// Returns how many that was. They go in the order that they first arrived, and stay retained.
+    ///
+    /// It blocks, and works in small transactions, so after a failure the first few have been sent. A damaged
+    /// message is reported, and left out.
+    pub fn replay(&self, sent: impl RangeBounds<SystemTime>, target: &Destination) -> Result<u64> {
+        if !self.policy()?.retains() {
+            return Err(Error::Invalid("the destination's policy retains no consumed messages"));
+        }
+        let (core, mut count) = (&*self.store.running.core, 0);
+        let mut walk = Walk::new(core, self.id, Selection::Consumed);
+        while let Some(batch) = walk.batch(core, |_, _, _, _| Ok(()))? {
+            let mut transaction = self.store.transaction();
+            for (message, _) in batch.filter_map(|(read, ())| read.ok()) {
+                if sent.contains(&message.timestamp()) {
+                    // With its key, an old value would replace the current one.
+                    let copy = message.arrived().with_extras(|extras| extras.last_value_key = None);
+                    transaction.send(target, copy)?;
+                    count += 1;
+                }
+            }
+            transaction.commit().wait()?;
+        }
+        Ok(count)
+    }
+}
