@@ -1,13 +1,21 @@
 //! The `stowlog` command. Each subcommand has a file with an `Args` and a `run`.
 
+mod backup;
 mod bench;
 mod broker;
+mod compact;
 mod completions;
+mod directory;
+mod dump;
 mod endpoint;
+mod export;
 mod hash_password;
+mod import;
 mod logging;
 mod receive;
+mod replay;
 mod send;
+mod stat;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -36,6 +44,13 @@ enum Command {
     Broker(broker::Args),
     Send(send::Args),
     Receive(receive::Args),
+    Stat(stat::Args),
+    Dump(dump::Args),
+    Compact(compact::Args),
+    Export(export::Args),
+    Import(import::Args),
+    Backup(backup::Args),
+    Replay(replay::Args),
     Bench(bench::Args),
     HashPassword(hash_password::Args),
     Completions(completions::Args),
@@ -49,6 +64,13 @@ fn main() -> ExitCode {
         Command::Broker(args) => broker::run(args),
         Command::Send(args) => send::run(args, cli.json),
         Command::Receive(args) => receive::run(args, cli.json),
+        Command::Stat(args) => stat::run(args, cli.json),
+        Command::Dump(args) => dump::run(args, cli.json),
+        Command::Compact(args) => compact::run(args, cli.json),
+        Command::Export(args) => export::run(args, cli.json),
+        Command::Import(args) => import::run(args, cli.json),
+        Command::Backup(args) => backup::run(args, cli.json),
+        Command::Replay(args) => replay::run(args, cli.json),
         Command::Bench(args) => bench::run(args, cli.json),
         Command::HashPassword(_) => hash_password::run(cli.json),
         Command::Completions(args) => completions::run(args),
