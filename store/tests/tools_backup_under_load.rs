@@ -35,6 +35,7 @@ fn writers_and_compaction_carry_on() -> Result<()> {
     let (source, copy) = (tempfile::tempdir()?, tempfile::tempdir()?);
     let store = options().open(&source)?;
     let (queue, confirmed, stop) = (store.queue("jobs")?, AtomicU64::new(0), AtomicBool::new(false));
+    store.flush().wait()?;
     let load = || {
         for first in (0..MOST_MESSAGES).step_by(50).take_while(|_| !stop.load(SeqCst)) {
             let sends: Vec<_> =
