@@ -47,6 +47,7 @@ fn a_power_cut_or_a_kill_at_any_operation_leaves_one_copy_or_the_other() -> Resu
         target.restart();
         let found = read(&target, true)?;
         assert!(found == [1; 12] || found == [2; 12], "operation {operation}: {found:?}");
+        assert!(options().verify_on(&target.fork(0).disk(), |_, _| {})?.is_sound(), "operation {operation}");
         assert_eq!(read(&target, false)?, found, "operation {operation}");
         store.backup_on(&target.disk(), |_, _| {})?;
         target.crash();

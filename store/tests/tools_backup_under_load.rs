@@ -22,6 +22,8 @@ fn numbered(number: u64) -> Message {
 }
 
 fn numbers(directory: &Path) -> Result<BTreeSet<u64>> {
+    let verification = options().verify(directory, |_, _| {})?;
+    assert!(verification.is_sound(), "{verification}");
     let queue =
         options().read_only(true).open(directory)?.find_queue("jobs").expect("the copy has the queue");
     queue

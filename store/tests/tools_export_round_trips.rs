@@ -68,6 +68,7 @@ fn everything_comes_back() -> Result<()> {
     assert_eq!(lines.matches(r#""three""#).count(), 1);
     Options::new().import(&copy, lines.as_bytes())?;
     assert!(export(copy.path())? == lines);
+    assert!(Options::new().verify(&copy, |_, _| {})?.is_sound());
 
     let store = Store::open(&copy)?;
     let (orders, news) = (store.queue("orders")?, store.topic("news")?);
