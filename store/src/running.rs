@@ -1,10 +1,11 @@
 //! Starts the store's workers, and stops them when it is closed or its last handle goes.
 
 use std::ops::Deref;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 
-use stowlog_disk::Worker;
 use stowlog_disk::sync::Mutex;
+use stowlog_disk::{Bell, Step, Worker};
 
 use crate::check::Scrubber;
 use crate::chores::Janitor;
@@ -28,19 +29,34 @@ impl Running {
             ledger.report(&mut core.lock().flow.report);
             return Ok(this);
         }
-        let (runtime, bells, for_clerk) = (&core.runtime, &core.bells, core.clone());
-        let (mut maintainer, mut janitor) =
-            (Maintainer::new(core.clone(), ledger)?, Janitor::new(core.clone()));
-        let keep = |worker| this.workers.lock().push(worker);
-        keep(runtime.spawn("stowlog-clerk", &bells.clerk, move || clerk::step(&for_clerk))?);
-        keep(runtime.spawn("stowlog-upkeep", &bells.maintainer, move || maintainer.step())?);
+        let (bells, for_clerk) = (&core.bells, core.clone());
+        let mut maintainer = Maintainer::new(core.clone(), ledger)?;
+        let (mut janitor, mut scrubber) = (Janitor::new(core.clone()), Scrubber::new(core.clone()));
+        this.spawn("stowlog-clerk", &bells.clerk, move || clerk::step(&for_clerk))?;
+        this.spawn("stowlog-upkeep", &bells.maintainer, move || maintainer.step())?;
         if chores {
             janitor.finish_transactions()?;
-            keep(runtime.spawn("stowlog-janitor", &bells.janitor, move || janitor.step())?);
+            this.spawn("stowlog-janitor", &bells.janitor, move || janitor.step())?;
         }
-        let mut scrubber = Scrubber::new(core.clone());
-        keep(runtime.spawn("stowlog-scrub", &bells.scrubber, move || scrubber.step())?);
+        this.spawn("stowlog-scrub", &bells.scrubber, move || scrubber.step())?;
         Ok(this)
+    }
+
+    /// A worker that panics, as in a waker that it calls, stops the store and carries on, so that nobody
+    /// waits for it in vain. Where assertions are on, the panic is left for the test to see.
+    fn spawn(&self, name: &str, bell: &Bell, mut step: impl FnMut() -> Step + Send + 'static) -> Result<()> {
+        let core = self.core.clone();
+        let guarded = move || match catch_unwind(AssertUnwindSafe(&mut step)) {
+            Ok(next) => next,
+            Err(panic) if cfg!(debug_assertions) => resume_unwind(panic),
+            Err(_) => {
+                core.journal.stop(&"a background worker has panicked");
+                Step::Again
+            }
+        };
+        let worker = self.core.runtime.spawn(name, bell, guarded)?;
+        self.workers.lock().push(worker);
+        Ok(())
     }
 
     /// Whoever calls this first does the work, and a second caller waits for it.

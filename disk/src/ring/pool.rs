@@ -2,11 +2,12 @@
 
 use std::collections::VecDeque;
 use std::sync::mpsc::{Receiver, Sender, channel};
-use std::sync::{Arc, Condvar, PoisonError};
+use std::sync::{Arc, PoisonError};
 use std::thread;
 
 use crate::backend::Driver;
 use crate::sync::Mutex;
+use crate::sync::primitives::Condvar;
 use crate::{Done, Request};
 
 const MAX_THREADS: usize = 16;

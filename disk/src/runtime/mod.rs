@@ -6,7 +6,6 @@ use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant, SystemTime};
 use std::{fmt, io};
 
@@ -14,6 +13,7 @@ use rustix::rand::{GetRandomFlags, getrandom};
 
 pub use self::signal::{Bell, Event};
 use crate::simulation::Scheduler;
+use crate::sync::thread::{self, JoinHandle};
 
 /// What a worker wants after one step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,6 +60,8 @@ impl Runtime {
     /// The time since this runtime began. It never goes back.
     pub fn elapsed(&self) -> Duration {
         match &self.0 {
+            // The model checker's schedules replay only if time stands still.
+            Kind::System { .. } if cfg!(shuttle) => Duration::ZERO,
             Kind::System { started } => started.elapsed(),
             Kind::Simulated(scheduler) => scheduler.now(),
         }

@@ -1,13 +1,14 @@
 //! The two ways in which threads wake each other.
 
 use std::mem;
-use std::sync::atomic::{AtomicU8, Ordering::*};
-use std::sync::{Arc, Once};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::*;
 use std::task::{Poll, Wake, Waker};
-use std::thread::{self, Thread};
 use std::time::Instant;
 
-use crate::sync::Mutex;
+use crate::sync::primitives::atomic::AtomicU8;
+use crate::sync::thread::{self, Thread};
+use crate::sync::{Mutex, Once};
 
 const AWAKE: u8 = 0;
 const RUNG: u8 = 1;
@@ -63,6 +64,8 @@ impl Bell {
     pub(crate) fn sleep(&self, deadline: Option<Instant>) {
         *self.0.sleeper.lock() = Some(thread::current());
         let _ = self.0.state.compare_exchange(AWAKE, ASLEEP, AcqRel, Acquire);
+        // A timer would hide a lost wake-up from the model checker.
+        let deadline = deadline.filter(|_| !cfg!(shuttle));
         while !self.is_rung() {
             match deadline.map(|deadline| deadline.saturating_duration_since(Instant::now())) {
                 None => thread::park(),
