@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
-use crc32c::crc32c;
+use crate::checksum::crc32c;
 use serde::{Deserialize, Serialize};
 use stowlog_disk::{Buffer, Disk, File};
 

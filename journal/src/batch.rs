@@ -43,6 +43,11 @@ impl<'a> Batch<'a> {
         self.tail.total_bytes + self.at as u64
     }
 
+    /// The length of the segment that it is in.
+    pub fn segment_bytes(&self) -> u32 {
+        self.tail.chain.back().map_or(0, |segment| segment.id().bytes)
+    }
+
     /// Syncs before confirming, even if the journal's syncs are periodic.
     pub fn must_sync(&mut self) {
         self.tail.open.as_mut().expect("a frame is open").must_sync = true;

@@ -5,6 +5,9 @@ use std::time::Duration;
 pub struct Config {
     /// The size of new segment files: a multiple of the disk's block, and at least eight blocks.
     pub segment_bytes: u32,
+    /// The size of those made while the journal takes over a gigabyte a second, when starting one would
+    /// otherwise be a good part of the work. It is no less than `segment_bytes`.
+    pub rush_segment_bytes: u32,
     /// The size of the buffers that frames are built in. A group commit fills at most half of one.
     pub slab_bytes: usize,
     /// How much may be accepted but not yet confirmed before new data is held back.
@@ -24,6 +27,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             segment_bytes: 8 << 20,
+            rush_segment_bytes: 64 << 20,
             slab_bytes: 2 << 20,
             window_bytes: 8 << 20,
             recent_bytes: 0,

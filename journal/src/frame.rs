@@ -9,7 +9,7 @@
 //! `records_checksum` covers each record's checksum, lengths and key. A frame that passes both, but
 //! holds a record that fails its own, has therefore lost that record's value and nothing else.
 
-use crc32c::{crc32c, crc32c_append};
+use crate::checksum::{crc32c, crc32c_append};
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 

@@ -22,6 +22,7 @@
 mod backup;
 mod batch;
 mod callbacks;
+mod checksum;
 mod commit;
 mod config;
 mod error;

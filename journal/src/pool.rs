@@ -15,6 +15,8 @@ use crate::segment::file_name;
 use crate::{Config, Error, Result, Segment, SegmentId};
 
 const MAX_OPEN_FILES: usize = 64;
+/// The journal is in a rush when it fills a segment this quickly, and until it fills one at half the rate.
+const RUSH_BYTES_PER_MICROSECOND: u128 = 1200;
 
 /// What a write is for, which decides how far into the reserves it may reach (invariant 10).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -41,6 +43,7 @@ impl Class {
 #[derive(Clone, Copy)]
 struct Spare {
     slot: u32,
+    bytes: u32,
     /// Its blocks have been written before, so that writing them again changes no file system metadata.
     written: bool,
 }
@@ -67,6 +70,9 @@ struct State {
     /// Why the last attempt to add a spare failed.
     refusal: Option<Error>,
     last_taken: Option<Duration>,
+    /// When the last segment for new data was taken, and its length.
+    last_growth: Option<(Duration, u32)>,
+    rush: bool,
     waiters: Vec<Waker>,
     closing: bool,
     released: bool,
@@ -142,7 +148,7 @@ impl Pool {
     pub fn bytes(&self) -> (u64, u64) {
         let state = self.state.lock();
         let live = state.live.values().map(|segment| u64::from(segment.id().bytes)).sum();
-        (live, state.spares.len() as u64 * u64::from(self.segment_bytes()))
+        (live, state.spares.iter().map(|spare| u64::from(spare.bytes)).sum())
     }
 
     /// How many segments could be taken for this class of write, if the disk has no room for more.
@@ -191,15 +197,26 @@ impl Pool {
     pub(crate) fn poll_take(&self, class: Class, bytes: usize, waker: &Waker) -> Poll<Result<Fresh>> {
         let mut state = self.state.lock();
         std::task::ready!(self.poll_spares(&mut state, class.floor() + 1, waker))?;
-        let spare = *state.spares.back().expect("there is a spare");
+        let now = self.runtime.elapsed();
+        if let Some((then, filled)) = state.last_growth.filter(|_| class == Class::Growth) {
+            let least = RUSH_BYTES_PER_MICROSECOND >> u32::from(state.rush);
+            state.rush = u128::from(filled) >= least * now.saturating_sub(then).as_micros();
+        }
+        let wants_large = state.rush && class == Class::Growth;
+        let suits = |spare: &Spare| (spare.bytes > self.segment_bytes()) == wants_large;
+        let at = state.spares.iter().rposition(suits).unwrap_or(state.spares.len() - 1);
+        let spare = state.spares[at];
         let file = self.file(spare.slot)?;
-        let bytes = bytes.next_multiple_of(self.block_bytes).max(self.segment_bytes() as usize) as u32;
-        let grown = bytes > self.segment_bytes();
+        let bytes = bytes.next_multiple_of(self.block_bytes).max(spare.bytes as usize) as u32;
+        let grown = bytes > spare.bytes;
         if grown {
             file.allocate(bytes.into())?;
         }
-        state.spares.pop_back();
-        state.last_taken = Some(self.runtime.elapsed());
+        state.spares.remove(at);
+        state.last_taken = Some(now);
+        if class == Class::Growth {
+            state.last_growth = Some((now, bytes));
+        }
         let id =
             SegmentId { number: state.next_number, slot: spare.slot, salt: self.runtime.random(), bytes };
         let segment = Arc::new(Segment::new(id, self.block_bytes as u32, self.this.clone()));
@@ -211,8 +228,8 @@ impl Pool {
 
     pub(crate) fn take_back(&self, id: SegmentId) {
         let mut state = self.state.lock();
-        if id.bytes == self.segment_bytes() {
-            state.spares.push_back(Spare { slot: id.slot, written: true });
+        if id.bytes == self.segment_bytes() || state.rush && id.bytes == self.config.rush_segment_bytes {
+            state.spares.push_back(Spare { slot: id.slot, bytes: id.bytes, written: true });
         } else {
             state.misfits.push(id.slot);
             state.refusal = None;

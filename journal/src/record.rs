@@ -9,7 +9,7 @@
 //! position, so a record can be copied verbatim, and it starts with the value, so that most of it is
 //! computed before the writer takes a lock.
 
-use crc32c::crc32c_append;
+use crate::checksum::crc32c_append;
 use zerocopy::little_endian::U32;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 

@@ -114,7 +114,10 @@ impl Recovery {
             pool.adopt_free_files()?;
         }
         let (config, runtime) = (&pool.config, &pool.runtime);
-        let slabs = SlabPool::new(config.slab_bytes, config.window_bytes.div_ceil(config.slab_bytes));
+        let slabs = SlabPool::new(
+            config.slab_bytes,
+            config.window_bytes.max(config.recent_bytes).div_ceil(config.slab_bytes),
+        );
         let position = Position { segment: end.segment.id().number, offset: end.segment.end() };
         let tail = Tail::new(chain, position, slabs, pool.block_bytes);
         let writer =

@@ -10,7 +10,7 @@
 
 use std::path::Path;
 
-use crc32c::{crc32c, crc32c_append};
+use crate::checksum::{crc32c, crc32c_append};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use stowlog_disk::Buffer;

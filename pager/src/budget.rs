@@ -30,8 +30,8 @@ impl Budget {
         let bytes = usize::try_from(bytes.max(Self::MIN_BYTES)).unwrap_or(usize::MAX);
         let eighth = bytes / 8;
         Self {
-            slab_bytes: (1 << (bytes / 32).ilog2()).min(2 << 20),
-            window_bytes: eighth.min(8 << 20),
+            slab_bytes: (1 << (bytes / 32).ilog2()).min(4 << 20),
+            window_bytes: eighth.min(16 << 20),
             recent_bytes: eighth,
             read_bytes: eighth,
             spill_bytes: eighth,

@@ -94,7 +94,7 @@ impl ReadCache {
         let mut reader = Reader {
             state: state.clone(),
             ring: disk.ring(READS_IN_FLIGHT)?,
-            slabs: SlabPool::new(slab_bytes, 2),
+            slabs: SlabPool::new(slab_bytes, capacity_bytes.div_ceil(slab_bytes)),
             slab: Buffer::default(),
             in_flight: BTreeMap::new(),
             next_token: 0,

@@ -69,7 +69,7 @@ impl Spill {
         };
         Self {
             disk: disk.clone(),
-            slabs: SlabPool::new(slab_bytes, 2),
+            slabs: SlabPool::new(slab_bytes, capacity_bytes.div_ceil(slab_bytes)),
             capacity_bytes,
             state: Mutex::new(state),
         }

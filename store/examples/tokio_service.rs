@@ -14,7 +14,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
             println!("sending {:?}", email.body());
             email.ack().await?;
         }
-        stowlog::Result::Ok(())
+        Ok::<_, stowlog::Error>(())
     });
 
     for subject in ["welcome", "your invoice", "goodbye"] {

@@ -27,6 +27,7 @@ pub(crate) fn open(options: &Options, disk: Disk, runtime: Runtime) -> Result<St
     let budget = tuning.budget;
     let config = Config {
         segment_bytes: tuning.segment_bytes,
+        rush_segment_bytes: tuning.rush_segment_bytes.max(tuning.segment_bytes),
         slab_bytes: budget.slab_bytes,
         window_bytes: budget.window_bytes,
         recent_bytes: budget.recent_bytes,

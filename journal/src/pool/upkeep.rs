@@ -15,6 +15,8 @@ const BUSY_FOR: Duration = Duration::from_secs(2);
 const RETRY_WHEN_FULL: Duration = Duration::from_millis(200);
 /// Files made together share one commit of the file system's own journal.
 const CREATE_TOGETHER: usize = 4;
+/// The large spares that are kept ready in a rush, and the most that are kept.
+const RUSH_SPARES: std::ops::Range<usize> = 2..6;
 const IDLE_SPARES: usize = Class::Growth.floor() + 1;
 
 impl Pool {
@@ -75,19 +77,36 @@ impl Pool {
             true => (IDLE_SPARES + 1, IDLE_SPARES + self.config.busy_spares.max(1)),
             false => (IDLE_SPARES, IDLE_SPARES),
         };
-        let spares = state.spares.len();
-        if let Some(slot) = state.misfits.pop() {
+        state.rush &= busy && state.refusal.is_none();
+        let is_large = |spare: &Spare| spare.bytes > self.segment_bytes();
+        let (spares, large) =
+            (state.spares.len(), state.spares.iter().filter(|spare| is_large(spare)).count());
+        let most_large = if state.rush { RUSH_SPARES.end } else { 0 };
+        let surplus = state.spares.iter().position(is_large).filter(|_| large > most_large);
+        if let Some(spare) = surplus.and_then(|at| state.spares.remove(at)) {
+            // Cutting it down takes no new blocks, so the reserves are whole again even on a full disk.
+            state.refusal = None;
+            state.misfits.push(spare.slot);
+        } else if let Some(slot) = state.misfits.pop() {
             drop(state);
             if spares < least { self.refit(slot)? } else { self.remove(slot)? }
-        } else if spares > most {
-            let spare = state.spares.pop_front().expect("there are spares");
+        } else if spares > most - usize::from(state.rush && large < RUSH_SPARES.start && most > least + 1) {
+            let at = state.spares.iter().position(|spare| !is_large(spare)).unwrap_or(0);
+            let spare = state.spares.remove(at).expect("there are spares");
             drop(state);
             self.remove(spare.slot)?;
         } else if state.closing {
             return Ok(Step::Done);
         } else if spares < least {
             drop(state);
-            self.create((least - spares).max(CREATE_TOGETHER).min(most - spares))?;
+            self.create((least - spares).max(CREATE_TOGETHER).min(most - spares), self.segment_bytes())?;
+        } else if state.rush
+            && large < RUSH_SPARES.start
+            && spares < most
+            && self.config.rush_segment_bytes > self.segment_bytes()
+        {
+            drop(state);
+            self.create(1, self.config.rush_segment_bytes)?;
         } else {
             state.refusal = None;
             return Ok(if busy { Step::Sleep(BUSY_FOR) } else { Step::Idle });
@@ -104,18 +123,18 @@ impl Pool {
             return self.remove(slot);
         }
         self.health.guard(|| file.sync())?;
-        self.state.lock().spares.push_front(Spare { slot, written: false });
+        self.state.lock().spares.push_front(Spare { slot, bytes: self.segment_bytes(), written: false });
         Ok(())
     }
 
-    fn create(&self, count: usize) -> Result<()> {
+    fn create(&self, count: usize, bytes: u32) -> Result<()> {
         let mut made = Vec::new();
         let outcome = (0..count).try_for_each(|_| {
             let last = self.state.lock().slots.last().copied();
             let slot = last.map_or(0, |last| last + 1);
             let file = self.disk.create(&file_name(slot))?;
             self.state.lock().slots.insert(slot);
-            if let Err(error) = file.allocate(self.segment_bytes().into()) {
+            if let Err(error) = file.allocate(bytes.into()) {
                 self.remove(slot)?;
                 return Err(error.into());
             }
@@ -129,7 +148,7 @@ impl Pool {
         self.health.guard(|| self.disk.sync_dir(DIRECTORY))?;
         let mut state = self.state.lock();
         state.refusal = None;
-        made.into_iter().for_each(|(slot, _)| state.spares.push_front(Spare { slot, written: false }));
+        made.into_iter().for_each(|(slot, _)| state.spares.push_front(Spare { slot, bytes, written: false }));
         Ok(())
     }
 

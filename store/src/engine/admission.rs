@@ -9,6 +9,7 @@ use crate::{Completion, Error, Result};
 
 /// The lock is released after this many plans from the queue, so that consumers get a turn.
 const PLANS_AT_ONCE: usize = 256;
+const PLANS_HELPED: usize = 16;
 /// About what a waiting plan takes in memory, apart from its messages.
 const PLAN_BYTES: usize = 512;
 
@@ -27,12 +28,17 @@ impl Core {
         message_bytes: Option<usize>,
         mut plan: impl FnMut(&mut Sequencer<'_>) -> Result<T, Halt> + Send + 'static,
     ) -> Completion<T> {
+        let mut finished = Vec::new();
         let mut inner = self.lock();
         if inner.flow.status != Status::Open {
             return Completion::refused(Error::Closed);
         }
+        // A caller who admits more than it adds soon finds the queue empty again, which is far cheaper.
+        let is_next = inner.flow.waiting.is_empty()
+            || self.admit_into(&mut inner, &mut finished, PLANS_HELPED, &self.clerk_waker)
+                == Poll::Ready(false);
         let releases = inner.state.releases;
-        if inner.flow.waiting.is_empty()
+        if is_next
             && let Poll::Ready(admission) = self.attempt(&mut inner, &mut plan, &self.clerk_waker, releases)
         {
             drop(inner);
@@ -87,10 +93,20 @@ impl Core {
     pub fn admit(&self, waker: &Waker) -> Poll<bool> {
         let mut finished = Vec::new();
         let mut inner = self.lock();
-        while finished.len() < PLANS_AT_ONCE
+        self.admit_into(&mut inner, &mut finished, PLANS_AT_ONCE, waker)
+    }
+
+    fn admit_into(
+        &self,
+        inner: &mut Inner,
+        finished: &mut Vec<Waiting>,
+        most: usize,
+        waker: &Waker,
+    ) -> Poll<bool> {
+        while finished.len() < most
             && let Some(mut waiting) = inner.flow.waiting.pop_front()
         {
-            if (waiting.attempt)(self, &mut inner, waker).is_pending() {
+            if (waiting.attempt)(self, inner, waker).is_pending() {
                 inner.flow.waiting.push_front(waiting);
                 return Poll::Pending;
             }

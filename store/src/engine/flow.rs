@@ -45,6 +45,8 @@ pub(crate) struct Pace {
     pub finished_at_bytes: u64,
     /// The dirty bytes that the running checkpoint has taken.
     pub frozen_bytes: usize,
+    /// The length of the segment being written.
+    pub segment_bytes: u32,
     pub watch: Watch,
     /// A write has found the disk full.
     pub reclaim_wanted: bool,
@@ -61,14 +63,21 @@ pub(crate) struct Pace {
 }
 
 impl Pace {
+    /// A journal with large segments is being written at gigabytes a second, and replays as quickly.
+    fn checkpoint_bytes(&self, tuning: &Tuning) -> u64 {
+        let in_a_rush =
+            self.segment_bytes > tuning.segment_bytes && self.segment_bytes == tuning.rush_segment_bytes;
+        tuning.checkpoint_bytes.saturating_mul(if in_a_rush { 4 } else { 1 })
+    }
+
     pub fn checkpoint_is_due(&self, state: &State, tuning: &Tuning) -> bool {
-        self.end_bytes.saturating_sub(self.frozen_at_bytes) >= tuning.checkpoint_bytes
+        self.end_bytes.saturating_sub(self.frozen_at_bytes) >= self.checkpoint_bytes(tuning)
             || state.dirty_bytes() >= tuning.budget.dirty_state_bytes
     }
 
     /// Holding writers back here bounds both memory and the time to restart.
     pub fn is_too_far_behind(&self, state: &State, tuning: &Tuning) -> bool {
-        self.end_bytes.saturating_sub(self.finished_at_bytes) / 2 >= tuning.checkpoint_bytes
+        self.end_bytes.saturating_sub(self.finished_at_bytes) / 2 >= self.checkpoint_bytes(tuning)
             || (self.frozen_bytes + state.dirty_bytes()) / 2 >= tuning.budget.dirty_state_bytes
     }
 }

@@ -218,6 +218,7 @@ impl<'a> Sequencer<'a> {
         let commit = match batch.filter(|_| wrote) {
             Some(batch) => {
                 flow.pace.end_bytes = flow.pace.replayed_bytes + batch.journal_bytes();
+                flow.pace.segment_bytes = batch.segment_bytes();
                 let commit = batch.commit();
                 if flow.last_commit.as_ref().is_none_or(|last| !last.is_with(&commit)) {
                     flow.last_commit = Some(commit.clone());

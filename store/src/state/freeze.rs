@@ -75,12 +75,29 @@ impl State {
         let dirty = std::mem::take(&mut self.dirty);
         let mut lanes = BTreeMap::<_, FrozenLane>::new();
         self.table.write(&Tag::Counters.key(), &self.counters);
+        // A lane that was given the spare vector and has gone quiet gives it up.
+        let lent = self
+            .spare_lent_to
+            .take()
+            .and_then(|id| Some((id, self.destinations.get_mut(&id.destination())?)));
+        lent.into_iter().for_each(|(id, owner)| {
+            owner
+                .lanes
+                .iter_mut()
+                .filter(|lane| lane.id == id && lane.fresh.is_empty())
+                .for_each(|lane| lane.fresh = Vec::new())
+        });
         for id in &dirty.destinations {
             let Some(destination) = self.destinations.get_mut(id) else { continue };
             destination.dirty = false;
             self.table.write(&Tag::Destination.key().number(id.0), destination);
             for lane in destination.lanes.iter_mut().filter(|lane| !lane.fresh.is_empty()) {
-                let fresh = lane.frozen.insert(Arc::new(std::mem::take(&mut lane.fresh)));
+                // A lane that takes most of the traffic gets a vector that has grown already.
+                let mut next = Vec::new();
+                if self.spare_lent_to.is_none() && lane.fresh.len() > self.spare_places.capacity() / 4 {
+                    (next, self.spare_lent_to) = (std::mem::take(&mut self.spare_places), Some(lane.id));
+                }
+                let fresh = lane.frozen.insert(Arc::new(std::mem::replace(&mut lane.fresh, next)));
                 lanes.entry(lane.id).or_default().fresh = fresh.clone();
             }
         }
@@ -130,12 +147,16 @@ impl State {
     }
 
     /// Switches to the tree that a checkpoint has written `frozen` to.
-    pub fn publish(&mut self, frozen: &Frozen, tree: Snapshot) {
+    pub fn publish(&mut self, frozen: &mut Frozen, tree: Snapshot) {
         self.table.publish(tree);
         for id in frozen.lanes.keys() {
             let lanes =
                 self.destinations.get_mut(&id.destination()).into_iter().flat_map(|owner| &mut owner.lanes);
             lanes.for_each(|lane| lane.frozen = None);
         }
+        let largest = frozen.lanes.values_mut().max_by_key(|lane| lane.fresh.len());
+        self.spare_places =
+            largest.and_then(|lane| Arc::into_inner(std::mem::take(&mut lane.fresh))).unwrap_or_default();
+        self.spare_places.clear();
     }
 }

@@ -72,6 +72,9 @@ pub(crate) struct State {
     pub consumed: BTreeSet<DestinationId>,
     pub locator: Locator,
     dirty: Dirty,
+    /// The memory of the last checkpoint's places, and the lane that was given that of the one before.
+    spare_places: Vec<Place>,
+    spare_lent_to: Option<LaneId>,
 }
 
 impl State {
@@ -90,6 +93,8 @@ impl State {
             consumed: BTreeSet::new(),
             locator: Locator::default(),
             dirty: Dirty::default(),
+            spare_places: Vec::new(),
+            spare_lent_to: None,
             table: Table::new(table.tree().clone()),
         };
         for entry in table.with_prefix(&Tag::Destination.key()) {

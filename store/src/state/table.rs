@@ -42,7 +42,11 @@ pub(crate) fn decode<T: DeserializeOwned>(value: &[u8]) -> Result<T> {
 }
 
 pub(crate) fn encode(value: &impl Serialize) -> SmallVec<[u8; 64]> {
-    postcard::to_extend(value, SmallVec::new()).expect("the store's own types can be encoded")
+    let mut inline = [0; 64];
+    match postcard::to_slice(value, &mut inline).map(|encoded| encoded.len()) {
+        Ok(length) => SmallVec::from_buf_and_len(inline, length),
+        Err(_) => postcard::to_stdvec(value).expect("the store's own types can be encoded").into(),
+    }
 }
 
 /// One layer. Its cleared ranges apply first, and then its keys.

@@ -259,7 +259,17 @@ impl Track {
     /// Acknowledges all that no transaction holds, in a lane that has taken `total_bytes` up to `end`.
     pub fn purge(&mut self, table: &mut Table, end: u64, total_bytes: u64) -> Result<()> {
         let held = self.held().chunks(table, 0).collect::<Result<Vec<_>>>()?;
+        let mut failures = Vec::new();
+        for (index, chunk) in held.iter().filter(|_| self.failed > 0) {
+            for sequence in (index * CHUNK..(index + 1) * CHUNK).filter(|sequence| chunk.contains(*sequence))
+            {
+                failures.extend(
+                    Some((sequence, self.failures(table, sequence)?)).filter(|(_, count)| *count > 0),
+                );
+            }
+        }
         self.clear_all_but_holds(table);
+        failures.iter().for_each(|(sequence, count)| table.write(&self.failures_key(*sequence), count));
         held.into_iter().for_each(|(index, chunk)| self.unacked.holes().store(table, index, chunk));
         let (held, held_bytes, mark) = (self.held, self.held_bytes, self.mark);
         *self = Self {
@@ -268,7 +278,7 @@ impl Track {
             mark,
             ..Self::new(self.id(), end, total_bytes.saturating_sub(held_bytes))
         };
-        self.unacked.holes = held;
+        (self.unacked.holes, self.failed) = (held, failures.len() as u64);
         Ok(())
     }
 

@@ -155,7 +155,7 @@ impl Maintainer {
     /// One checkpoint, with a step of compaction if one is under way.
     fn round(&mut self) -> Result<()> {
         let core = &*self.core;
-        let (frozen, at, commit, current_unit) = core.block_on(|waker| {
+        let (mut frozen, at, commit, current_unit) = core.block_on(|waker| {
             let Inner { state, flow } = &mut *core.lock();
             core.journal.health()?;
             let (at, commit) = ready!(core.journal.poll_cut(waker))?;
@@ -178,7 +178,7 @@ impl Maintainer {
                 return Err(error);
             }
         };
-        inner.state.publish(&frozen, self.ledger.tree.snapshot());
+        inner.state.publish(&mut frozen, self.ledger.tree.snapshot());
         inner.flow.pace.finished_at_bytes = inner.flow.pace.frozen_at_bytes;
         inner.flow.report.checkpoints += 1;
         inner.flow.report.compacted_bytes +=

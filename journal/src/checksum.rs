@@ -1,0 +1,16 @@
+use crc_fast::{CrcAlgorithm, Digest};
+
+/// The CRC32C of `bytes`.
+pub(crate) use crc_fast::crc32_iscsi as crc32c;
+
+/// The CRC32C of what had the checksum `before`, followed by `bytes`.
+pub(crate) fn crc32c_append(before: u32, bytes: &[u8]) -> u32 {
+    let mut digest = Digest::new_with_init_state(CrcAlgorithm::Crc32Iscsi, (!before).into());
+    digest.update(bytes);
+    digest.finalize() as u32
+}
+
+#[test]
+fn it_is_the_castagnoli_crc_in_one_piece_or_two() {
+    assert_eq!([crc32c(b"123456789"), crc32c_append(crc32c(b"1234"), b"56789")], [0xe306_9283; 2]);
+}
