@@ -1,0 +1,70 @@
+//! Queues, topics and subscriptions, and the messages in them by id.
+
+use jni::objects::{JLongArray, JString};
+use jni::sys::{jboolean, jbyteArray, jlong};
+
+use crate::bridge::{message_id, or_empty, text, to_java};
+use crate::handles::{self, Object};
+
+natives! {
+    fn destination(env, store: jlong, name: JString<'_>, topic: jboolean) -> jlong {
+        let ((owner, store), name) = (handles::store(store)?, text(env, &name)?);
+        owner.add(match topic {
+            0 => Object::Queue(store.queue(&name)?),
+            _ => Object::Topic(store.topic(&name)?),
+        })
+    }
+
+    fn delete(_env, destination: jlong) {
+        or_empty(handles::destination(destination)?.1.delete().wait())
+    }
+
+    fn subscribe(env, topic: jlong, name: JString<'_>, note: JString<'_>) -> jlong {
+        let ((owner, topic), name) = (handles::topic(topic)?, text(env, &name)?);
+        let cursor = match topic.subscription(&name) {
+            Some(cursor) => cursor,
+            None => topic.subscribe_with(&name, &text(env, &note)?).wait()?,
+        };
+        owner.add(Object::Subscription(cursor))
+    }
+
+    fn unsubscribe(_env, cursor: jlong) {
+        or_empty(handles::cursor(cursor)?.1.unsubscribe().wait())
+    }
+
+    fn purge(_env, cursor: jlong) {
+        or_empty(handles::cursor(cursor)?.1.purge().wait().map(drop))
+    }
+
+    fn cursorStats(env, cursor: jlong, out: JLongArray<'_>) {
+        let stats = or_empty(handles::cursor(cursor)?.1.stats())?;
+        let figures = [stats.messages, stats.bytes, stats.held];
+        Ok(env.set_long_array_region(&out, 0, &figures.map(u64::cast_signed))?)
+    }
+
+    fn get(env, cursor: jlong, order: jlong, lane: jlong, sequence: jlong) -> jbyteArray {
+        let found = or_empty(handles::cursor(cursor)?.1.get(message_id([order, lane, sequence])))?;
+        found.map_or(Ok(std::ptr::null_mut()), |stored| to_java(env, stored.body()))
+    }
+
+    fn ack(_env, cursor: jlong, order: jlong, lane: jlong, sequence: jlong, wait: jboolean) {
+        let mut acknowledging = handles::cursor(cursor)?.1.ack(message_id([order, lane, sequence]));
+        or_empty(if wait == 0 { acknowledging.sequenced().copied() } else { acknowledging.wait() })
+    }
+
+    fn cancel(_env, destination: jlong, order: jlong, lane: jlong, sequence: jlong) -> jboolean {
+        let cancelling = handles::destination(destination)?.1.cancel(message_id([order, lane, sequence]));
+        Ok(cancelling.wait()?.into())
+    }
+
+    fn awaitMessage(_env, cursor: jlong) {
+        // Dropping the delivery gives the message back. A damaged one is reported when Java browses.
+        let mut consumer = handles::cursor(cursor)?.1.consumer();
+        loop {
+            match consumer.recv() {
+                Err(stowlog::Error::Damaged(_)) => {}
+                received => return Ok(received.map(drop)?),
+            }
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! Opening, closing and measuring a store.
+
+use std::time::{Duration, Instant};
+
+use jni::objects::{JLongArray, JString};
+use jni::sys::{jboolean, jbyteArray, jlong};
+use stowlog::{Error, Options};
+
+use crate::bridge::{text, to_java};
+use crate::handles;
+
+/// A broker that was killed gives up ActiveMQ's lock a moment before the store's.
+const LOCK_PATIENCE: Duration = Duration::from_secs(2);
+const LOCK_RETRY: Duration = Duration::from_millis(50);
+
+natives! {
+    fn open(env, directory: JString<'_>, memory_bytes: jlong, read_only: jboolean) -> jlong {
+        let (directory, started) = (text(env, &directory)?, Instant::now());
+        let options = Options::new().memory(memory_bytes.max(0).cast_unsigned()).read_only(read_only != 0);
+        loop {
+            match options.open(&directory) {
+                Err(Error::Locked(_)) if started.elapsed() < LOCK_PATIENCE => std::thread::sleep(LOCK_RETRY),
+                opened => return Ok(handles::add_store(opened?)),
+            }
+        }
+    }
+
+    fn close(_env, store: jlong) {
+        let (owner, store) = handles::store(store)?;
+        owner.release_all();
+        Ok(store.close()?)
+    }
+
+    fn release(_env, handle: jlong) {
+        drop(handles::take(handle));
+        Ok(())
+    }
+
+    fn hasFailed(_env, store: jlong) -> jboolean {
+        let health = handles::store(store).map(|(_, store)| store.health());
+        Ok((!matches!(health, Ok(Ok(()) | Err(Error::Closed)) | Err(_))).into())
+    }
+
+    fn flush(_env, store: jlong) {
+        Ok(handles::store(store)?.1.flush().wait()?)
+    }
+
+    fn compact(_env, store: jlong) {
+        Ok(handles::store(store)?.1.compact().wait()?)
+    }
+
+    fn ioPath(env, store: jlong) -> jbyteArray {
+        to_java(env, handles::store(store)?.1.io_path().as_bytes())
+    }
+
+    fn storeStats(env, store: jlong, out: JLongArray<'_>) {
+        let stats = handles::store(store)?.1.stats();
+        let figures = [stats.journal_bytes + stats.index_bytes, stats.live_bytes, stats.damaged_messages];
+        Ok(env.set_long_array_region(&out, 0, &figures.map(u64::cast_signed))?)
+    }
+}

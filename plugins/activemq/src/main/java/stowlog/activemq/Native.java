@@ -1,0 +1,117 @@
+package stowlog.activemq;
+
+import java.io.IOException;
+import java.io.InputStream;
+import java.io.UncheckedIOException;
+import java.nio.file.Files;
+import java.nio.file.Path;
+
+/**
+ * The functions of the Rust library. Each {@code long} that names an object is a handle, which lasts until it is
+ * released or its store is closed. Readers yield {@link Entry entries}, and are used through {@link Reader}.
+ */
+final class Native {
+    static {
+        String platform = System.getProperty("os.name") + "-" + System.getProperty("os.arch");
+        try (InputStream library = Native.class.getResourceAsStream(platform + "/libstowlog_activemq.so")) {
+            if (library == null) {
+                throw new UnsatisfiedLinkError("this stowlog-activemq.jar was not built on " + platform);
+            }
+            Path directory = Files.createTempDirectory("stowlog");
+            Path file = directory.resolve("libstowlog_activemq.so");
+            try {
+                Files.copy(library, file);
+                System.load(file.toAbsolutePath().toString());
+            } finally {
+                Files.deleteIfExists(file);
+                Files.delete(directory);
+            }
+        } catch (IOException e) {
+            throw new UncheckedIOException("stowlog's library cannot be unpacked into java.io.tmpdir", e);
+        }
+    }
+
+    private Native() {
+    }
+
+    static native long open(String directory, long memoryBytes, boolean readOnly) throws IOException;
+
+    static native void close(long store) throws IOException;
+
+    static native void release(long handle);
+
+    /** Whether the store has stopped after a failure of the disk. */
+    static native boolean hasFailed(long store);
+
+    static native void flush(long store) throws IOException;
+
+    static native void compact(long store) throws IOException;
+
+    static native byte[] ioPath(long store) throws IOException;
+
+    /** Fills in the bytes of the files in use, the bytes of live messages, and the count of damaged reads. */
+    static native void storeStats(long store, long[] out) throws IOException;
+
+    /** Opens or creates a destination. The handle of a queue serves as its cursor too. */
+    static native long destination(long store, String name, boolean topic) throws IOException;
+
+    static native void delete(long destination) throws IOException;
+
+    /** Opens or creates a subscription, and returns its cursor. */
+    static native long subscribe(long topic, String name, String note) throws IOException;
+
+    static native void unsubscribe(long cursor) throws IOException;
+
+    static native void purge(long cursor) throws IOException;
+
+    /** Fills in the unacknowledged messages, their bytes, and how many of them prepared transactions hold. */
+    static native void cursorStats(long cursor, long[] out) throws IOException;
+
+    /** The body of a message, or null if it has been acknowledged or is held. */
+    static native byte[] get(long cursor, long order, long lane, long sequence) throws IOException;
+
+    static native void ack(long cursor, long order, long lane, long sequence, boolean wait) throws IOException;
+
+    /** Removes a delayed message, and says whether it was still waiting. */
+    static native boolean cancel(long destination, long order, long lane, long sequence) throws IOException;
+
+    /** Blocks until the cursor has a message. */
+    static native void awaitMessage(long cursor) throws IOException;
+
+    static native byte[] read(long reader, int maxEntries) throws IOException;
+
+    /** Reads messages from an order number for each priority. The tag of an entry is its priority. */
+    static native long browse(long cursor, long[] from, boolean byPriority) throws IOException;
+
+    static native long delayed(long destination) throws IOException;
+
+    /** Reads names, as labels. */
+    static native long destinations(long store) throws IOException;
+
+    /** Reads names as labels, and notes as bodies. */
+    static native long subscriptions(long topic) throws IOException;
+
+    /** Reads keys as labels, and values as bodies. */
+    static native long metadata(long store, byte[] prefix) throws IOException;
+
+    /** Reads the ids of prepared transactions as bodies, with a handle in place of each order number. */
+    static native long inDoubt(long store) throws IOException;
+
+    /** Reads destinations as labels. The body is the message of a send, or the subscription of an acknowledgement. */
+    static native long intents(long prepared) throws IOException;
+
+    /** Sequences a {@link Batch}, fills in the ids of its sends, and returns a write. */
+    static native long commit(long store, long[] steps, int count, byte[][] data, long[] ids) throws IOException;
+
+    /** Prepares a {@link Batch} durably. */
+    static native long prepare(long store, long[] steps, int count, byte[][] data, byte[] xid) throws IOException;
+
+    /** Commits or rolls back a prepared transaction, releases it, and goes on as {@link #commit} does. */
+    static native long decide(long prepared, boolean commit, long[] ids) throws IOException;
+
+    /** Waits for a write, and releases it. */
+    static native void awaitDurable(long write) throws IOException;
+
+    /** Releases a write, and settles the future on the store's callback thread. */
+    static native void onDone(long write, AddFuture future) throws IOException;
+}

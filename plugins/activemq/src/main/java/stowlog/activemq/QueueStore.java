@@ -1,0 +1,103 @@
+package stowlog.activemq;
+
+import java.io.IOException;
+import java.util.Collection;
+import java.util.List;
+import java.util.Objects;
+import java.util.concurrent.atomic.AtomicInteger;
+import org.apache.activemq.broker.ConnectionContext;
+import org.apache.activemq.command.ActiveMQDestination;
+import org.apache.activemq.command.Message;
+import org.apache.activemq.command.MessageAck;
+import org.apache.activemq.command.MessageId;
+import org.apache.activemq.store.ListenableFuture;
+import org.apache.activemq.store.MessageRecoveryContext;
+import org.apache.activemq.store.MessageRecoveryListener;
+
+/** The messages of one queue. */
+final class QueueStore extends DestinationStore {
+    private final Backlog backlog;
+
+    QueueStore(Engine engine, Transactions transactions, ActiveMQDestination queue) throws IOException {
+        super(engine, transactions, queue);
+        backlog = new Backlog(this, handle);
+    }
+
+    @Override
+    Collection<Backlog> backlogs() {
+        return List.of(backlog);
+    }
+
+    @Override
+    Backlog backlog(String name) {
+        return backlog;
+    }
+
+    @Override
+    public ListenableFuture<Object> asyncAddQueueMessage(ConnectionContext context, Message message)
+            throws IOException {
+        return add(context, message, true);
+    }
+
+    @Override
+    public ListenableFuture<Object> asyncAddQueueMessage(ConnectionContext context, Message message, boolean hint)
+            throws IOException {
+        return add(context, message, true);
+    }
+
+    @Override
+    public void removeMessage(ConnectionContext context, MessageAck ack) throws IOException {
+        acknowledge(backlog, ack.getLastMessageId(), ack);
+    }
+
+    @Override
+    public void recoverNextMessages(int maxReturned, MessageRecoveryListener listener) throws Exception {
+        AtomicInteger left = new AtomicInteger(maxReturned);
+        backlog.page(maxReturned, message -> {
+            listener.recoverMessage(message);
+            return left.decrementAndGet() > 0 && listener.canRecoveryNextMessage();
+        });
+    }
+
+    /** Reads a range for a backup tool. An offset counts messages from the head of the queue. */
+    @Override
+    public void recoverMessages(MessageRecoveryContext range) throws Exception {
+        int count = range.getMaxMessageCountReturned();
+        long lastOrder = orderOf(range.getEndMessageId(), Long.MAX_VALUE);
+        range.setEndSequenceId(lastOrder);
+        Backlog.Taker taker = message -> {
+            range.recoverMessage(message);
+            return range.canRecoveryNextMessage((Long) message.getMessageId().getFutureOrSequenceLong());
+        };
+        if (!range.isUseIsolatedCursor()) {
+            backlog.page(count, taker);
+            return;
+        }
+        long skip = Objects.requireNonNullElse(range.getOffset(), 0L);
+        try (Reader reader = backlog.read(orderOf(range.getStartMessageId(), 0), false, Reader.PAGE_ENTRIES)) {
+            Entry entry = reader.next();
+            while (entry != null && entry.locator().order() <= lastOrder
+                    && (skip-- > 0 || taker.take(decode(entry.locator(), entry.body())))) {
+                entry = reader.next();
+            }
+        }
+    }
+
+    private long orderOf(String messageId, long otherwise) throws IOException {
+        Locator locator = messageId == null || messageId.isBlank() ? null : locate(new MessageId(messageId));
+        return locator == null ? otherwise : locator.order();
+    }
+
+    @Override
+    public void resetBatching() {
+        backlog.rewind();
+    }
+
+    @Override
+    public void setBatch(MessageId lastCached) throws IOException {
+        Locator locator = locate(lastCached);
+        if (locator != null) {
+            backlog.resumeAt(locator.order() + 1);
+        }
+    }
+}

@@ -1,0 +1,55 @@
+package stowlog.activemq;
+
+import java.io.IOException;
+import java.nio.ByteBuffer;
+import java.util.ArrayList;
+import java.util.List;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/** Iterates over a native reader, with one crossing for each page of entries. */
+final class Reader implements AutoCloseable {
+    static final int PAGE_ENTRIES = 200;
+    private static final Logger LOG = LoggerFactory.getLogger(Reader.class);
+
+    private final Engine engine;
+    private final long handle;
+    private final int pageEntries;
+    private ByteBuffer page = ByteBuffer.allocate(0);
+
+    Reader(Engine engine, long handle, int pageEntries) {
+        this.engine = engine;
+        this.handle = handle;
+        this.pageEntries = pageEntries;
+    }
+
+    /** All the entries of a reader that is known to be short. */
+    static List<Entry> all(Engine engine, long handle) throws IOException {
+        List<Entry> entries = new ArrayList<>();
+        try (Reader reader = new Reader(engine, handle, PAGE_ENTRIES)) {
+            for (Entry entry = reader.next(); entry != null; entry = reader.next()) {
+                entries.add(entry);
+            }
+        }
+        return entries;
+    }
+
+    /** The next entry, or null at the end. A damaged message is logged and passed over, so that the others flow. */
+    Entry next() throws IOException {
+        while (true) {
+            if (!page.hasRemaining()) {
+                page = ByteBuffer.wrap(engine.watch(() -> Native.read(handle, pageEntries)));
+            }
+            Entry entry = page.hasRemaining() ? Entry.parse(page) : null;
+            if (entry == null || !entry.isDamaged()) {
+                return entry;
+            }
+            LOG.error("Not delivered: {}", entry.label());
+        }
+    }
+
+    @Override
+    public void close() {
+        Native.release(handle);
+    }
+}

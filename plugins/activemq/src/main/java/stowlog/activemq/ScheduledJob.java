@@ -1,0 +1,137 @@
+package stowlog.activemq;
+
+import jakarta.jms.MessageFormatException;
+import java.io.ByteArrayInputStream;
+import java.io.ByteArrayOutputStream;
+import java.io.DataInputStream;
+import java.io.DataOutputStream;
+import java.io.IOException;
+import org.apache.activemq.broker.scheduler.CronParser;
+import org.apache.activemq.broker.scheduler.Job;
+import org.apache.activemq.broker.scheduler.JobSupport;
+import org.apache.activemq.util.ByteSequence;
+
+/** A job of the broker's scheduler, and its form as the body of a stowlog message. */
+final class ScheduledJob implements Job {
+    final Timing timing;
+
+    private final String id;
+    private final byte[] payload;
+    private String destinationName;
+
+    /** When a job runs. The times are in milliseconds, and a negative {@code repeat} means for ever. */
+    record Timing(String cron, long start, long delay, long period, int repeat, int runs, long due) {
+        /** The first run comes after the delay, or else the period, from the cron entry's next time or from now. */
+        static Timing first(String cron, long delay, long period, int repeat, long now) throws IOException {
+            long from = cron.isEmpty() ? now : nextOfCron(cron, now);
+            return new Timing(cron, now, delay, period, repeat, 0, from + (delay > 0 ? delay : period));
+        }
+
+        /** The run that follows one at {@code now}, or null. A cron job keeps its repeats for each of its times. */
+        Timing next(long now) throws IOException {
+            if (cron.isEmpty()) {
+                int left = repeat > 0 ? repeat - 1 : repeat;
+                return repeat == 0 ? null : new Timing(cron, start, delay, period, left, runs + 1, now + period);
+            }
+            long next = nextOfCron(cron, now);
+            return next > now ? new Timing(cron, start, delay, period, repeat, runs + 1, next) : null;
+        }
+
+        private static long nextOfCron(String cron, long now) throws IOException {
+            try {
+                return CronParser.getNextScheduledTime(cron, now);
+            } catch (MessageFormatException e) {
+                throw new IOException("the cron entry \"" + cron + "\" is malformed: " + e.getMessage(), e);
+            }
+        }
+    }
+
+    ScheduledJob(String id, Timing timing, byte[] payload) {
+        this.id = id;
+        this.timing = timing;
+        this.payload = payload;
+    }
+
+    static ScheduledJob decode(ByteSequence body) throws IOException {
+        DataInputStream in = new DataInputStream(new ByteArrayInputStream(body.data, body.offset, body.length));
+        String id = in.readUTF();
+        Timing timing = new Timing(
+            in.readUTF(), in.readLong(), in.readLong(), in.readLong(), in.readInt(), in.readInt(), in.readLong());
+        return new ScheduledJob(id, timing, in.readAllBytes());
+    }
+
+    ByteSequence encode() throws IOException {
+        ByteArrayOutputStream bytes = new ByteArrayOutputStream();
+        DataOutputStream out = new DataOutputStream(bytes);
+        out.writeUTF(id);
+        out.writeUTF(timing.cron);
+        out.writeLong(timing.start);
+        out.writeLong(timing.delay);
+        out.writeLong(timing.period);
+        out.writeInt(timing.repeat);
+        out.writeInt(timing.runs);
+        out.writeLong(timing.due);
+        out.write(payload);
+        return new ByteSequence(bytes.toByteArray());
+    }
+
+    @Override
+    public String getJobId() {
+        return id;
+    }
+
+    @Override
+    public int getRepeat() {
+        return timing.repeat;
+    }
+
+    @Override
+    public long getStart() {
+        return timing.start;
+    }
+
+    @Override
+    public long getDelay() {
+        return timing.delay;
+    }
+
+    @Override
+    public long getPeriod() {
+        return timing.period;
+    }
+
+    @Override
+    public String getCronEntry() {
+        return timing.cron;
+    }
+
+    @Override
+    public byte[] getPayload() {
+        return payload;
+    }
+
+    @Override
+    public String getStartTime() {
+        return JobSupport.getDateTime(timing.start);
+    }
+
+    @Override
+    public String getNextExecutionTime() {
+        return JobSupport.getDateTime(timing.due);
+    }
+
+    @Override
+    public int getExecutionCount() {
+        return timing.runs;
+    }
+
+    @Override
+    public String getDestinationName() {
+        return destinationName;
+    }
+
+    @Override
+    public void setDestinationName(String destinationName) {
+        this.destinationName = destinationName;
+    }
+}
