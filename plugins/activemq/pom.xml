@@ -12,6 +12,7 @@
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
     <maven.compiler.release>17</maven.compiler.release>
     <activemq.version>6.3.3</activemq.version>
+    <spring.version>7.0.8</spring.version>
     <cargo.target>${project.basedir}/../../target</cargo.target>
     <benchmark.directory>${project.build.directory}</benchmark.directory>
     <!-- A Markdown file whose marked table the benchmark replaces, from the root of the repository. -->
@@ -47,7 +48,13 @@
     <dependency>
       <groupId>org.springframework</groupId>
       <artifactId>spring-jms</artifactId>
-      <version>7.0.8</version>
+      <version>${spring.version}</version>
+      <scope>test</scope>
+    </dependency>
+    <dependency>
+      <groupId>org.springframework</groupId>
+      <artifactId>spring-context</artifactId>
+      <version>${spring.version}</version>
       <scope>test</scope>
     </dependency>
     <!-- XBean asks for a version that is too old for Spring. -->
@@ -136,6 +143,7 @@
         <configuration>
           <argLine>-Xmx512m -XX:+UseSerialGC -XX:TieredStopAtLevel=1</argLine>
           <workingDirectory>${project.build.directory}</workingDirectory>
+          <forkedProcessTimeoutInSeconds>1200</forkedProcessTimeoutInSeconds>
         </configuration>
       </plugin>
       <plugin>

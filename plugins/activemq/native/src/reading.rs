@@ -111,7 +111,8 @@ natives! {
     fn destinations(_env, store: jlong) -> jlong {
         let (owner, store) = handles::store(store)?;
         let queues = store.queues().into_iter().map(|queue| Entry::address(&queue));
-        add_reader(owner, queues.chain(store.topics().into_iter().map(|topic| Entry::address(&topic))).map(Ok))
+        let topics = store.topics().into_iter().map(|topic| Entry::address(&topic));
+        add_reader(owner, queues.chain(topics).map(Ok))
     }
 
     fn subscriptions(_env, topic: jlong) -> jlong {

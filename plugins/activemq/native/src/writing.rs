@@ -125,13 +125,27 @@ fn settle(env: &mut JNIEnv<'_>, future: &JObject<'_>, failure: Option<Error>) ->
 }
 
 natives! {
-    fn commit(env, store: jlong, steps: JLongArray<'_>, count: jint, data: JObjectArray<'_>, ids: JLongArray<'_>) -> jlong {
+    fn commit(
+        env,
+        store: jlong,
+        steps: JLongArray<'_>,
+        count: jint,
+        data: JObjectArray<'_>,
+        ids: JLongArray<'_>
+    ) -> jlong {
         let (owner, store) = handles::store(store)?;
         let write = submit(&store, decode(env, &steps, count, &data)?, Transaction::commit)?;
         publish(env, owner, write, &ids)
     }
 
-    fn prepare(env, store: jlong, steps: JLongArray<'_>, count: jint, data: JObjectArray<'_>, xid: JByteArray<'_>) -> jlong {
+    fn prepare(
+        env,
+        store: jlong,
+        steps: JLongArray<'_>,
+        count: jint,
+        data: JObjectArray<'_>,
+        xid: JByteArray<'_>
+    ) -> jlong {
         let ((owner, store), xid) = (handles::store(store)?, bytes(env, &xid)?);
         let preparing = submit(&store, decode(env, &steps, count, &data)?, |all| all.prepare(&xid))?;
         owner.add(Object::Prepared(preparing.wait()?))

@@ -95,7 +95,10 @@ final class Copier {
     }
 
     private void copy(MessageStore from, MessageStore to) throws Exception {
-        to.setPrioritizedMessages(from instanceof DestinationStore ours && ours.wasPrioritized());
+        // KahaDB resumes a subscription from its last acknowledgement, so those must come in the order of delivery.
+        boolean prioritized = from instanceof DestinationStore ours && ours.wasPrioritized();
+        from.setPrioritizedMessages(prioritized);
+        to.setPrioritizedMessages(prioritized);
         to.start();
         List<Subscriber> subscribers = new ArrayList<>();
         if (from instanceof TopicMessageStore topic) {
@@ -114,7 +117,7 @@ final class Copier {
             for (Subscriber subscriber : subscribers) {
                 if (!subscriber.takes(message.getMessageId())) {
                     ((TopicMessageStore) to).acknowledge(context, subscriber.clientId, subscriber.name,
-                        message.getMessageId(), new MessageAck(message, MessageAck.UNMATCHED_ACK_TYPE, 1));
+                        message.getMessageId(), new MessageAck(message, MessageAck.INDIVIDUAL_ACK_TYPE, 1));
                 }
             }
             copied.incrementAndGet();
@@ -164,15 +167,13 @@ final class Copier {
             this.topic = topic;
             clientId = info.getClientId();
             name = info.getSubscriptionName();
-            // KahaDB's first page includes what the selector has turned down, if another subscription keeps it.
+            // KahaDB's first page may include what this subscription is done with, if another one keeps it.
             // So that page is of one message, which is dropped if the pages hold more than the subscription does.
             long surplus = -topic.getMessageCount(clientId, name);
-            if (info.getSelector() != null || info.isNoLocal()) {
-                for (fill(1); !page.isEmpty(); fill(Reader.PAGE_ENTRIES)) {
-                    surplus += page.size();
-                }
-                topic.resetBatching(clientId, name);
+            for (fill(1); !page.isEmpty(); fill(Reader.PAGE_ENTRIES)) {
+                surplus += page.size();
             }
+            topic.resetBatching(clientId, name);
             fill(1);
             if (surplus > 0) {
                 page.clear();

@@ -7,13 +7,13 @@ import java.util.Comparator;
 import java.util.List;
 import java.util.PriorityQueue;
 
-/** Reads the messages that any of several backlogs has, each once, in the order sent. */
+/** Reads the messages that any of several backlogs has, each once, by priority or in the order sent. */
 final class MergedReader implements AutoCloseable {
     /** With many subscriptions each reads ahead less, so that together they take about this many pages. */
     private static final int MAX_PAGES = 8;
 
     private final List<Reader> readers = new ArrayList<>();
-    private final PriorityQueue<Head> heads = new PriorityQueue<>(Comparator.comparingLong(Head::order));
+    private final PriorityQueue<Head> heads;
     private boolean started;
 
     private record Head(Entry entry, Reader reader) {
@@ -22,12 +22,13 @@ final class MergedReader implements AutoCloseable {
         }
     }
 
-    /** With one backlog, {@code byPriority} reads it in the order of delivery. */
     MergedReader(Collection<Backlog> backlogs, long fromOrder, boolean byPriority) throws IOException {
+        heads = new PriorityQueue<>(
+            Comparator.<Head>comparingInt(head -> byPriority ? -head.entry.tag() : 0).thenComparingLong(Head::order));
         int pageEntries = Reader.PAGE_ENTRIES * MAX_PAGES / Math.max(MAX_PAGES, backlogs.size());
         try {
             for (Backlog backlog : backlogs) {
-                readers.add(backlog.read(fromOrder, byPriority && backlogs.size() == 1, pageEntries));
+                readers.add(backlog.read(fromOrder, byPriority, pageEntries));
             }
         } catch (IOException e) {
             close();

@@ -40,7 +40,7 @@ final class ScheduledJob implements Job {
         private static long nextOfCron(String cron, long now) throws IOException {
             try {
                 return CronParser.getNextScheduledTime(cron, now);
-            } catch (MessageFormatException e) {
+            } catch (MessageFormatException | IllegalArgumentException e) {
                 throw new IOException("the cron entry \"" + cron + "\" is malformed: " + e.getMessage(), e);
             }
         }

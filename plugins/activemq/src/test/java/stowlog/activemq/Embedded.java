@@ -1,0 +1,158 @@
+package stowlog.activemq;
+
+import static org.junit.Assert.assertEquals;
+
+import jakarta.jms.Connection;
+import jakarta.jms.Destination;
+import jakarta.jms.JMSException;
+import jakarta.jms.MessageConsumer;
+import jakarta.jms.Session;
+import jakarta.jms.TextMessage;
+import jakarta.jms.XAConnection;
+import jakarta.jms.XASession;
+import java.io.File;
+import java.io.IOException;
+import java.nio.file.Path;
+import java.util.List;
+import java.util.Map;
+import javax.transaction.xa.XAResource;
+import javax.transaction.xa.Xid;
+import org.apache.activemq.ActiveMQConnection;
+import org.apache.activemq.TransactionContext;
+import org.apache.activemq.broker.BrokerService;
+import org.apache.activemq.broker.region.policy.PolicyEntry;
+import org.apache.activemq.broker.region.policy.PolicyMap;
+import org.apache.activemq.broker.scheduler.JobScheduler;
+import org.apache.activemq.command.ActiveMQQueue;
+import org.apache.activemq.command.ActiveMQTopic;
+import org.apache.activemq.store.PersistenceAdapter;
+import org.apache.activemq.store.memory.MemoryPersistenceAdapter;
+import org.junit.rules.TemporaryFolder;
+
+/** A broker in the test's JVM, in a temporary directory, with one client that is reconnected at each start. */
+final class Embedded extends TemporaryFolder {
+    static final String URL = "vm://embedded?create=false";
+    static final ActiveMQQueue QUEUE = new ActiveMQQueue("orders");
+    static final ActiveMQTopic TOPIC = new ActiveMQTopic("news");
+
+    final PolicyEntry policy = new PolicyEntry();
+    BrokerService service;
+    Connection connection;
+    Session session;
+
+    Embedded() {
+        super(new File("."));
+    }
+
+    Path path(String name) {
+        return getRoot().toPath().resolve(name);
+    }
+
+    /** Starts on stowlog, after stopping if need be. */
+    void restart() throws Exception {
+        restart(new StowlogPersistenceAdapter(), "stowlog", "no-scheduler");
+    }
+
+    void restart(PersistenceAdapter adapter, String directory, String scheduler) throws Exception {
+        stop();
+        adapter.setDirectory(path(directory).toFile());
+        PolicyMap policies = new PolicyMap();
+        policies.setDefaultEntry(policy);
+        service = service(getRoot(), adapter);
+        service.setDestinationPolicy(policies);
+        service.setSchedulerSupport(true);
+        service.setSchedulerDirectoryFile(path(scheduler).toFile());
+        service.start();
+        connection = Clients.connect(URL, "client");
+        session = Clients.session(connection);
+    }
+
+    /** A broker with no listening socket, whose limits fit any machine. */
+    static BrokerService service(File data, PersistenceAdapter adapter) throws IOException {
+        BrokerService service = new BrokerService();
+        service.setBrokerName("embedded");
+        service.setDataDirectoryFile(data);
+        service.setUseJmx(false);
+        service.setUseShutdownHook(false);
+        service.setPersistent(!(adapter instanceof MemoryPersistenceAdapter));
+        service.setPersistenceAdapter(adapter);
+        service.getSystemUsage().getMemoryUsage().setPercentOfJvmHeap(70);
+        service.getSystemUsage().getStoreUsage().setLimit(8L << 30);
+        service.getSystemUsage().getTempUsage().setLimit(1L << 30);
+        service.getSystemUsage().getJobSchedulerUsage().setLimit(1L << 30);
+        return service;
+    }
+
+    void stop() throws Exception {
+        if (connection != null) {
+            connection.close();
+            connection = null;
+        }
+        if (service != null) {
+            service.stop();
+            service.waitUntilStopped();
+            service = null;
+        }
+    }
+
+    void send(Destination destination, int from, int to) throws JMSException {
+        Clients.send(session, destination, Clients.range(from, to));
+    }
+
+    void expect(List<Integer> numbers) throws JMSException {
+        Clients.expect(session, QUEUE, numbers);
+    }
+
+    MessageConsumer subscribe(String name, String selector) throws JMSException {
+        return session.createDurableSubscriber(TOPIC, name, selector, false);
+    }
+
+    void expect(String subscription, String selector, List<Integer> numbers) throws JMSException {
+        assertEquals(numbers, Clients.drain(subscribe(subscription, selector), numbers.size()));
+    }
+
+    void schedule(int number, Map<String, Object> properties) throws JMSException {
+        TextMessage message = Clients.numbered(number);
+        for (Map.Entry<String, Object> property : properties.entrySet()) {
+            message.setObjectProperty(property.getKey(), property.getValue());
+        }
+        session.createProducer(QUEUE).send(message);
+    }
+
+    JobScheduler scheduler() throws Exception {
+        return service.getJobSchedulerStore().getJobScheduler(Side.SCHEDULER);
+    }
+
+    /** Prepares an XA transaction that receives {@code count} messages from the queue and sends them to {@code to}. */
+    Xid prepareMove(int count, Destination to) throws Exception {
+        try (XAConnection xa = Clients.xaFactory(URL).createXAConnection()) {
+            xa.start();
+            XASession work = xa.createXASession();
+            Xid xid = Clients.xid();
+            work.getXAResource().start(xid, XAResource.TMNOFLAGS);
+            MessageConsumer consumer = work.createConsumer(QUEUE);
+            for (int i = 0; i < count; i++) {
+                Clients.send(work, to, List.of(consumer.receive(30_000).getIntProperty("n")));
+            }
+            work.getXAResource().end(xid, XAResource.TMSUCCESS);
+            work.getXAResource().prepare(xid);
+            return xid;
+        }
+    }
+
+    /** A coordinator's view of the broker, which lasts until the broker stops. */
+    XAResource coordinator() {
+        return new TransactionContext((ActiveMQConnection) connection);
+    }
+
+    @Override
+    protected void after() {
+        try {
+            stop();
+        } catch (Exception e) {
+            throw new AssertionError(e);
+        } finally {
+            super.after();
+        }
+    }
+}

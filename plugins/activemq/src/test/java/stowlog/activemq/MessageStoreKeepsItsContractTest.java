@@ -1,0 +1,220 @@
+package stowlog.activemq;
+
+import static java.nio.charset.StandardCharsets.ISO_8859_1;
+import static org.junit.Assert.assertEquals;
+import static org.junit.Assert.assertNull;
+import static org.junit.Assert.assertThrows;
+import static org.junit.Assert.assertTrue;
+
+import jakarta.jms.JMSException;
+import java.io.File;
+import java.io.IOException;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.concurrent.CountDownLatch;
+import java.util.concurrent.TimeUnit;
+import java.util.stream.Stream;
+import org.apache.activemq.command.Message;
+import org.apache.activemq.command.MessageAck;
+import org.apache.activemq.command.MessageId;
+import org.apache.activemq.command.ProducerId;
+import org.apache.activemq.command.TransactionId;
+import org.apache.activemq.store.IndexListener;
+import org.apache.activemq.store.ListenableFuture;
+import org.apache.activemq.store.MessageRecoveryContext;
+import org.apache.activemq.store.MessageRecoveryListener;
+import org.apache.activemq.store.MessageStore;
+import org.junit.After;
+import org.junit.Before;
+import org.junit.Rule;
+import org.junit.Test;
+import org.junit.rules.TemporaryFolder;
+
+/** The adapter with no broker, as the broker calls it. */
+public class MessageStoreKeepsItsContractTest {
+    private static final ProducerId PRODUCER = new ProducerId("ID:host-1-1-1:1:1:1");
+
+    @Rule
+    public final TemporaryFolder folder = new TemporaryFolder(new File("."));
+
+    private StowlogPersistenceAdapter adapter;
+    private MessageStore queue;
+
+    @Before
+    public void open() throws Exception {
+        adapter = new StowlogPersistenceAdapter();
+        adapter.setDirectory(folder.getRoot());
+        adapter.start();
+        queue = adapter.createQueueMessageStore(Embedded.QUEUE);
+    }
+
+    @After
+    public void close() throws Exception {
+        adapter.stop();
+    }
+
+    private void reopen() throws Exception {
+        close();
+        open();
+    }
+
+    private static Message message(ProducerId producer, int number) throws JMSException {
+        Message message = (Message) Clients.numbered(number);
+        message.setMessageId(new MessageId(producer, number));
+        message.getMessageId().setBrokerSequenceId(1000 + number);
+        return message;
+    }
+
+    private List<Message> add(int from, int to, TransactionId transaction) throws Exception {
+        List<Message> messages = new ArrayList<>();
+        for (int number = from; number < to; number++) {
+            Message message = message(PRODUCER, number);
+            message.setTransactionId(transaction);
+            queue.addMessage(null, message);
+            messages.add(message);
+        }
+        return messages;
+    }
+
+    private void remove(Message message, TransactionId transaction) throws IOException {
+        MessageAck ack = new MessageAck(message, MessageAck.STANDARD_ACK_TYPE, 1);
+        ack.setTransactionId(transaction);
+        queue.removeMessage(null, ack);
+    }
+
+    private static MessageRecoveryListener into(List<Integer> numbers) {
+        return Copier.listener(message -> numbers.add((Integer) message.getProperty("n")));
+    }
+
+    private List<Integer> page(int count) throws Exception {
+        List<Integer> numbers = new ArrayList<>();
+        queue.recoverNextMessages(count, into(numbers));
+        return numbers;
+    }
+
+    @Test
+    public void useAfterCloseIsAnException() throws Exception {
+        Message message = add(0, 1, null).get(0);
+        close();
+        assertThrows(IOException.class, () -> add(1, 2, null));
+        assertThrows(IOException.class, () -> remove(message, null));
+        assertThrows(IOException.class, () -> page(1));
+        assertThrows(IOException.class, () -> adapter.createQueueMessageStore(Embedded.QUEUE));
+    }
+
+    @Test
+    public void anAsynchronousAddCompletesFromTheStoresThread() throws Exception {
+        CountDownLatch listened = new CountDownLatch(1);
+        ListenableFuture<Object> added = queue.asyncAddQueueMessage(null, message(PRODUCER, 0));
+        added.addListener(listened::countDown);
+        added.get(60, TimeUnit.SECONDS);
+        assertTrue(added instanceof AddFuture && listened.await(60, TimeUnit.SECONDS));
+        assertEquals(List.of(0), page(10));
+    }
+
+    @Test
+    public void sequenceIdsSurviveForABoundedNumberOfProducers() throws Exception {
+        add(5, 6, null);
+        ProducerId last = null;
+        for (int i = 0; i < ProducerMarks.MAX_PRODUCERS; i++) {
+            last = new ProducerId("ID:other-1-1-1:1:1:" + i);
+            queue.addMessage(null, message(last, 3));
+        }
+        reopen();
+        assertEquals(3, adapter.getLastProducerSequenceId(last));
+        assertEquals(-1, adapter.getLastProducerSequenceId(PRODUCER));
+        assertEquals(1005, adapter.getLastMessageBrokerSequenceId());
+        assertEquals(ProducerMarks.MAX_PRODUCERS, adapter.engine().metadata(ProducerMarks.PREFIX).size());
+    }
+
+    @Test
+    public void aMessageMayReturnOnceItHasLeft() throws Exception {
+        Message first = add(0, 1, null).get(0);
+        add(0, 1, null);
+        assertEquals(1, queue.getMessageCount());
+        remove(first, null);
+        add(0, 1, null);
+        assertEquals(List.of(0), page(10));
+    }
+
+    @Test
+    public void anIdWithoutALocatorIsFound() throws Exception {
+        add(0, 3, null);
+        reopen();
+        assertEquals(1, queue.getMessage(new MessageId(PRODUCER, 1)).getProperty("n"));
+        assertNull(queue.getMessage(new MessageId(PRODUCER, 9)));
+        remove(message(PRODUCER, 1), null);
+        assertEquals(List.of(0, 2), page(10));
+    }
+
+    @Test
+    public void pagingResumesAfterTheCacheAndWaitsForTheBroker() throws Exception {
+        List<IndexListener.MessageContext> announced = new ArrayList<>();
+        queue.registerIndexListener(announced::add);
+        queue.setBatch(add(0, 5, null).get(1).getMessageId());
+        announced.subList(0, 4).forEach(added -> added.onCompletion.run());
+        assertEquals(List.of(2, 3), page(10));
+        announced.get(4).onCompletion.run();
+        assertEquals(List.of(4), page(10));
+    }
+
+    @Test
+    public void aRangeIsReadWithoutMovingThePaging() throws Exception {
+        List<Message> added = add(0, 9, null);
+        List<Integer> found = new ArrayList<>();
+        queue.recoverMessages(new MessageRecoveryContext.Builder().messageRecoveryListener(into(found))
+            .offset(1).maxMessageCountReturned(2).build());
+        queue.recoverMessages(new MessageRecoveryContext.Builder().messageRecoveryListener(into(found))
+            .startMessageId(added.get(5).getMessageId().toString())
+            .endMessageId(added.get(7).getMessageId().toString()).build());
+        assertEquals(List.of(1, 2, 5, 6, 7), found);
+        assertEquals(List.of(0), page(1));
+    }
+
+    @Test
+    public void aTransactionCommitsThoughItsMessageWasPurged() throws Exception {
+        TransactionId transaction = Clients.xid();
+        remove(add(0, 1, null).get(0), transaction);
+        add(1, 2, transaction);
+        queue.removeAllMessages(null);
+        adapter.createTransactionStore().commit(transaction, false, null, null);
+        assertEquals(List.of(1), page(10));
+    }
+
+    @Test
+    public void everySendOfAHugeTransactionIsLocated() throws Exception {
+        TransactionId transaction = Clients.xid();
+        List<Message> added = add(0, 66_000, transaction);
+        adapter.createTransactionStore().commit(transaction, false, null, null);
+        queue.setBatch(added.get(65_997).getMessageId());
+        assertEquals(List.of(65_998, 65_999), page(10));
+    }
+
+    @Test
+    public void aDamagedMessageIsNotDeliveredAndTheOthersAre() throws Exception {
+        add(0, 1, null);
+        Message marked = message(PRODUCER, 1);
+        marked.setCorrelationId("a mark to find on the disk");
+        queue.addMessage(null, marked);
+        add(2, 3, null);
+        adapter.checkpoint(true);
+        close();
+        try (Stream<Path> files = Files.walk(folder.getRoot().toPath())) {
+            for (Path segment : files.filter(file -> file.toString().endsWith(".seg")).toList()) {
+                String bytes = Files.readString(segment, ISO_8859_1);
+                Files.writeString(segment, bytes.replace("a mark to find", "a mask to find"), ISO_8859_1);
+            }
+        }
+        open();
+        assertEquals(List.of(0, 2), page(10));
+    }
+
+    @Test
+    public void aKahaDbDirectoryIsRefusedAndNotTakenForEmpty() throws Exception {
+        close();
+        folder.newFile(KahaDbSide.INDEX_FILE);
+        assertTrue(assertThrows(IOException.class, this::open).getMessage().contains("is a KahaDB directory"));
+    }
+}

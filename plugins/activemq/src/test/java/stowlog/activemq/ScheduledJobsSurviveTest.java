@@ -1,0 +1,64 @@
+package stowlog.activemq;
+
+import static org.junit.Assert.assertArrayEquals;
+import static org.junit.Assert.assertEquals;
+import static org.junit.Assert.assertThrows;
+import static org.junit.Assert.assertTrue;
+
+import jakarta.jms.MessageConsumer;
+import java.io.IOException;
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.TimeUnit;
+import org.apache.activemq.ScheduledMessage;
+import org.apache.activemq.broker.scheduler.Job;
+import org.apache.activemq.broker.scheduler.JobScheduler;
+import org.apache.activemq.util.ByteSequence;
+import org.junit.Rule;
+import org.junit.Test;
+
+/** The broker's scheduler, on stowlog's delayed messages. */
+public class ScheduledJobsSurviveTest {
+    @Rule
+    public final Embedded broker = new Embedded();
+
+    @Test
+    public void aRepeatingJobRunsItsCountAcrossARestart() throws Exception {
+        broker.restart();
+        long sent = System.currentTimeMillis();
+        broker.schedule(7, Map.of(ScheduledMessage.AMQ_SCHEDULED_DELAY, 1000L,
+            ScheduledMessage.AMQ_SCHEDULED_PERIOD, 50L, ScheduledMessage.AMQ_SCHEDULED_REPEAT, 3));
+        broker.restart();
+        MessageConsumer consumer = broker.session.createConsumer(Embedded.QUEUE);
+        assertEquals(7, consumer.receive().getIntProperty("n"));
+        assertTrue("it ran early", System.currentTimeMillis() >= sent + 1000);
+        assertEquals(List.of(7, 7, 7), Clients.drain(consumer, 3));
+        Clients.await("the job to end", () -> broker.scheduler().getAllJobs().isEmpty());
+    }
+
+    @Test
+    public void jobsAreListedByTimeAndRemoved() throws Exception {
+        broker.restart();
+        ByteSequence payload = new ByteSequence(new byte[] {0, 1, 2, 3}, 1, 2);
+        broker.scheduler().schedule("later", payload, TimeUnit.DAYS.toMillis(800));
+        broker.scheduler().schedule("yearly", payload, "0 0 1 1 *");
+        broker.scheduler().schedule("removed", payload, TimeUnit.DAYS.toMillis(1));
+        broker.scheduler().remove("removed");
+        assertThrows(IOException.class, () -> broker.scheduler().schedule("bad", payload, "often"));
+
+        broker.restart();
+        JobScheduler scheduler = broker.scheduler();
+        assertEquals(List.of("yearly", "later"), scheduler.getAllJobs().stream().map(Job::getJobId).toList());
+        assertArrayEquals(new byte[] {1, 2}, scheduler.getNextScheduleJobs().get(0).getPayload());
+        scheduler.remove(scheduler.getNextScheduleTime());
+        assertEquals(List.of("later"), scheduler.getAllJobs().stream().map(Job::getJobId).toList());
+        scheduler.removeAllJobs();
+        assertEquals(-1, scheduler.getNextScheduleTime());
+    }
+
+    @Test
+    public void aCronJobMovesOnToItsNextTime() throws Exception {
+        ScheduledJob.Timing first = ScheduledJob.Timing.first("0 * * * *", 0, 0, 0, 1_800_000_100_000L);
+        assertEquals(TimeUnit.HOURS.toMillis(1), first.next(first.due()).due() - first.due());
+    }
+}

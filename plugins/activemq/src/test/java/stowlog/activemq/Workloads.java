@@ -1,0 +1,274 @@
+package stowlog.activemq;
+
+import jakarta.jms.BytesMessage;
+import jakarta.jms.Connection;
+import jakarta.jms.Destination;
+import jakarta.jms.JMSException;
+import jakarta.jms.MessageConsumer;
+import jakarta.jms.MessageProducer;
+import jakarta.jms.Session;
+import java.io.File;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Objects;
+import java.util.concurrent.CountDownLatch;
+import java.util.concurrent.ExecutorService;
+import java.util.concurrent.Executors;
+import java.util.concurrent.Future;
+import java.util.concurrent.TimeUnit;
+import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.concurrent.atomic.AtomicLong;
+import java.util.stream.Stream;
+import org.apache.activemq.broker.BrokerService;
+import org.apache.activemq.command.ActiveMQBytesMessage;
+import org.apache.activemq.command.ActiveMQDestination;
+import org.apache.activemq.command.ActiveMQQueue;
+import org.apache.activemq.command.ActiveMQTopic;
+import org.apache.activemq.command.Message;
+import org.apache.activemq.command.MessageId;
+import org.apache.activemq.command.ProducerId;
+import org.apache.activemq.store.MessageStore;
+import org.apache.activemq.store.PersistenceAdapter;
+import org.apache.activemq.store.kahadb.KahaDBPersistenceAdapter;
+import org.apache.activemq.store.memory.MemoryPersistenceAdapter;
+import org.apache.activemq.util.ByteSequence;
+
+/** The rows of the {@link Benchmark}, for one store. Every message is persistent, and every store syncs. */
+final class Workloads {
+    private static final byte[] BODY = new byte[1024];
+    private static final long FIRST_WARM_UP_MILLIS = 6000;
+    private static final long WARM_UP_MILLIS = 800;
+    private static final long MEASURE_MILLIS = 1700;
+    /** A row ends early at this many messages, which bounds the disk and the heap that it takes. */
+    private static final long MAX_MESSAGES = 600_000;
+    private static final int DRAINED_MESSAGES = 60_000;
+    /** Long enough for stowlog's own checkpoints to reclaim space. */
+    private static final long SETTLE_MILLIS = 12_000;
+
+    private final Benchmark.Contender contender;
+    private final BrokerService broker;
+    private final String tcp;
+    private int destinations;
+
+    /** Does a little work, and returns how many messages that confirmed. */
+    private interface Step {
+        int run() throws Exception;
+    }
+
+    private Workloads(Benchmark.Contender contender, File directory) throws Exception {
+        this.contender = contender;
+        PersistenceAdapter adapter = switch (contender) {
+            case KAHADB, KAHADB_DIRECT -> {
+                KahaDBPersistenceAdapter kahadb = new KahaDBPersistenceAdapter();
+                kahadb.setConcurrentStoreAndDispatchQueues(contender == Benchmark.Contender.KAHADB);
+                yield kahadb;
+            }
+            case STOWLOG -> new StowlogPersistenceAdapter();
+            case MEMORY -> new MemoryPersistenceAdapter();
+        };
+        adapter.setDirectory(new File(directory, "messages"));
+        broker = Embedded.service(directory, adapter);
+        broker.setAdvisorySupport(false);
+        broker.addConnector("tcp://127.0.0.1:0");
+        broker.start();
+        tcp = "tcp://127.0.0.1:" + broker.getTransportConnectors().get(0).getConnectUri().getPort();
+    }
+
+    /** Takes a contender and a directory, and prints a name and a figure for each row. */
+    public static void main(String[] args) {
+        try {
+            Benchmark.Contender contender = Benchmark.Contender.valueOf(args[0]);
+            new Workloads(contender, new File(args[1], "rates")).rates();
+            if (contender == Benchmark.Contender.KAHADB || contender == Benchmark.Contender.STOWLOG) {
+                new Workloads(contender, new File(args[1], "stragglers")).stragglers();
+            }
+        } catch (Exception e) {
+            e.printStackTrace();
+            System.exit(1);
+        }
+        System.exit(0);
+    }
+
+    private static void row(String name, double figure) {
+        System.out.println(name + "\t" + figure);
+    }
+
+    private void rates() throws Exception {
+        send(tcp, queue(), 4, 1, FIRST_WARM_UP_MILLIS);
+        for (int producers : List.of(1, 16, 64)) {
+            row("JMS over TCP, " + producers + " sending", send(tcp, queue(), producers, 1, WARM_UP_MILLIS));
+        }
+        for (int producers : List.of(16, 64)) {
+            row("JMS in the JVM, " + producers + " sending", send(Embedded.URL, queue(), producers, 1, WARM_UP_MILLIS));
+        }
+        row("JMS over TCP, 16 committing 10 at a time", send(tcp, queue(), 16, 10, WARM_UP_MILLIS));
+        row("JMS over TCP, 16 sending to a durable subscription",
+            send(tcp, new ActiveMQTopic("topic"), 16, 1, WARM_UP_MILLIS));
+        drain();
+        row("JMS over TCP, 1 receiving a backlog", drain());
+        if (contender != Benchmark.Contender.MEMORY) {
+            for (int threads : List.of(1, 16, 64)) {
+                row("`MessageStore`, " + threads + " adding", add(threads));
+            }
+        }
+        broker.stop();
+    }
+
+    private ActiveMQQueue queue() {
+        return new ActiveMQQueue("queue" + destinations++);
+    }
+
+    private static BytesMessage message(byte[] body) throws JMSException {
+        BytesMessage message = new ActiveMQBytesMessage();
+        message.writeBytes(body);
+        return message;
+    }
+
+    /** Messages a second, with a thread for each step. */
+    private static double rate(List<Step> steps, long warmUpMillis) throws Exception {
+        ExecutorService threads = Executors.newCachedThreadPool();
+        AtomicLong confirmed = new AtomicLong();
+        AtomicBoolean running = new AtomicBoolean(true);
+        CountDownLatch full = new CountDownLatch(1);
+        List<Future<?>> results = new ArrayList<>();
+        for (Step step : steps) {
+            results.add(threads.submit(() -> {
+                while (running.get() && confirmed.addAndGet(step.run()) < MAX_MESSAGES) {
+                    continue;
+                }
+                full.countDown();
+                return null;
+            }));
+        }
+        long warm = System.nanoTime() + TimeUnit.MILLISECONDS.toNanos(warmUpMillis);
+        while (System.nanoTime() < warm && confirmed.get() < MAX_MESSAGES / 2) {
+            Thread.sleep(50);
+        }
+        long before = confirmed.get();
+        long started = System.nanoTime();
+        full.await(MEASURE_MILLIS, TimeUnit.MILLISECONDS);
+        double rate = (confirmed.get() - before) * 1e9 / (System.nanoTime() - started);
+        running.set(false);
+        for (Future<?> result : results) {
+            result.get();
+        }
+        threads.shutdown();
+        return rate;
+    }
+
+    private double send(String url, ActiveMQDestination to, int producers, int batch, long warmUpMillis)
+            throws Exception {
+        List<Connection> connections = new ArrayList<>();
+        List<Step> steps = new ArrayList<>();
+        for (int i = 0; i < producers; i++) {
+            connections.add(Clients.connect(url, "producer" + i));
+            Session session = connections.get(i).createSession(batch > 1, Session.AUTO_ACKNOWLEDGE);
+            if (i == 0 && to instanceof ActiveMQTopic topic) {
+                session.createDurableSubscriber(topic, "offline").close();
+            }
+            steps.add(sender(session, to, BODY, batch));
+        }
+        double rate = rate(steps, warmUpMillis);
+        if (to.isTopic()) {
+            Clients.session(connections.get(0)).unsubscribe("offline");
+        }
+        for (Connection connection : connections) {
+            connection.close();
+        }
+        broker.removeDestination(to);
+        return rate;
+    }
+
+    private static Step sender(Session session, Destination to, byte[] body, int batch) throws JMSException {
+        MessageProducer producer = session.createProducer(to);
+        BytesMessage message = message(body);
+        return () -> {
+            for (int i = 0; i < batch; i++) {
+                producer.send(message);
+            }
+            if (session.getTransacted()) {
+                session.commit();
+            }
+            return batch;
+        };
+    }
+
+    private static void receive(Session session, Destination from, int count) throws JMSException {
+        try (MessageConsumer consumer = session.createConsumer(from)) {
+            for (int i = 0; i < count; i++) {
+                Objects.requireNonNull(consumer.receive(60_000), "a message is missing");
+            }
+        }
+    }
+
+    private double drain() throws Exception {
+        ActiveMQQueue queue = queue();
+        try (Connection connection = Clients.connect(tcp, null)) {
+            Step fill = sender(connection.createSession(true, Session.SESSION_TRANSACTED), queue, BODY, 1000);
+            for (int sent = 0; sent < DRAINED_MESSAGES; sent += 1000) {
+                fill.run();
+            }
+            long started = System.nanoTime();
+            receive(Clients.session(connection), queue, DRAINED_MESSAGES);
+            // Acknowledgements are not waited for, so the answer to this shows that the broker has caught up.
+            Clients.session(connection).createProducer(queue).send(message(BODY));
+            return DRAINED_MESSAGES * 1e9 / (System.nanoTime() - started);
+        }
+    }
+
+    private double add(int threads) throws Exception {
+        MessageStore store = broker.getPersistenceAdapter().createQueueMessageStore(queue());
+        store.start();
+        List<Step> steps = new ArrayList<>();
+        for (int i = 0; i < threads; i++) {
+            ProducerId producer = new ProducerId("ID:benchmark-1-1-1:1:" + threads + ":" + i);
+            AtomicLong sequence = new AtomicLong();
+            steps.add(() -> {
+                Message message = new ActiveMQBytesMessage();
+                message.setContent(new ByteSequence(BODY));
+                message.setMessageId(new MessageId(producer, sequence.incrementAndGet()));
+                message.setDestination(store.getDestination());
+                message.setPersistent(true);
+                message.setResponseRequired(true);
+                store.addMessage(null, message);
+                return 1;
+            });
+        }
+        double rate = rate(steps, WARM_UP_MILLIS);
+        store.removeAllMessages(null);
+        return rate;
+    }
+
+    /** 1 GiB passes through one queue, and after each 16 MiB of it a small message is left in another. */
+    private void stragglers() throws Exception {
+        ActiveMQQueue busy = queue();
+        try (Connection connection = Clients.connect(Embedded.URL, null)) {
+            Session session = Clients.session(connection);
+            Step straggler = sender(session, queue(), BODY, 1);
+            Session transacted = connection.createSession(true, Session.SESSION_TRANSACTED);
+            Step burst = sender(transacted, busy, new byte[64 << 10], 8);
+            for (int round = 0; round < 64; round++) {
+                straggler.run();
+                for (int i = 0; i < 32; i++) {
+                    burst.run();
+                }
+                receive(session, busy, 256);
+            }
+        }
+        if (contender == Benchmark.Contender.STOWLOG) {
+            Thread.sleep(SETTLE_MILLIS);
+        } else {
+            // KahaDB cleans up only twice a minute, so it is asked to.
+            for (int i = 0; i < 3; i++) {
+                broker.getPersistenceAdapter().checkpoint(true);
+            }
+        }
+        try (Stream<Path> files = Files.walk(broker.getPersistenceAdapter().getDirectory().toPath())) {
+            row("MiB on the disk after 1 GiB with 64 stragglers",
+                files.mapToLong(file -> file.toFile().length()).sum() / (double) (1 << 20));
+        }
+        broker.stop();
+    }
+}
