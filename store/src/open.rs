@@ -9,7 +9,7 @@ use stowlog_index::Tree;
 use stowlog_journal::{Class, Config, Damage, Found, Recovery};
 use stowlog_pager::{PageCache, ReadCache, Spill};
 
-use crate::engine::{Bells, Core, Flow, INDEX_FILE, Inner};
+use crate::engine::{Bells, Core, Flow, INDEX_FILE, Inner, REBUILD_MARKER};
 use crate::options::Tuning;
 use crate::running::Running;
 use crate::state::{Op, Refusal, State, Table};
@@ -121,7 +121,10 @@ impl Loader<'_> {
                 cause: "it is not a store's",
             })?,
         };
-        if anchor.generation > 0 {
+        let marked = self.disk.file_len(REBUILD_MARKER).is_ok();
+        if marked {
+            tracing::warn!("rebuilding the index from the journal, because it was found damaged");
+        } else if anchor.generation > 0 {
             let tree = match Tree::open(
                 self.disk,
                 INDEX_FILE,
@@ -141,6 +144,9 @@ impl Loader<'_> {
             }
         }
         let tree = self.rebuild(&anchor)?;
+        if marked && !self.options.read_only {
+            self.disk.remove(REBUILD_MARKER).and_then(|()| self.disk.sync_dir("index"))?;
+        }
         self.replay(tree, &anchor).map_err(|error| match error {
             Error::IndexDamaged(_) => Damage {
                 path: self.disk.path(stowlog_journal::DIRECTORY),
@@ -161,6 +167,8 @@ impl Loader<'_> {
     }
 
     fn rebuild(&self, anchor: &Anchor) -> Result<Tree> {
+        // What is left of the index is not given up until the snapshot is known to be whole.
+        anchor.check_snapshot(self.recovery.pool())?;
         // A reader builds its index elsewhere. The file stays open, and so usable, once its directory is gone.
         let scratch =
             (self.options.read_only && anchor.generation > 0).then(tempfile::tempdir).transpose()?;

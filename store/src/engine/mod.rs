@@ -36,6 +36,8 @@ use crate::{Error, Event, Result};
 
 /// The index's file, below the store's directory.
 pub(crate) const INDEX_FILE: &str = "index/tree";
+/// An empty file that has the next opening rebuild the index. The index itself is kept, for a repair.
+pub(crate) const REBUILD_MARKER: &str = "index/rebuild";
 
 /// All that the one lock guards.
 pub(crate) struct Inner {
@@ -95,7 +97,7 @@ impl Core {
         if matches!(error, Error::IndexDamaged(_)) && !self.read_only && self.journal.health().is_ok() {
             self.journal.stop(&error);
             // Should this fail, the next opening meets the damage again, or the next use of that page does.
-            self.disk.remove(INDEX_FILE).and_then(|()| self.disk.sync_dir("index")).ok();
+            self.disk.create(REBUILD_MARKER).and_then(|_| self.disk.sync_dir("index")).ok();
         }
         error
     }

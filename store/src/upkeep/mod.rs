@@ -36,6 +36,10 @@ pub(crate) struct Anchor {
 }
 
 impl Anchor {
+    pub fn check_snapshot(&self, pool: &Pool) -> Result<()> {
+        self.snapshot.map_or(Ok(()), |end| Chain::find(pool, end)?.visit(pool, |_| Ok(()), |_| {}))
+    }
+
     pub fn version(&self, owner: u128) -> Version {
         Version { owner, generation: self.generation }
     }

@@ -96,10 +96,14 @@ impl Chain {
     }
 
     /// Applies the whole snapshot to `index`.
-    pub fn replay(
+    pub fn replay(&self, pool: &Pool, index: &mut Transaction<'_>, progress: impl FnMut(u64)) -> Result<()> {
+        self.visit(pool, |change| change.apply(index), progress)
+    }
+
+    pub fn visit(
         &self,
         pool: &Pool,
-        index: &mut Transaction<'_>,
+        mut visit: impl FnMut(Change<'_>) -> Result<()>,
         mut progress: impl FnMut(u64),
     ) -> Result<()> {
         let mut scanner = Scanner::new(pool);
@@ -112,7 +116,7 @@ impl Chain {
                             |_| segment.damage(location.offset, "the snapshot cannot be decoded");
                         let (change, after) =
                             postcard::take_from_bytes::<Change<'_>>(rest).map_err(undecodable)?;
-                        change.apply(index)?;
+                        visit(change)?;
                         rest = after;
                     }
                     Ok(())

@@ -43,5 +43,5 @@ fn a_damaged_snapshot_with_no_index() {
     remove(&machine, INDEX);
     let (before, error) = (files(&machine), open(&machine).unwrap_err());
     assert!(matches!(&error, Error::Corrupt(damage) if damage.path.ends_with(name)), "{error}");
-    assert!(files(&machine).into_iter().filter(|(name, _)| name != INDEX).eq(before));
+    assert!(files(&machine) == before);
 }
