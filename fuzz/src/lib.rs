@@ -1,5 +1,8 @@
 //! Edits to a store's files that get past its checksums, so that the code behind them is reached.
 
+#[path = "../../store/tests/damage/fixture.rs"]
+pub mod fixture;
+
 use arbitrary::Arbitrary;
 use crc32c::{crc32c, crc32c_append};
 use stowlog_disk::{BLOCK_BYTES, Buffer, Disk};
