@@ -29,13 +29,17 @@ class Volume:
         os.truncate(self.image, size_mib * MIB)
         subprocess.run([*MKFS[name], self.image], check=True)
         self.brokers: list[Broker] = []
+        self.is_mounted = False
 
     def mount(self) -> None:
         subprocess.run(["mount", "-o", ",".join(["loop", *self.options]), self.image, self.root], check=True)
+        self.is_mounted = True
 
     def unmount(self) -> None:
         """The rings of a killed process keep its files open for a moment. The loop device goes with the mount."""
-        eventually(lambda: not self.root.is_mount() or subprocess.run(["umount", "-q", self.root]).returncode == 0)
+        if self.is_mounted:
+            eventually(lambda: subprocess.run(["umount", self.root], capture_output=True).returncode == 0)
+            self.is_mounted = False
 
     def broker(self, *flags: str, config: str = "") -> Broker:
         """A broker with its data here, and its log outside."""
