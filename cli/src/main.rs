@@ -13,9 +13,11 @@ mod hash_password;
 mod import;
 mod logging;
 mod receive;
+mod repair;
 mod replay;
 mod send;
 mod stat;
+mod verify;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -45,6 +47,8 @@ enum Command {
     Send(send::Args),
     Receive(receive::Args),
     Stat(stat::Args),
+    Verify(verify::Args),
+    Repair(repair::Args),
     Dump(dump::Args),
     Compact(compact::Args),
     Export(export::Args),
@@ -65,6 +69,8 @@ fn main() -> ExitCode {
         Command::Send(args) => send::run(args, cli.json),
         Command::Receive(args) => receive::run(args, cli.json),
         Command::Stat(args) => stat::run(args, cli.json),
+        Command::Verify(args) => verify::run(args, cli.json),
+        Command::Repair(args) => repair::run(args, cli.json),
         Command::Dump(args) => dump::run(args, cli.json),
         Command::Compact(args) => compact::run(args, cli.json),
         Command::Export(args) => export::run(args, cli.json),

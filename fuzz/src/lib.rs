@@ -23,9 +23,16 @@ pub struct Edit {
 #[derive(Arbitrary, Debug)]
 enum Change {
     /// Plain rot.
-    Flip { at: u16, bits: u8 },
+    Flip {
+        at: u16,
+        bits: u8,
+    },
     /// A change behind checksums that match.
-    Forge { at: u16, bits: [u8; 2], patch: u16 },
+    Forge {
+        at: u16,
+        bits: [u8; 2],
+        patch: u16,
+    },
     Zero,
     /// A misdirected write.
     CopyFrom(u8),

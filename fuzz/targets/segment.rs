@@ -22,7 +22,11 @@ static WRITTEN: LazyLock<Simulation> = LazyLock::new(|| {
     let machine = Simulation::new(1);
     let journal = open(&machine, |_, _| {}).unwrap();
     for first in (0..RECORDS).step_by(2) {
-        journal.append(&[(&[first], &value(first)), (&[first + 1], &value(first + 1))]).unwrap().wait().unwrap();
+        journal
+            .append(&[(&[first], &value(first)), (&[first + 1], &value(first + 1))])
+            .unwrap()
+            .wait()
+            .unwrap();
     }
     journal.close().unwrap();
     machine

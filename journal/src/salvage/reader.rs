@@ -7,9 +7,11 @@ use stowlog_disk::{Buffer, File, Request, SlabPool};
 use super::{Image, Part, Remains};
 use crate::{Error, Result, handover};
 
-const READS_IN_FLIGHT: usize = 4;
+const MAX_READS: usize = 4;
+/// Fewer are in flight where they would take more memory than this.
+const WINDOW_BYTES: usize = 128 << 20;
 /// A longer segment has a buffer of its own, and is read alone.
-const MAX_SLAB_BYTES: usize = 8 << 20;
+const MAX_SLAB_BYTES: usize = WINDOW_BYTES / 2;
 /// A block counts as unreadable after this many failures.
 const ATTEMPTS: usize = 3;
 
@@ -42,15 +44,17 @@ impl Remains {
         mut visit: impl FnMut(&Image) -> Result<(), E>,
     ) -> Result<(), E> {
         let longest = parts.iter().map(|part| self.length(part)).max().unwrap_or(0);
-        let slabs = SlabPool::new(longest.min(MAX_SLAB_BYTES), READS_IN_FLIGHT);
+        let slab_bytes = longest.min(MAX_SLAB_BYTES);
+        let depth = (WINDOW_BYTES / slab_bytes.max(1)).min(MAX_READS);
+        let slabs = SlabPool::new(slab_bytes, depth);
         let open = |part: &Part| handover::open(&self.disk, &part.file_name()).map_err(Error::from);
-        let mut ring = self.disk.ring(READS_IN_FLIGHT).map_err(Error::from)?;
+        let mut ring = self.disk.ring(depth).map_err(Error::from)?;
         let (mut started, mut finished) = (0, BTreeMap::new());
         for (turn, part) in parts.iter().enumerate() {
-            while let Some(next) = parts.get(started).filter(|_| started < turn + READS_IN_FLIGHT) {
+            while let Some(next) = parts.get(started).filter(|_| started < turn + depth) {
                 let buffer = match self.length(next) {
                     0 => Buffer::default(),
-                    bytes if bytes <= slabs.slab_bytes() => slabs.take().split_to(bytes),
+                    bytes if bytes <= slab_bytes => slabs.take().split_to(bytes),
                     bytes if started == turn => Buffer::zeroed(bytes),
                     _ => break,
                 };
