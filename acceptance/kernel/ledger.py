@@ -51,7 +51,9 @@ class Ledger:
         for sent in itertools.count():
             number = next(self.numbers)
             queue, content = QUEUES[number % KEEP_ONE_IN == 1], body(number)
-            link.frame("SEND", f"destination:{queue}", f"receipt:{number}", f"content-length:{len(content)}", body=content)
+            link.frame(
+                "SEND", f"destination:{queue}", f"receipt:{number}", f"content-length:{len(content)}", body=content
+            )
             if sent >= WINDOW:
                 command, headers, _ = link.read()
                 if command != "RECEIPT" or "receipt-id" not in headers:
