@@ -152,36 +152,46 @@ impl Cursor {
     pub fn move_to(
         &self,
         target: &Destination,
-        choose: impl FnMut(Stored) -> Option<Message>,
+        mut choose: impl FnMut(Stored) -> Option<Message>,
     ) -> Result<u64> {
-        self.transfer(target, true, choose)
+        self.move_each(self.browse(), |stored| Some((target.clone(), choose(stored)?)))
+    }
+
+    /// As [`Cursor::move_to`], for just these messages of the cursor's, and `choose` says where each goes.
+    pub fn move_each(
+        &self,
+        messages: impl Iterator<Item = Result<Stored>>,
+        choose: impl FnMut(Stored) -> Option<(Destination, Message)>,
+    ) -> Result<u64> {
+        self.transfer(messages, true, choose)
     }
 
     /// As [`Cursor::move_to`], but the messages stay here too.
     pub fn copy_to(
         &self,
         target: &Destination,
-        choose: impl FnMut(Stored) -> Option<Message>,
+        mut choose: impl FnMut(Stored) -> Option<Message>,
     ) -> Result<u64> {
-        self.transfer(target, false, choose)
+        self.transfer(self.browse(), false, |stored| Some((target.clone(), choose(stored)?)))
     }
 
     fn transfer(
         &self,
-        target: &Destination,
+        messages: impl Iterator<Item = Result<Stored>>,
         remove: bool,
-        mut choose: impl FnMut(Stored) -> Option<Message>,
+        mut choose: impl FnMut(Stored) -> Option<(Destination, Message)>,
     ) -> Result<u64> {
         let (store, mut count) = (self.store(), 0);
         let (mut step, mut bytes, mut previous) = (store.transaction(), 0, None::<Completion<_>>);
-        for stored in self.browse().filter(|stored| !matches!(stored, Err(Error::Damaged(_)))) {
-            let (id, Some(message)) = stored.map(|stored| (stored.id(), choose(stored)))? else { continue };
+        for stored in messages.filter(|stored| !matches!(stored, Err(Error::Damaged(_)))) {
+            let (id, chosen) = stored.map(|stored| (stored.id(), choose(stored)))?;
+            let Some((target, message)) = chosen else { continue };
             if remove {
                 let Some(lease) = self.lease(id)? else { continue };
                 step.ack(lease)?;
             }
             bytes += message.size() + crate::transaction::ACTION_BYTES * 2;
-            step.send(target, message)?;
+            step.send(&target, message)?;
             count += 1;
             if count % MESSAGES_PER_STEP == 0 || bytes >= store.running.tuning.transaction_bytes / 2 {
                 // The next step is read while this one is written, but not submitted until it has succeeded.
