@@ -22,6 +22,10 @@ pub struct Config {
     pub stomp: String,
     /// Where to listen for HTTP, as `HOST:PORT`, or `off`.
     pub http: String,
+    /// The names that HTTP clients may know the broker by, besides `localhost` and the one in `http`.
+    pub http_hosts: Vec<String>,
+    /// The directory that backups started over HTTP go into. Without it, none can be started.
+    pub backups: Option<PathBuf>,
     /// The store's memory budget, in bytes.
     #[serde(deserialize_with = "deserialize_size")]
     pub memory: u64,
@@ -56,6 +60,8 @@ impl Default for Config {
             data: "stowlog-data".into(),
             stomp: "127.0.0.1:61613".into(),
             http: "127.0.0.1:8161".into(),
+            http_hosts: Vec::new(),
+            backups: None,
             memory: 128 << 20,
             max_disk: None,
             io: IoMode::Auto,
@@ -78,7 +84,7 @@ impl Config {
         let mut config: Self = toml::from_str(&text).map_err(|error| failed(&error))?;
         let home = path.parent().unwrap_or(Path::new(""));
         let tls_files = config.tls.iter_mut().flat_map(|tls| [&mut tls.certificate, &mut tls.key]);
-        for file in tls_files.chain([&mut config.data]) {
+        for file in tls_files.chain([&mut config.data]).chain(&mut config.backups) {
             *file = home.join(&file);
         }
         Ok(config)

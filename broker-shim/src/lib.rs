@@ -5,8 +5,8 @@
 //! use stowlog_broker::{Config, Server};
 //!
 //! let directory = tempfile::tempdir()?;
-//! let config = Config { data: directory.path().join("data"), stomp: "127.0.0.1:0".into(), ..Config::default() };
-//! let server = Server::open(config)?;
+//! let (data, stomp, http) = (directory.path().join("data"), "127.0.0.1:0".into(), "off".into());
+//! let server = Server::open(Config { data, stomp, http, ..Config::default() })?;
 //! let address = server.address().to_string();
 //! let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
 //! let serving = std::thread::spawn(move || server.run_until(stopped));
@@ -27,6 +27,7 @@ mod config;
 mod error;
 #[doc(hidden)]
 pub mod fuzzing;
+mod http;
 mod policy;
 mod routing;
 mod selector;

@@ -1,5 +1,6 @@
 //! Turns the configured rules into the store's policy for one destination.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, de};
@@ -49,6 +50,12 @@ fn queue_name<'de, D: Deserializer<'de>>(input: D) -> Result<Option<String>, D::
         return Err(de::Error::custom("expected the name of one queue"));
     }
     Ok(Some(address.name))
+}
+
+/// The queues that dead letters can go to.
+pub(crate) fn dead_letter_queues(rules: &[DestinationPolicy]) -> Vec<Address> {
+    let names = rules.iter().filter_map(|rule| rule.dead_letter_queue.as_deref()).chain([DEAD_LETTER_QUEUE]);
+    BTreeSet::from_iter(names).into_iter().map(|name| Address::new(Kind::Queue, name)).collect()
 }
 
 /// The policy that the broker gives `address`: ActiveMQ's conventions, then each rule that matches.

@@ -11,6 +11,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, sleep, timeout_at};
 use tracing::Instrument;
 
+use crate::http::Http;
 use crate::routing::Refusal;
 use crate::shared::Shared;
 use crate::socket::Socket;
@@ -21,7 +22,7 @@ const STANDBY_PERIOD: Duration = Duration::from_millis(50);
 /// How often the store's health is checked, and unused topics are removed.
 const UPKEEP_PERIOD: Duration = Duration::from_secs(1);
 /// The pause after a failure to accept, which usually means that file descriptors have run out.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+pub(crate) const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// Connections leave the store this many file descriptors, or half if there are few.
 const RESERVED_DESCRIPTORS: u64 = 1024;
 const LISTEN_BACKLOG: u32 = 4096;
@@ -31,6 +32,7 @@ pub struct Server {
     shared: Arc<Shared>,
     listener: TcpListener,
     address: SocketAddr,
+    http: Option<Http>,
     max_connections: usize,
     /// Runs on the caller's thread, so that accepting and stopping never wait for a busy worker.
     front: Runtime,
@@ -40,11 +42,8 @@ pub struct Server {
 impl Server {
     /// Opens the store and starts listening. A standby blocks here until the directory is free.
     pub fn open(config: Config) -> Result<Self, Error> {
-        let cannot_listen = |cause| Error::Listen { address: config.stomp.clone(), cause };
-        let address = resolve(&config.stomp).map_err(cannot_listen)?;
-        if !address.ip().to_canonical().is_loopback() && config.users.is_empty() && !config.allow_anonymous {
-            return Err(Error::Unguarded(address));
-        }
+        let stomp = Port::check("--stomp", &config.stomp, &config)?;
+        let http = (config.http != "off").then(|| Port::check("--http", &config.http, &config)).transpose()?;
         let descriptors = rlimit::increase_nofile_limit(u64::MAX).map_err(Error::System)?;
         let spare = descriptors - RESERVED_DESCRIPTORS.min(descriptors / 2);
         let max_connections = config.limits.connections.min(spare as usize);
@@ -58,12 +57,10 @@ impl Server {
 
         let is_locked = |error: &Error| matches!(error, Error::Store(stowlog::Error::Locked { .. }));
         let shared = Arc::new(retry(|| Shared::open(&config), |error| config.standby && is_locked(error))?);
-        // A dying primary can release the directory a moment before its port.
-        let is_taken = |error: &io::Error| config.standby && error.kind() == io::ErrorKind::AddrInUse;
-        let listener =
-            retry(|| front.block_on(async { listen(address) }), is_taken).map_err(cannot_listen)?;
-        let address = listener.local_addr().map_err(cannot_listen)?;
-        Ok(Self { shared, listener, address, max_connections, front, workers })
+        let listener = stomp.bind(&front)?;
+        let address = listener.local_addr().map_err(Error::System)?;
+        let http = http.map(|port| Http::start(&shared, &config, |runtime| port.bind(runtime))).transpose()?;
+        Ok(Self { shared, listener, address, http, max_connections, front, workers })
     }
 
     /// Where STOMP clients connect.
@@ -96,7 +93,7 @@ impl Server {
                 error = self.keep_up() => Err(error),
             }
         });
-        drop(self.listener);
+        drop((self.listener, self.http));
         self.front.block_on(self.shared.stop());
         hub.sweep();
         health.and(hub.store.close())?;
@@ -158,6 +155,32 @@ async fn serve(shared: &Shared, stream: std::net::TcpStream) -> io::Result<()> {
     };
     stomp::serve(shared, socket, deadline).await;
     Ok(())
+}
+
+/// An address that the settings allow the broker to listen on.
+struct Port<'a> {
+    option: &'static str,
+    text: &'a str,
+    address: SocketAddr,
+    standby: bool,
+}
+
+impl<'a> Port<'a> {
+    fn check(option: &'static str, text: &'a str, config: &Config) -> Result<Self, Error> {
+        let address = resolve(text).map_err(|cause| Error::Listen { option, address: text.into(), cause })?;
+        if !address.ip().to_canonical().is_loopback() && config.users.is_empty() && !config.allow_anonymous {
+            return Err(Error::Unguarded(address));
+        }
+        Ok(Self { option, text, address, standby: config.standby })
+    }
+
+    fn bind(&self, runtime: &Runtime) -> Result<TcpListener, Error> {
+        let _context = runtime.enter();
+        // A dying primary can release the directory a moment before its port.
+        let is_taken = |error: &io::Error| self.standby && error.kind() == io::ErrorKind::AddrInUse;
+        let cannot_listen = |cause| Error::Listen { option: self.option, address: self.text.into(), cause };
+        retry(|| listen(self.address), is_taken).map_err(cannot_listen)
+    }
 }
 
 fn resolve(address: &str) -> io::Result<SocketAddr> {

@@ -6,6 +6,7 @@ use stowlog::{Event, Options};
 use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 
+use crate::http::Traffic;
 use crate::routing::Hub;
 use crate::socket::Budget;
 use crate::users::Users;
@@ -16,6 +17,7 @@ pub(crate) struct Shared {
     pub users: Users,
     pub tls: Option<TlsAcceptor>,
     pub budget: Arc<Budget>,
+    pub traffic: Traffic,
     /// Each connection keeps one receiver for as long as it lives, which is how they are counted.
     presence: watch::Sender<()>,
     is_stopping: watch::Sender<bool>,
@@ -51,6 +53,7 @@ impl Shared {
             users,
             tls,
             budget,
+            traffic: Traffic::default(),
             presence: watch::Sender::new(()),
             is_stopping: watch::Sender::new(false),
         })

@@ -50,11 +50,12 @@ fn argon2_hash<'de, D: Deserializer<'de>>(input: D) -> Result<PasswordHashString
         .ok_or_else(|| de::Error::custom("expected an argon2 hash, as printed by `stowlog hash-password`"))
 }
 
-/// Something that a user may be allowed to do to a destination. An admin may do both.
+/// Something that a user may be allowed to do to a destination. An admin may do all of it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Right {
     Send,
     Receive,
+    Admin,
 }
 
 /// Who is at the other end of a connection.
@@ -77,7 +78,11 @@ impl Identity {
     /// is reading the topic, so it takes both rights.
     pub fn may(&self, right: Right, address: &Address) -> bool {
         let Identity::User(user) = self else { return true };
-        let granted = if right == Right::Send { &user.send } else { &user.receive };
+        let granted = match right {
+            Right::Send => &user.send,
+            Right::Receive => &user.receive,
+            Right::Admin => &user.admin,
+        };
         let is_granted =
             |address: &Address| granted.iter().chain(&user.admin).any(|grant| grant.covers(address));
         is_granted(address)

@@ -24,6 +24,7 @@ mod writes;
 pub(crate) use durable::DurableName;
 pub(crate) use hub::Hub;
 pub(crate) use refusal::Refusal;
+pub(crate) use registry::{Place, Stored};
 pub(crate) use session::Session;
 pub(crate) use subscription::{AckMode, Outcome, Request};
 pub(crate) use subscriptions::{Handle, Outgoing, Parcel};

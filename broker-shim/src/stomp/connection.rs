@@ -14,6 +14,7 @@ use super::heartbeat::Heartbeat;
 use super::login::{self, Welcome};
 use super::replies::{Failure, Replies};
 use super::{Decoder, Fault, Version, commands};
+use crate::http::Meter;
 use crate::routing::Session;
 use crate::shared::Shared;
 use crate::socket::{Filled, Input, Output, Socket};
@@ -87,6 +88,7 @@ struct Connection<'a> {
     decoder: Decoder,
     session: Session,
     replies: Replies,
+    meter: Meter<'a>,
     heartbeat: Heartbeat,
     /// Whether the broker is holding off reading, so that silence is not the client's fault.
     is_paused: bool,
@@ -106,6 +108,7 @@ impl<'a> Connection<'a> {
             decoder,
             session,
             replies,
+            meter: Meter::new(&shared.traffic),
             heartbeat,
             is_paused: false,
             short_of_memory_since: None,
@@ -138,8 +141,9 @@ impl<'a> Connection<'a> {
             let finished = self.session.writes.finished();
             is_busy = self.read(context)?;
             let _ = self.replies.poll_confirm(&mut self.session, context)?;
-            self.replies.deliver(&mut self.session, context)?;
+            self.replies.deliver(&mut self.session, &mut self.meter, context)?;
             is_busy |= self.write(context)? || self.session.writes.finished() != finished;
+            self.meter.publish(self.session.writes.finished());
             rounds += 1;
         }
         self.input.rest();
@@ -185,12 +189,13 @@ impl<'a> Connection<'a> {
     }
 
     fn take_frames(&mut self) -> Result<(), Ending> {
-        let Self { input, decoder, session, replies, .. } = self;
+        let Self { input, decoder, session, replies, meter, .. } = self;
         input.consume(|bytes, own_body| {
             while let Some(frame) = decoder.decode(bytes)? {
                 let (receipt, first_write) = (frame.header("receipt"), session.writes.started());
                 commands::run(session, replies.version, &frame, own_body)
                     .map_err(|fault| Failure { fault, receipt: receipt.map(Into::into) })?;
+                meter.count_request(frame.command, first_write..session.writes.started());
                 if let Some(id) = receipt {
                     replies.owe_receipt(id, first_write..session.writes.started());
                 }

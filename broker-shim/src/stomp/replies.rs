@@ -8,6 +8,7 @@ use compact_str::CompactString;
 use stowlog::Lease;
 
 use super::{Fault, Head, Version, message};
+use crate::http::Meter;
 use crate::routing::{Outgoing, Refusal, Session};
 use crate::socket::Output;
 
@@ -101,10 +102,11 @@ impl Replies {
         Failure { fault: refusal.into(), receipt: receipt.map(|receipt| receipt.id) }
     }
 
-    pub fn deliver(&mut self, session: &mut Session, context: &mut Context) -> Result<(), Refusal> {
+    pub fn deliver(&mut self, session: &mut Session, meter: &mut Meter, context: &mut Context) -> Result<(), Refusal> {
         let Self { version, output, unwritten, .. } = self;
         session.poll_deliveries(context, output.room_bytes(), |outgoing, temporaries| match outgoing {
             Outgoing::Message(parcel, lease) => {
+                meter.count_delivery();
                 message::deliver(output, *version, &parcel, temporaries);
                 unwritten.extend(lease.map(|lease| (output.queued(), lease)));
             }

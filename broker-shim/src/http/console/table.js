@@ -1,0 +1,122 @@
+// A table that sorts, and draws one page however many rows it has.
+
+import { bar, button, h, show } from "./dom.js";
+import { age, bytes, count, rate } from "./format.js";
+
+/**
+ * @template Row
+ * @typedef {object} Column
+ * @property {string} title
+ * @property {(row: Row, largest: number) => import("./dom.js").Child} cell `largest` is of its `value`.
+ * @property {(row: Row) => number | string} [value] What it sorts by.
+ * @property {string} [className]
+ */
+
+/**
+ * @template Row
+ * @param {{ columns: Column<Row>[], key: (row: Row) => string, sortBy: string, pageRows?: number }} options
+ */
+export function table({ columns, key, sortBy, pageRows = 50 }) {
+  const [head, body, pager] = [h("tr"), h("tbody"), h("div", "pager")];
+  let [sorted, reversed, page] = [columns.find(({ title }) => title === sortBy), false, 0];
+  /** @type {Row[]} */
+  let rows = [];
+
+  /** @param {Column<Row>} column */
+  function heading(column) {
+    const sort = () => {
+      [sorted, reversed, page] = [column, sorted === column && !reversed, 0];
+      draw();
+    };
+    const descends = (typeof (rows[0] && column.value?.(rows[0])) === "number") !== reversed;
+    const ariaSort = sorted === column ? (descends ? "descending" : "ascending") : null;
+    const title = column.value ? button(column.title, sort) : column.title;
+    return h("th", { className: column.className ?? "", ariaSort }, title);
+  }
+
+  function draw() {
+    const value = sorted?.value ?? key;
+    // Numbers start with the largest, and text with the first.
+    const keyed = rows.map((row) => ({ row, by: value(row) }));
+    keyed.sort(({ by: a }, { by: b }) => (Number(a > b) - Number(a < b)) * ((typeof a === "number") === reversed ? 1 : -1));
+    page = Math.max(0, Math.min(page, Math.ceil(rows.length / pageRows) - 1));
+    const [first, end] = [page * pageRows, Math.min(rows.length, (page + 1) * pageRows)];
+    const largest = columns.map((column) => rows.reduce((most, row) => Math.max(most, Number(column.value?.(row))), 0));
+    const lines = keyed.slice(first, end).map(({ row }) => {
+      const line = h("tr", "", ...columns.map(({ cell, className }, at) => h("td", className, cell(row, largest[at]))));
+      line.dataset.key = key(row);
+      return line;
+    });
+    show(head, ...columns.map(heading));
+    show(body, ...lines);
+    pager.hidden = rows.length <= pageRows;
+    show(pager, h("span", "quiet", `${count(first + 1)}–${count(end)} of ${count(rows.length)}`), previous, next);
+    [previous.hidden, next.hidden] = [first === 0, end === rows.length];
+  }
+
+  /** @param {number} to */
+  function turn(to) {
+    page = to;
+    draw();
+  }
+  const [previous, next] = [button("Previous", () => turn(page - 1)), button("Next", () => turn(page + 1))];
+
+  const element = h("div", "", h("div", "scroll", h("table", "", h("thead", "", head), body)), pager);
+  return {
+    element,
+    rewind: () => turn(0),
+    /** @param {Row[]} latest */
+    update(latest) {
+      [rows, element.hidden] = [latest, latest.length === 0];
+      draw();
+    },
+  };
+}
+
+/**
+ * @template Row
+ * @param {string} title
+ * @param {(row: Row) => number} value
+ * @param {(value: number) => string} [format]
+ * @returns {Column<Row>}
+ */
+export function figure(title, value, format = count) {
+  return { title, value, className: "number", cell: (row) => h("span", value(row) ? "" : "faint", format(value(row))) };
+}
+
+/**
+ * A figure with a bar that compares it with the largest.
+ * @template Row
+ * @param {string} title
+ * @param {(row: Row) => number} value
+ * @param {(value: number) => string} [format]
+ * @returns {Column<Row>}
+ */
+export function gauge(title, value, format = count) {
+  const plain = figure(title, value, format);
+  const cell = (/** @type {Row} */ row, /** @type {number} */ largest) =>
+    h("div", "gauge", plain.cell(row, largest), h("span", "track", bar(value(row) / largest)));
+  return { ...plain, cell };
+}
+
+/**
+ * The columns that queues, topics and subscribers share.
+ * @param {() => number} now
+ * @returns {Column<import("./api.js").Backlog>[]}
+ */
+export function backlogColumns(now) {
+  return [
+    figure("Size", (row) => row.bytes, bytes),
+    {
+      title: "Oldest",
+      className: "number",
+      value: (row) => -(row.oldest_ms ?? Infinity),
+      cell: (row) => h("span", row.oldest_ms ? "" : "faint", age(row.oldest_ms, now())),
+    },
+    figure("Consumers", (row) => row.consumers),
+    figure("In flight", (row) => row.in_flight),
+  ];
+}
+
+/** @param {number} perSecond */
+export const trend = (perSecond) => (perSecond === 0 ? "–" : `${perSecond > 0 ? "▲" : "▼"} ${rate(Math.abs(perSecond))}`);

@@ -1,0 +1,107 @@
+//! Keeps other web pages in the operator's browser from reading or changing anything.
+//!
+//! Such a page can send requests to loopback, with the operator's password attached. It cannot forge
+//! `Host`, `Origin` or `Sec-Fetch-*`, and it cannot read an answer or post JSON without CORS.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use axum::body::{Body, HttpBody, to_bytes};
+use axum::extract::{Request, State};
+use axum::http::uri::Authority;
+use axum::http::{HeaderValue, Method, StatusCode};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use tokio::time::timeout;
+
+use super::app::App;
+use super::listener::PATIENCE;
+use super::problem::Problem;
+use crate::Config;
+
+const MAX_BODY_BYTES: usize = 64 << 10;
+
+const RESPONSE_HEADERS: [(&str, &str); 6] = [
+    (
+        "content-security-policy",
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
+         base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'",
+    ),
+    ("x-content-type-options", "nosniff"),
+    ("cross-origin-resource-policy", "same-origin"),
+    ("cross-origin-opener-policy", "same-origin"),
+    ("referrer-policy", "same-origin"),
+    ("cache-control", "no-store"),
+];
+
+/// The names that the broker answers to. Whoever owns any other could point it here, which would make
+/// their page the same origin as the console. An IP address cannot be repointed.
+pub struct Hosts(Vec<String>);
+
+impl Hosts {
+    pub fn new(config: &Config) -> Self {
+        let given = config.http_hosts.iter().chain([&config.http]).map(|text| text.trim());
+        let without_scheme = given.map(|text| text.rsplit("://").next().unwrap_or(text).trim_end_matches('/'));
+        Self(without_scheme.chain(["localhost"]).filter_map(name_in).collect())
+    }
+
+    fn allow(&self, host: &str) -> bool {
+        name_in(host)
+            .is_some_and(|name| name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok() || self.0.contains(&name))
+    }
+}
+
+fn name_in(authority: &str) -> Option<String> {
+    Some(authority.parse::<Authority>().ok()?.host().trim_end_matches('.').to_ascii_lowercase())
+}
+
+pub async fn guard(State(app): State<Arc<App>>, request: Request, next: Next) -> Response {
+    let admitted = match check_source(&app.hosts, &request) {
+        Ok(()) => read_body(request).await,
+        Err(problem) => Err(problem),
+    };
+    let mut response = match admitted {
+        Ok(request) => next.run(request).await,
+        Err(problem) => problem.into_response(),
+    };
+    for (name, value) in RESPONSE_HEADERS {
+        response.headers_mut().insert(name, HeaderValue::from_static(value));
+    }
+    response
+}
+
+fn check_source(hosts: &Hosts, request: &Request) -> Result<(), Problem> {
+    let header = |name| request.headers().get(name).map(|value| value.to_str().unwrap_or_default());
+    // No browser leaves it out, and some load balancers' probes do.
+    let host = header("host");
+    if let Some(host) = host.filter(|host| !hosts.allow(host)) {
+        let reason = format!("the broker is not known as {host:?}: add the name to http_hosts");
+        return Err(Problem::new(StatusCode::MISDIRECTED_REQUEST, reason));
+    }
+    // The scheme is not compared, since a proxy may have taken the TLS off.
+    let is_own_origin = |origin: &str| origin.split_once("://").is_some_and(|(_, rest)| Some(rest) == host);
+    let is_link_to_console = request.method() == Method::GET
+        && request.uri().path() == "/"
+        && header("sec-fetch-dest") == Some("document");
+    let is_own_site = header("sec-fetch-site").is_none_or(|site| matches!(site, "same-origin" | "none"));
+    if header("origin").is_none_or(is_own_origin) && (is_own_site || is_link_to_console) {
+        Ok(())
+    } else {
+        Err(Problem::forbidden("requests from other web pages are refused"))
+    }
+}
+
+async fn read_body(request: Request) -> Result<Request, Problem> {
+    let too_large = || {
+        let reason = format!("the body is cut short, or over the limit of {MAX_BODY_BYTES} bytes");
+        Problem::new(StatusCode::PAYLOAD_TOO_LARGE, reason)
+    };
+    let (head, body) = request.into_parts();
+    if body.size_hint().lower() > MAX_BODY_BYTES as u64 {
+        return Err(too_large());
+    }
+    match timeout(PATIENCE, to_bytes(body, MAX_BODY_BYTES)).await {
+        Ok(bytes) => Ok(Request::from_parts(head, Body::from(bytes.map_err(|_| too_large())?))),
+        Err(_) => Err(Problem::new(StatusCode::REQUEST_TIMEOUT, "the body came too slowly")),
+    }
+}

@@ -1,0 +1,76 @@
+//! `/healthz`.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::State;
+use serde_json::{Value, json};
+use stowlog::Store;
+use tokio::sync::Mutex;
+use tokio::task::spawn_blocking;
+use tokio::time::timeout;
+
+use super::app::App;
+use super::problem::Problem;
+
+/// A disk that takes longer than this to confirm a write has hung.
+const MAX_STALL: Duration = Duration::from_secs(5);
+
+pub async fn check(State(app): State<Arc<App>>) -> Result<Json<Value>, Problem> {
+    app.probe.check(MAX_STALL).await.map(|()| Json(json!({ "status": "ok" })))
+}
+
+pub struct Probe {
+    /// Locked until a flush resolves, so that checks of a hung disk do not pile up in the store.
+    store: Arc<Mutex<Store>>,
+}
+
+impl Probe {
+    pub fn new(store: Store) -> Self {
+        Self { store: Arc::new(Mutex::new(store)) }
+    }
+
+    /// Waits for the writes that are pending. It makes none of its own.
+    async fn check(&self, max_stall: Duration) -> Result<(), Problem> {
+        let flushing = async {
+            let store = self.store.clone().lock_owned().await;
+            // Even submitting can block, if the disk hung while the store's lock was held.
+            let (flush, store) = spawn_blocking(move || (store.flush(), store)).await?;
+            tokio::spawn(async move { (flush.await, store).0 }).await
+        };
+        match timeout(max_stall, flushing).await {
+            Ok(flushed) => flushed.map_err(Problem::internal)?.map_err(Problem::unavailable),
+            Err(_) => Err(Problem::unavailable(format!("a write has waited over {max_stall:?} for the disk"))),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use stowlog::Options;
+    use stowlog_disk::Simulation;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn it_fails_while_the_disk_hangs_and_once_the_store_has_stopped() {
+        // A simulated disk does nothing until it is told to run.
+        let machine = Simulation::new(1);
+        let store = Options::new().open_on(machine.disk(), machine.runtime()).unwrap();
+        let (queue, probe) = (store.queue("jobs").unwrap(), Probe::new(store));
+        let _pending = queue.send("hangs");
+        for _ in 0..2 {
+            let problem = probe.check(Duration::from_millis(50)).await.unwrap_err();
+            assert!(problem.status == 503 && problem.reason.contains("for the disk"), "{problem:?}");
+        }
+
+        machine.advance(Duration::from_secs(1));
+        probe.check(MAX_STALL).await.unwrap();
+
+        machine.crash();
+        queue.send("fails").wait().unwrap_err();
+        let problem = probe.check(MAX_STALL).await.unwrap_err();
+        assert!(problem.status == 503 && problem.reason.contains("stopped"), "{problem:?}");
+    }
+}

@@ -1,0 +1,66 @@
+//! Accepts connections, and bounds their number and their patience.
+
+use std::error::Error;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
+use tokio::time::{sleep, timeout};
+use tokio_io_timeout::TimeoutWriter;
+use tokio_rustls::TlsAcceptor;
+
+use crate::server::ACCEPT_PAUSE;
+
+const MAX_CONNECTIONS: usize = 128;
+const MAX_HEAD_BYTES: usize = 64 << 10;
+/// For a handshake, a request's head, its body, or any progress in reading the response.
+pub const PATIENCE: Duration = Duration::from_secs(10);
+
+type Outcome = Result<(), Box<dyn Error + Send + Sync>>;
+
+pub async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, router: Router) {
+    let seats = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    loop {
+        let (stream, peer) = match listener.accept().await {
+            Ok(accepted) => accepted,
+            Err(error) => {
+                tracing::warn!(%error, "cannot accept an HTTP connection");
+                sleep(ACCEPT_PAUSE).await;
+                continue;
+            }
+        };
+        let Ok(seat) = seats.clone().try_acquire_owned() else {
+            tracing::warn!(%peer, limit = MAX_CONNECTIONS, "turning an HTTP connection away");
+            continue;
+        };
+        let (tls, router) = (tls.clone(), router.clone());
+        tokio::spawn(async move {
+            if let Err(error) = secure(stream, tls, router).await {
+                tracing::debug!(%peer, %error, "an HTTP connection ended");
+            }
+            drop(seat);
+        });
+    }
+}
+
+async fn secure(stream: TcpStream, tls: Option<TlsAcceptor>, router: Router) -> Outcome {
+    stream.set_nodelay(true)?;
+    match tls {
+        None => answer(stream, router).await,
+        Some(tls) => answer(timeout(PATIENCE, tls.accept(stream)).await??, router).await,
+    }
+}
+
+async fn answer(stream: impl AsyncRead + AsyncWrite + Send + 'static, router: Router) -> Outcome {
+    let mut stream = TimeoutWriter::new(stream);
+    stream.set_timeout(Some(PATIENCE));
+    let mut settings = http1::Builder::new();
+    settings.timer(TokioTimer::new()).header_read_timeout(PATIENCE).max_buf_size(MAX_HEAD_BYTES);
+    Ok(settings.serve_connection(TokioIo::new(Box::pin(stream)), TowerToHyperService::new(router)).await?)
+}

@@ -1,0 +1,143 @@
+//! `/metrics`, for Prometheus.
+
+use std::cmp::Reverse;
+use std::fmt;
+
+use axum::Extension;
+use axum::http::header;
+use axum::response::IntoResponse;
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, EncodeGaugeValue, NoLabelSet, text};
+use prometheus_client::metrics::MetricType;
+use prometheus_client::registry::Registry;
+use stowlog::{Backlog, StoreReport};
+
+use super::caller::Caller;
+use super::problem::Problem;
+use super::status::{Status, address_of, visible_report};
+
+/// Only this many destinations get series of their own, and as many subscribers: those with most waiting.
+const MAX_LABELLED: usize = 200;
+const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+type Labels = Vec<(&'static str, String)>;
+
+pub async fn scrape(Extension(caller): Extension<Caller>) -> Result<impl IntoResponse, Problem> {
+    let encoding = |caller: &Caller| {
+        let (mut registry, mut page) = (Registry::default(), String::new());
+        registry.register_collector(Box::new(Scrape(Status::of(caller), visible_report(caller)?)));
+        text::encode(&mut page, &registry).map_err(Problem::internal)?;
+        Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], page))
+    };
+    caller.read(encoding).await
+}
+
+#[derive(Debug)]
+struct Scrape(Status, StoreReport);
+
+impl Collector for Scrape {
+    fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
+        let (Self(status, report), mut page) = (self, Page(encoder));
+        page.broker(status)?;
+        page.latency(status)?;
+        page.store(report)?;
+
+        // Temporary names are never used twice, so each would be a new series.
+        let lasting = || report.destinations.iter().filter(|destination| !destination.temporary);
+        let label = |destination| ("destination", address_of(destination).to_string());
+        let destinations = longest(lasting().map(|destination| (destination, destination.backlog)));
+        let destinations = destinations.map(|(destination, backlog)| (vec![label(destination)], backlog));
+        page.backlogs("destination", report.time_ms, &destinations.collect::<Vec<_>>())?;
+
+        let subscribers = longest(lasting().flat_map(|topic| {
+            let durable = topic.subscribers.iter().filter(|subscriber| !subscriber.name.is_empty());
+            durable.map(move |subscriber| ((topic, &subscriber.name), subscriber.backlog))
+        }));
+        let subscribers =
+            subscribers.map(|((topic, name), backlog)| (vec![label(topic), ("subscriber", name.clone())], backlog));
+        page.backlogs("subscriber", report.time_ms, &subscribers.collect::<Vec<_>>())
+    }
+}
+
+fn longest<T>(backlogs: impl Iterator<Item = (T, Backlog)>) -> impl Iterator<Item = (T, Backlog)> {
+    let mut backlogs: Vec<_> = backlogs.collect();
+    backlogs.sort_by_key(|(_, backlog)| Reverse(backlog.messages));
+    backlogs.into_iter().take(MAX_LABELLED)
+}
+
+struct Page<'a>(DescriptorEncoder<'a>);
+
+impl Page<'_> {
+    fn broker(&mut self, status: &Status) -> fmt::Result {
+        for (name, help, value) in [
+            ("stowlog_received_messages", "Messages that clients have sent.", status.traffic.received),
+            ("stowlog_delivered_messages", "Messages sent to clients.", status.traffic.delivered),
+            ("stowlog_appended_bytes", "Bytes added to the journal.", status.appended_bytes),
+            ("stowlog_compacted_bytes", "Bytes that compaction has copied.", status.compacted_bytes),
+            ("stowlog_checkpoints", "Checkpoints taken.", status.checkpoints),
+            ("stowlog_damaged_messages", "Reads that met a damaged message.", status.damaged_messages),
+        ] {
+            let mut counter = self.0.encode_descriptor(name, help, None, MetricType::Counter)?;
+            counter.encode_counter::<NoLabelSet, _, u64>(&value, None)?;
+        }
+        self.gauge("stowlog_uptime_seconds", "Time since starting.", status.uptime_ms as f64 / 1e3)?;
+        self.gauge("stowlog_connections", "Open STOMP connections.", status.connections)?;
+        self.gauge("stowlog_unconfirmed_bytes", "Journal bytes not yet on the disk.", status.unconfirmed_bytes)?;
+        self.gauge("stowlog_memory_budget_bytes", "The store's memory budget.", status.memory_budget_bytes)?;
+        self.gauge("process_resident_memory_bytes", "Resident memory.", status.resident_bytes)?;
+        status.max_disk_bytes.map_or(Ok(()), |bytes| self.gauge("stowlog_max_disk_bytes", "The disk limit.", bytes))
+    }
+
+    fn latency(&mut self, Status { traffic, .. }: &Status) -> fmt::Result {
+        let bounds = traffic.latency_bounds_us.iter().map(|&micros| micros as f64 / 1e6).chain([f64::MAX]);
+        let buckets: Vec<_> = bounds.zip(traffic.latency_counts).collect();
+        let (sum, count) = (traffic.latency_sum_us as f64 / 1e6, traffic.latency_counts.iter().sum());
+        let help = "Time for the store to confirm a send or a commit, sampled on each connection.";
+        self.0
+            .encode_descriptor("stowlog_confirm_seconds", help, None, MetricType::Histogram)?
+            .encode_histogram::<NoLabelSet>(sum, count, &buckets, None)
+    }
+
+    fn store(&mut self, StoreReport { destinations, in_doubt, disk, .. }: &StoreReport) -> fmt::Result {
+        let messages: u64 = destinations.iter().map(|destination| destination.backlog.messages).sum();
+        self.gauge("stowlog_destinations", "Queues and topics.", destinations.len() as u64)?;
+        self.gauge("stowlog_messages", "Unacknowledged messages in all of them.", messages)?;
+        self.gauge("stowlog_transactions_in_doubt", "Prepared transactions.", in_doubt.len() as u64)?;
+        let parts = [
+            ("live", disk.live_bytes),
+            ("reclaimable", disk.reclaimable_bytes),
+            ("spare", disk.spare_bytes),
+            ("index", disk.index_bytes),
+            ("spill", disk.spill_bytes),
+        ];
+        let parts = parts.map(|(part, bytes)| (vec![("part", part.into())], bytes));
+        self.gauges("stowlog_disk_bytes", "The store's files.", parts.iter().map(|(labels, bytes)| (labels, *bytes)))
+    }
+
+    fn backlogs(&mut self, owner: &str, now_ms: u64, backlogs: &[(Labels, Backlog)]) -> fmt::Result {
+        let age = |backlog: &Backlog| backlog.oldest_ms.map_or(0, |oldest| now_ms.saturating_sub(oldest) / 1000);
+        let mut series = |name: &str, help, value: &dyn Fn(&Backlog) -> u64| {
+            let values = backlogs.iter().map(|(labels, backlog)| (labels, value(backlog)));
+            self.gauges(&format!("stowlog_{owner}_{name}"), help, values)
+        };
+        series("messages", "Unacknowledged messages.", &|backlog| backlog.messages)?;
+        series("bytes", "Their headers and bodies.", &|backlog| backlog.bytes)?;
+        series("in_flight", "Those that consumers have.", &|backlog| backlog.in_flight)?;
+        series("consumers", "Open consumers.", &|backlog| backlog.consumers)?;
+        series("oldest_seconds", "The age of the oldest message.", &age)
+    }
+
+    fn gauge(&mut self, name: &str, help: &str, value: impl EncodeGaugeValue) -> fmt::Result {
+        self.0.encode_descriptor(name, help, None, MetricType::Gauge)?.encode_gauge(&value)
+    }
+
+    fn gauges<'a>(
+        &mut self,
+        name: &str,
+        help: &str,
+        mut values: impl Iterator<Item = (&'a Labels, u64)>,
+    ) -> fmt::Result {
+        let mut family = self.0.encode_descriptor(name, help, None, MetricType::Gauge)?;
+        values.try_for_each(|(labels, value)| family.encode_family(labels)?.encode_gauge(&value))
+    }
+}

@@ -1,0 +1,96 @@
+//! Why a request failed, as a status and `{"error": "..."}`.
+
+use std::fmt::Display;
+
+use axum::Json;
+use axum::extract::rejection::{JsonRejection, QueryRejection};
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use serde_json::json;
+use stowlog::Error;
+
+use crate::routing::Refusal;
+
+#[derive(Debug)]
+pub struct Problem {
+    pub status: StatusCode,
+    pub reason: String,
+}
+
+impl Problem {
+    pub fn new(status: StatusCode, reason: impl Display) -> Self {
+        Self { status, reason: reason.to_string() }
+    }
+
+    pub fn invalid(reason: impl Display) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, reason)
+    }
+
+    pub fn forbidden(reason: impl Display) -> Self {
+        Self::new(StatusCode::FORBIDDEN, reason)
+    }
+
+    pub fn unknown(what: &'static str, name: impl ToString) -> Self {
+        Refusal::unknown(what, name).into()
+    }
+
+    pub fn unavailable(reason: impl Display) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, reason)
+    }
+
+    pub fn internal(reason: impl Display) -> Self {
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, reason)
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        (self.status, Json(json!({ "error": self.reason }))).into_response()
+    }
+}
+
+impl From<Error> for Problem {
+    fn from(error: Error) -> Self {
+        let status = match error {
+            Error::Invalid(_) | Error::TooLarge { .. } => StatusCode::BAD_REQUEST,
+            Error::Deleted => StatusCode::NOT_FOUND,
+            Error::Gone(_) | Error::LimitReached(_) => StatusCode::CONFLICT,
+            Error::DiskFull => StatusCode::INSUFFICIENT_STORAGE,
+            Error::Stopped(_) | Error::Closed => StatusCode::SERVICE_UNAVAILABLE,
+            _ => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        Self::new(status, error)
+    }
+}
+
+impl From<Refusal> for Problem {
+    fn from(refusal: Refusal) -> Self {
+        let status = match refusal {
+            Refusal::Store(error) => return error.into(),
+            Refusal::Forbidden { .. } => StatusCode::FORBIDDEN,
+            Refusal::Unknown { .. } => StatusCode::NOT_FOUND,
+            Refusal::Limit { .. } | Refusal::InUse { .. } => StatusCode::CONFLICT,
+            _ => StatusCode::BAD_REQUEST,
+        };
+        Self::new(status, refusal)
+    }
+}
+
+impl From<JsonRejection> for Problem {
+    fn from(rejection: JsonRejection) -> Self {
+        match rejection {
+            JsonRejection::MissingJsonContentType(_) => Self::new(rejection.status(), rejection.body_text()),
+            _ => Self::invalid(rejection.body_text()),
+        }
+    }
+}
+
+impl From<QueryRejection> for Problem {
+    fn from(rejection: QueryRejection) -> Self {
+        Self::invalid(rejection.body_text())
+    }
+}
+
+/// A request's JSON body. It must say that it is JSON, which a form on another site cannot do.
+pub type Posted<T> = Result<Json<T>, JsonRejection>;
+pub type Asked<T> = Result<axum::extract::Query<T>, QueryRejection>;
