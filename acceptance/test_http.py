@@ -1,0 +1,253 @@
+"""What an operator can see and do on a running broker, by HTTP and with `stowlog admin`."""
+
+import json
+import socket
+import subprocess
+
+import pytest
+from prometheus_client.openmetrics.parser import text_string_to_metric_families
+
+from harness import DLQ, STOWLOG, Refused, Web, eventually, now_ms, numbers, sleep_past, stowlog, texts
+
+CONFIG = """
+backups = "copies"
+[[destination]]
+match = "/queue/>"
+dead_letter_after = 1
+[[destination]]
+match = "/topic/>"
+dead_letter_after = 1
+[[destination]]
+match = "/queue/kept"
+retain_for = "1h"
+"""
+
+
+@pytest.fixture
+def bus(start):
+    return start(config=CONFIG, http="127.0.0.1:0")
+
+
+@pytest.fixture
+def web(bus):
+    return Web(bus.broker)
+
+
+def admin(web, *words):
+    return json.loads(web.admin(*words, "--json").stdout)
+
+
+def browse(web, *words):
+    return [json.loads(line) for line in web.admin("browse", *words, "--json").stdout.splitlines()]
+
+
+def metrics(web):
+    families = text_string_to_metric_families(web.admin("metrics").stdout.decode())
+    return {(sample.name, *sample.labels.values()): sample.value for family in families for sample in family.samples}
+
+
+def test_health_is_good_until_the_broker_has_gone(bus, web):
+    assert web.get("/healthz").json() == admin(web, "health") == {"status": "ok"}
+    assert bus.broker.stop() == 0
+    assert b"no answer from a broker" in web.admin("health", status=1).stderr
+
+
+def test_a_taken_port_is_named(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as holder:
+        taken = f"127.0.0.1:{holder.getsockname()[1]}"
+        said = stowlog("broker", "--data", tmp_path, "--stomp", "127.0.0.1:0", "--http", taken, status=1).stderr
+    assert taken.encode() in said and b"in use" in said and b"--http" in said
+
+
+def test_metrics_count_traffic_and_keep_names_as_text(bus, web):
+    queue, subscriber = '/queue/a"} 1 \\ é', 'x"\ny'
+    bus.connect(client_id="c").subscribe(bus.topic, durable=subscriber).client.close()
+    bus.send(bus.topic, "news")
+    bus.send_all(queue, numbers(10))
+    bus.subscribe(queue).take(10)[0].ack()
+    eventually(lambda: web.get("/api/status").json()["delivered"] == 10)
+    found = metrics(web)
+    assert (found["stowlog_received_messages_total",], found["stowlog_delivered_messages_total",]) == (11, 10)
+    assert (found["stowlog_destination_messages", queue], found["stowlog_destination_consumers", queue]) == (9, 1)
+    assert found["stowlog_subscriber_messages", bus.topic, f"c:{subscriber}"] == 1
+    assert 2 <= found["stowlog_confirm_seconds_count",] <= 11 and found["stowlog_confirm_seconds_sum",] > 0
+    assert found["stowlog_disk_bytes", "live"] > 0 and found["process_resident_memory_bytes",] > 1 << 20
+
+
+def test_only_the_deepest_destinations_get_labels(bus, web):
+    for hundred in range(3):
+        bus.send(",".join(f"/queue/q{hundred}.{n}" for n in range(100)), "x")
+    bus.send_all("/queue/z", numbers(2))
+    found = metrics(web)
+    labelled = [key[1] for key in found if key[0] == "stowlog_destination_messages"]
+    assert len(labelled) == 200 and "/queue/z" in labelled
+    assert (found["stowlog_destinations",], found["stowlog_messages",]) == (301, 302)
+
+
+def test_stat_says_the_same_of_a_running_broker_as_of_its_directory(bus, web):
+    bus.send_all("/queue/orders.eu", numbers(3))
+    bus.send("/queue/other", "x")
+    running = json.loads(stowlog("stat", "--http", web.address, "--json").stdout)["destinations"]
+    listed = web.admin("list", "/queue/orders.>").stdout
+    assert b"/queue/orders.eu" in listed and b"other" not in listed
+    bus.broker.stop()
+    assert running == json.loads(stowlog("stat", bus.broker.data, "--json").stdout)["destinations"]
+    assert [found["messages"] for found in running] == [3, 1]
+
+
+def test_browsing_pages_through_everything_and_consumes_nothing(bus, web):
+    bus.send_all(bus.queue, numbers(1200), priority=1)
+    bus.send_all(bus.queue, numbers(1200, 1205), priority=9, region="eu")
+    assert [message["body"] for message in browse(web, bus.queue)] == numbers(1205)
+    assert [message["body"] for message in browse(web, bus.queue, "--count", 2)] == numbers(2)
+    found = browse(web, bus.queue, "--selector", "region = 'eu'")
+    assert [(message["priority"], message["headers"]) for message in found] == [(9, [["region", "eu"]])] * 5
+    assert web.depths()[bus.name] == 1205
+
+    command = [STOWLOG, "admin", "browse", bus.queue, "--json", "--http", web.address]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as cut_short:
+        cut_short.stdout.close()
+        assert (cut_short.stderr.read(), cut_short.wait()) == (b"", 0)
+
+
+def test_a_page_has_the_start_of_a_body_and_the_whole_is_a_download(bus, web):
+    text, binary = "€" * 4_000_000, bytes(range(256))
+    bus.send_all(bus.queue, [text.encode(), binary, b"\x1b[2J\n"], {"content-type": "text/html"})
+    long, odd, _ = browse(web, bus.queue)
+    assert (long["body"], long["body_bytes"]) == (text[:1365], 12_000_000) and odd["body_base64"].startswith("AAEC")
+    assert [web.admin("body", bus.queue, found["id"]).stdout for found in (long, odd)] == [text.encode(), binary]
+    headers = web.get("/api/body", destination=bus.queue, id=odd["id"]).headers
+    assert headers["content-type"] == "application/octet-stream" and "attachment" in headers["content-disposition"]
+    assert web.admin("browse", bus.queue).stdout.endswith(b"  \\u{1b}[2J\\n\n")
+
+
+def test_purging_takes_only_what_was_chosen_and_lasts(bus, web):
+    bus.send_all(bus.queue, numbers(3))
+    bus.send_all(bus.queue, numbers(5000), shop="test")
+    first = browse(web, bus.queue, "--count", 1)[0]["id"]
+    assert admin(web, "purge", bus.queue, "--id", first, "--id", first) == {"purged": 1}
+    assert admin(web, "purge", bus.queue, "--selector", "shop = 'test'") == {"purged": 5000}
+    assert web.post("purge", destination=bus.queue, ids=[]).json() == {"purged": 0}
+    bus.crash()
+    assert texts(bus.browse(bus.queue)) == ["1", "2"]
+    assert Web(bus.broker).admin("purge", bus.queue).stdout == b"purged: 2\n"
+
+
+@pytest.mark.parametrize(
+    ("route", "request_", "status", "cause"),
+    [
+        ("purge", {"destination": "/queue/a", "id": "1-1-1"}, 400, "unknown field `id`"),
+        ("purge", {"destination": "/queue/a", "selector": ""}, 400, "selector"),
+        ("purge", {"destination": "/queue/a", "ids": ["first"]}, 400, "id"),
+        ("purge", {"destination": "/queue/a", "subscriber": "s"}, 400, "no subscribers"),
+        ("delete", {"destination": "/queue/>"}, 404, "no destination"),
+        ("move", {"from": {"destination": "/queue/a"}, "into": "/topic/b"}, 400, "queue"),
+        ("settle", {"xid": "00", "commit": True}, 404, "no transaction"),
+        ("backup", {"name": "../data"}, 400, "name"),
+        ("backup", {"name": ".."}, 400, "name"),
+        ("replay", {"destination": "/queue/a", "into": "/queue/a"}, 400, "retains no"),
+    ],
+)
+def test_a_mistaken_request_is_explained_and_changes_nothing(bus, web, route, request_, status, cause):
+    bus.send("/queue/a", "x")
+    assert cause in web.post(route, **request_).json(status)["error"]
+    assert web.depths() == {"a": 1}
+
+
+def test_moving_keeps_order_and_leaves_what_a_consumer_has(bus, web):
+    bus.send_all(bus.queue, numbers(5), colour="red")
+    held = bus.subscribe(bus.queue, prefetch=1).get()
+    watcher = bus.subscribe("/queue/parked.>")
+    assert admin(web, "move", bus.queue, "--into", "/queue/parked.a") == {"moved": 4, "left": 1}
+    assert [(message.text, message["colour"]) for message in watcher.take(4)] == [(n, "red") for n in numbers(1, 5)]
+    assert texts(bus.browse(bus.queue)) == [held.text]
+
+
+def test_a_retry_returns_each_dead_letter_to_its_queue_and_repeats_nothing_to_a_topic(bus, web):
+    for destination in ("/queue/a", "/queue/b", bus.topic):
+        inbox = bus.subscribe(destination)
+        bus.send(destination, f"for {destination}")
+        inbox.get().nack()
+        inbox.client.close()
+    letters = eventually(lambda: (found := browse(web, DLQ))[2:] and found)
+    assert [letter["dead_letter"]["origin"] for letter in letters] == ["/queue/a", "/queue/b", bus.topic]
+    assert admin(web, "retry", DLQ) == {"moved": 2, "left": 1}
+    for queue in ("/queue/a", "/queue/b"):
+        [message] = bus.drain(queue)
+        assert (message.text, message["dlqDeliveryFailureCause"]) == (f"for {queue}", None)
+
+
+def test_deleting_tells_consumers_and_frees_the_name(bus, web):
+    bus.send_all(bus.queue, numbers(3))
+    inbox = bus.subscribe(bus.queue)
+    inbox.take(3)
+    assert admin(web, "delete", bus.queue) == {"deleted": bus.queue}
+    with pytest.raises(Refused, match="no longer exists"):
+        inbox.client.wait("never")
+    bus.send(bus.queue, "new")
+    bus.crash()
+    assert texts(bus.drain(bus.queue)) == ["new"]
+
+
+def test_one_subscriber_is_browsed_and_removed_without_the_others(bus, web):
+    for name in ("gone", "stays"):
+        bus.connect(client_id=name).subscribe(bus.topic, durable="s").client.close()
+    bus.send_all(bus.topic, numbers(2))
+    assert admin(web, "unsubscribe", bus.topic, "gone:s") == {"unsubscribed": "gone:s"}
+    assert b"no subscriber" in web.admin("browse", bus.topic, "--subscriber", "gone:s", status=1).stderr
+    assert [message["body"] for message in browse(web, bus.topic, "--subscriber", "stays:s")] == numbers(2)
+
+
+def test_transactions_in_doubt_are_settled_either_way(bus, in_doubt):
+    web = in_doubt(bus, "yes", "no")
+    assert [found["xid"] for found in admin(web, "stat")["in_doubt"]] == [b"yes".hex(), b"no".hex()]
+    web.admin("settle", b"yes".hex(), "commit")
+    web.admin("settle", b"no".hex(), "rollback")
+    assert (admin(web, "stat")["in_doubt"], texts(bus.drain(bus.queue))) == ([], ["yes"])
+
+
+def test_retained_messages_are_replayed_by_time(bus, web):
+    bus.send("/queue/kept", "early")
+    sleep_past(now_ms())
+    boundary = now_ms()
+    bus.send("/queue/kept", "late")
+    for message in bus.subscribe("/queue/kept").take(2):
+        message.ack()
+    assert web.post("replay", destination="/queue/kept", into=bus.queue, since_ms=boundary).json() == {"replayed": 1}
+    assert admin(web, "replay", "/queue/kept", "--into", bus.queue, "--since", "1h") == {"replayed": 2}
+    assert texts(bus.drain(bus.queue)) == ["late", "early", "late"]
+
+
+def test_compacting_frees_what_a_purge_left_behind(bus, web):
+    for _ in range(5):
+        bus.send("/queue/stays", "x")
+        bus.send_all(bus.queue, [b"x" * (4 << 20)] * 4)
+    web.admin("purge", bus.queue)
+    web.admin("compact")
+    assert admin(web, "stat")["disk"]["reclaimable_bytes"] < 33 << 20
+    assert len(bus.drain("/queue/stays")) == 5
+
+
+def test_a_backup_of_a_running_broker_opens(bus, web):
+    bus.send_all(bus.queue, numbers(100))
+    assert admin(web, "backup", "monday")["copied_bytes"] > 0
+    copy = bus.broker.home / "copies/monday"
+    assert stowlog("receive", bus.queue, "--data", copy).stdout.decode().split() == numbers(100)
+    # It has now been used as a store, so it is not written over.
+    assert b"the backup failed" in web.admin("backup", "monday", status=1).stderr
+
+
+def test_there_are_no_backups_without_a_directory_for_them(start):
+    assert b"set `backups`" in Web(start(http="127.0.0.1:0").broker).admin("backup", status=1).stderr
+
+
+def test_watching_a_loaded_broker_keeps_it_within_its_memory(start, figure):
+    bus = start("--memory", "16MiB", http="127.0.0.1:0")
+    web = Web(bus.broker)
+    stowlog("send", bus.queue, "--broker", bus.broker.address, input=(b"x" * 1023 + b"\n") * 50_000)
+    for _ in range(10):
+        assert all(web.get(path).status == 200 for path in ("/", "/metrics", "/api/report", "/healthz"))
+        assert web.get("/api/messages", destination=bus.queue, limit=1000).json()["next"]
+    assert admin(web, "move", bus.queue, "--into", "/queue/parked")["moved"] == 50_000
+    figure(f"with --memory 16MiB and HTTP in use, the broker peaked at {bus.broker.peak_memory_mib():.1f} MiB")
+    assert bus.broker.peak_memory_mib() < 32

@@ -1,0 +1,179 @@
+//! `stowlog admin`: one command for each route of a running broker's HTTP interface.
+
+mod backup;
+mod browse;
+mod remote;
+
+use std::io::{self, Write};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use indicatif::{HumanBytes, ProgressBar, ProgressFinish};
+use serde_json::{Value, json};
+
+use self::browse::{Selection, Source};
+use self::remote::Client;
+pub use self::remote::Remote;
+use crate::directory::{Period, print_result};
+
+const SPINNER_PERIOD: Duration = Duration::from_millis(100);
+
+/// Look into a running broker, and change it
+#[derive(clap::Args)]
+#[command(after_help = "Without --http, the broker is at 127.0.0.1:8161.\n\n\
+    Example:\n  stowlog admin retry /queue/ActiveMQ.DLQ --http 127.0.0.1:8161")]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+fn example(words: &str) -> String {
+    format!("Example:\n  stowlog admin {words}")
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Fail if the store has stopped or the disk has hung
+    #[command(after_help = example("health"))]
+    Health,
+    /// Show the broker's version, traffic, memory and disk
+    #[command(after_help = example("status --json"))]
+    Status,
+    /// Print what Prometheus would scrape
+    #[command(after_help = example("metrics | grep disk"))]
+    Metrics,
+    /// Show each destination's backlog, the transactions in doubt, and what holds the disk
+    #[command(visible_alias = "list", after_help = example("stat '/queue/orders.>'"))]
+    Stat {
+        /// Only the destinations that match
+        pattern: Option<String>,
+    },
+    /// List messages, oldest first, without consuming them
+    #[command(after_help = example("browse /queue/orders --count 10"))]
+    Browse(browse::Args),
+    /// Print the whole body of one message
+    #[command(after_help = example("body /queue/images 2f-28-0 > image.png"))]
+    Body {
+        #[command(flatten)]
+        source: Source,
+        /// The message's id, from `browse`
+        id: String,
+    },
+    /// Remove messages for good
+    #[command(after_help = example("purge /queue/orders --selector \"shop = 'test'\""))]
+    Purge(Selection),
+    /// Move messages to a queue
+    #[command(after_help = example("move /queue/orders --into /queue/parked"))]
+    Move {
+        #[command(flatten)]
+        from: Selection,
+        /// The queue, which is created if need be
+        #[arg(long, value_name = "QUEUE")]
+        into: String,
+    },
+    /// Send dead letters back to the queues where they failed
+    #[command(after_help = example("retry /queue/ActiveMQ.DLQ"))]
+    Retry(Selection),
+    /// Send again the consumed messages that a destination has retained
+    #[command(after_help = example("replay /queue/orders --since 6h --until 2h --into /queue/redo"))]
+    Replay {
+        /// /queue/NAME or /topic/NAME, whose policy has retention
+        #[arg(value_name = "DEST")]
+        destination: String,
+        /// The queue, which is created if need be
+        #[arg(long, value_name = "QUEUE")]
+        into: String,
+        #[command(flatten)]
+        period: Period,
+    },
+    /// Delete a destination, with its messages and subscribers
+    #[command(after_help = example("delete /queue/parked"))]
+    Delete {
+        /// /queue/NAME or /topic/NAME
+        #[arg(value_name = "DEST")]
+        destination: String,
+    },
+    /// Remove a durable subscriber, with its backlog
+    #[command(after_help = example("unsubscribe /topic/prices desk:gold"))]
+    Unsubscribe {
+        /// /topic/NAME
+        topic: String,
+        /// The subscriber, as `stat` names it
+        subscriber: String,
+    },
+    /// Decide a transaction in doubt without its coordinator
+    #[command(after_help = example("settle 6f72646572 rollback"))]
+    Settle {
+        /// Its id in hexadecimal, from `stat`
+        xid: String,
+        /// What to do with it
+        #[arg(value_parser = ["commit", "rollback"])]
+        decision: String,
+    },
+    /// Reclaim now the disk that consumed messages take
+    #[command(after_help = example("compact"))]
+    Compact,
+    /// Back up into the broker's `backups` directory, and wait for that to end
+    #[command(after_help = example("backup monday"))]
+    Backup {
+        /// The copy to make, or to bring up to date [default: latest]
+        name: Option<String>,
+    },
+}
+
+pub fn run(Args { command, remote }: Args, json: bool) -> anyhow::Result<()> {
+    let client = &remote.client()?;
+    let change = |route, request| print_fields(&change(client, route, request)?, json);
+    match command {
+        Command::Health => print_fields(&client.get("/healthz", &[])?, json),
+        Command::Status => print_fields(&client.get("/api/status", &[])?, json),
+        Command::Metrics => print_raw(client.open("/metrics", &[])?),
+        Command::Stat { pattern } => crate::stat::print(&client.report(pattern.as_deref())?, json),
+        Command::Browse(args) => browse::run(client, args, json),
+        Command::Body { source: Source { destination, subscriber }, id } => {
+            let query = [("destination", Some(&*destination)), ("subscriber", subscriber.as_deref()), ("id", Some(&id))];
+            print_raw(client.open("/api/body", &query)?)
+        }
+        Command::Purge(selection) => change("purge", selection.to_json()),
+        Command::Move { from, into } => change("move", json!({ "from": from.to_json(), "into": into })),
+        Command::Retry(selection) => change("retry", selection.to_json()),
+        Command::Replay { destination, into, period } => {
+            let [since, until] = [period.since, period.until].map(|time| time.map(epoch_millis));
+            change("replay", json!({ "destination": destination, "into": into, "since_ms": since, "until_ms": until }))
+        }
+        Command::Delete { destination } => change("delete", json!({ "destination": destination })),
+        Command::Unsubscribe { topic, subscriber } => {
+            change("unsubscribe", json!({ "destination": topic, "subscriber": subscriber }))
+        }
+        Command::Settle { xid, decision } => change("settle", json!({ "xid": xid, "commit": decision == "commit" })),
+        Command::Compact => change("compact", json!({})),
+        Command::Backup { name } => backup::run(client, name, json),
+    }
+}
+
+fn change(client: &Client, route: &str, request: Value) -> anyhow::Result<Value> {
+    let spinner = ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear);
+    spinner.enable_steady_tick(SPINNER_PERIOD);
+    client.post(&format!("/api/{route}"), request)
+}
+
+fn epoch_millis(time: SystemTime) -> u64 {
+    time.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64)
+}
+
+/// Prints an answer as it came, or as a line for each plain value in it.
+fn print_fields(answer: &Value, json: bool) -> anyhow::Result<()> {
+    let line = |(name, value): (&String, &Value)| match (name.strip_suffix("_bytes").zip(value.as_u64()), value) {
+        (Some((name, bytes)), _) => Some(format!("{name}: {}", HumanBytes(bytes))),
+        (None, Value::String(text)) => Some(format!("{name}: {}", text.escape_debug())),
+        (None, Value::Bool(_) | Value::Number(_)) => Some(format!("{name}: {value}")),
+        _ => None,
+    };
+    print_result(json, answer, || answer.as_object().into_iter().flatten().filter_map(line).collect::<Vec<_>>().join("\n"))
+}
+
+fn print_raw(mut body: ureq::Body) -> anyhow::Result<()> {
+    let (mut out, bytes) = (io::stdout().lock(), body.with_config().read_to_vec()?);
+    Ok(out.write_all(&bytes).and_then(|()| out.flush())?)
+}
