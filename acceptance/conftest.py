@@ -49,7 +49,7 @@ def bus(shared_broker: Broker) -> Iterator[Bus]:
 
 @pytest.fixture
 def start() -> Iterator[Callable[..., Bus]]:
-    """Starts a broker with the given flags, `config` or `launcher`."""
+    """Starts a broker with the given flags, `config`, `launcher` or `http` address."""
     with contextlib.ExitStack() as stack:
         yield lambda *flags, **options: stack.enter_context(viewing(stack.enter_context(running(*flags, **options))))
 

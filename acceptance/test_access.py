@@ -1,12 +1,9 @@
 """Who may connect, and what they may reach."""
 
-import subprocess
-
 import pytest
 
-from harness import Refused, stowlog, texts
+from harness import PASSWORD, Refused, certificate, stowlog, texts, user_tables
 
-PASSWORD = "pa:ss\\wörd"
 RIGHTS = {
     "root": 'admin = ["/queue/>", "/topic/>", "/topic/ActiveMQ.Advisory.>"]',
     "shop": 'send = ["/queue/orders.>"]\nreceive = ["/queue/orders.*", "/topic/news.>", "/queue/Consumer.>"]',
@@ -16,8 +13,7 @@ RIGHTS = {
 
 @pytest.fixture(scope="module")
 def users():
-    hashed = stowlog("hash-password", input=f"{PASSWORD}\r\n".encode()).stdout.decode().strip()
-    return "".join(f'[[user]]\nname = "{name}"\npassword_hash = "{hashed}"\n{may}\n' for name, may in RIGHTS.items())
+    return user_tables(RIGHTS)
 
 
 @pytest.fixture
@@ -107,14 +103,7 @@ def test_a_borrowed_client_id_cannot_remove_a_subscription_to_a_forbidden_topic(
 
 
 def test_tls_carries_messages_for_clients_that_trust_the_certificate(start, tmp_path, users):
-    def certificate(name):
-        request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=127.0.0.1"
-        extensions = "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
-        command = f"{request} {extensions} -keyout {name}.key -out {name}.pem"
-        subprocess.run(command.split(), cwd=tmp_path, check=True, capture_output=True)
-        return tmp_path / f"{name}.pem"
-
-    ours, other = certificate("ours"), certificate("other")
+    ours, other = certificate(tmp_path, "ours"), certificate(tmp_path, "other")
     bus = start(config=f'[tls]\ncertificate = "{ours}"\nkey = "{ours.with_suffix(".key")}"\n{users}')
     lines = [b"small", b"x" * 3_000_000, b"last"]
     log_in(bus, "root", trust=str(ours)).send_all(bus.queue, lines)

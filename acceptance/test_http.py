@@ -7,7 +7,7 @@ import subprocess
 import pytest
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
-from harness import DLQ, STOWLOG, Refused, Web, eventually, now_ms, numbers, sleep_past, stowlog, texts
+from harness import DLQ, STOWLOG, Refused, Web, eventually, now_ms, numbers, restart_in_doubt, sleep_past, stowlog, texts
 
 CONFIG = """
 backups = "copies"
@@ -198,12 +198,13 @@ def test_one_subscriber_is_browsed_and_removed_without_the_others(bus, web):
     assert [message["body"] for message in browse(web, bus.topic, "--subscriber", "stays:s")] == numbers(2)
 
 
-def test_transactions_in_doubt_are_settled_either_way(bus, in_doubt):
-    web = in_doubt(bus, "yes", "no")
+def test_transactions_in_doubt_are_settled_either_way(bus):
+    restart_in_doubt(bus.broker, "yes", "no")
+    web = Web(bus.broker)
     assert [found["xid"] for found in admin(web, "stat")["in_doubt"]] == [b"yes".hex(), b"no".hex()]
     web.admin("settle", b"yes".hex(), "commit")
     web.admin("settle", b"no".hex(), "rollback")
-    assert (admin(web, "stat")["in_doubt"], texts(bus.drain(bus.queue))) == ([], ["yes"])
+    assert (admin(web, "stat")["in_doubt"], texts(bus.drain("/queue/xa"))) == ([], ["yes"])
 
 
 def test_retained_messages_are_replayed_by_time(bus, web):

@@ -24,11 +24,13 @@ def stowlog(*words: object, status: int = 0, **options: Any) -> subprocess.Compl
 class Broker:
     """A broker with its files in `home`. `config` is the text of its TOML file, and `launcher` runs it."""
 
-    def __init__(self, home: Path, *flags: str, config: str = "", launcher: Sequence[object] = ()) -> None:
+    def __init__(
+        self, home: Path, *flags: str, config: str = "", launcher: Sequence[object] = (), http: str = "off"
+    ) -> None:
         self.home, self.data, self.flags, self.launcher = home, home / "data", flags, launcher
         self.config, self.log_file = home / f"{unique()}.toml", home / f"{unique()}.log"
         self.config.write_text(config)
-        self.port = 0
+        self.port, self.http = 0, http
 
     @property
     def address(self) -> str:
@@ -38,7 +40,7 @@ class Broker:
         return self.log_file.read_text()
 
     def launch(self) -> None:
-        settings = ["--data", self.data, "--stomp", self.address, "--http", "off", "--config", self.config]
+        settings = ["--data", self.data, "--stomp", self.address, "--http", self.http, "--config", self.config]
         with self.log_file.open("w") as log:
             command = [*self.launcher, STOWLOG, "broker", *settings, *self.flags]
             self.process = subprocess.Popen([str(word) for word in command], stdout=log, stderr=log)

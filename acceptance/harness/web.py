@@ -3,6 +3,7 @@
 import base64
 import http.client
 import json
+import shutil
 import subprocess
 from dataclasses import dataclass
 from typing import Any
@@ -53,3 +54,16 @@ class Web:
 
     def admin(self, *words: object, **options: Any) -> subprocess.CompletedProcess[bytes]:
         return stowlog("admin", *words, "--http", self.address, **options)
+
+
+def restart_in_doubt(broker: Broker, *xids: str) -> None:
+    """Gives the broker a new store, where a prepared transaction for each id sends that id to /queue/xa."""
+    lines: list[object] = [{"stowlog": {"version": 1}}]
+    lines += [{"transaction": {"number": number, "xid": xid}} for number, xid in enumerate(xids, 1)]
+    lines += [{"queue": {"name": "xa"}}]
+    lines += [{"message": {"queue": "xa", "transaction": number, "body": xid}} for number, xid in enumerate(xids, 1)]
+    broker.stop()
+    shutil.rmtree(broker.data)
+    stowlog("import", broker.data, input="\n".join(map(json.dumps, [*lines, {"end": {}}])).encode())
+    broker.port = 0
+    broker.start()

@@ -1,0 +1,180 @@
+"""The console, in headless Chromium."""
+
+import functools
+import http.server
+import shutil
+import threading
+import time
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from harness import DLQ, PASSWORD, PATIENCE, Web, eventually, numbers, restart_in_doubt, texts, user_tables
+
+MARKUP = "<img src=x onerror=alert(1)><b>&amp;"
+
+expect.set_options(timeout=PATIENCE * 1000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = shutil.which("chromium") or pytest.fail("the console's tests need `chromium` on the PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"])
+
+
+@pytest.fixture
+def page(browser):
+    """A page that must raise no error, and break none of its own security policy."""
+    with browser.new_context(http_credentials={"username": "root", "password": PASSWORD}) as context:
+        page, errors = context.new_page(), []
+        page.on("pageerror", errors.append)
+        page.on("console", lambda message: "Content Security Policy" in message.text and errors.append(message.text))
+        yield page
+        assert not errors
+
+
+@pytest.fixture
+def bus(start):
+    return start(config='backups = "copies"', http="127.0.0.1:0")
+
+
+def press(scope, name):
+    scope.get_by_role("button", name=name, exact=True).click()
+
+
+def go(page, name):
+    page.get_by_role("link", name=name).first.click()
+
+
+def test_the_overview_follows_the_broker_and_says_when_it_has_gone(start, page):
+    bus = start(config=user_tables({"root": 'admin = ["/queue/>", "/topic/>"]'}), http="127.0.0.1:0")
+    web, client, fetched = Web(bus.broker), bus.connect(login=("root", PASSWORD)), []
+    page.on("request", lambda request: fetched.append(request.url))
+    page.goto(web.url)
+    expect(page.get_by_text("Nothing is waiting")).to_be_visible()
+    client.send_all("/queue/jobs", numbers(1234))
+    expect(page.locator(".tile", has_text="Waiting").locator("strong")).to_have_text("1,234")
+    for title in ("Messages", "Time to confirm", "Memory", "Disk"):
+        expect(page.get_by_role("img", name=title).locator("path.area").first).to_be_attached()
+    expect(page.locator(".plot", has_text="Messages").locator(".scale span").first).not_to_have_text("10/s")
+    assert all(url.startswith(web.url) for url in fetched)
+    bus.broker.stop()
+    expect(page.get_by_role("alert")).to_contain_text("cannot be reached")
+
+
+def test_names_headers_and_bodies_are_only_text(bus, page):
+    bus.connect(client_id=MARKUP).subscribe(f"/topic/{MARKUP}?a=#%41", durable="s").client.close()
+    bus.send(f"/topic/{MARKUP}?a=#%41", MARKUP, {MARKUP: MARKUP})
+    page.goto(Web(bus.broker).url)
+    go(page, MARKUP)
+    go(page, f"{MARKUP}:s")
+    page.locator("summary code").click()
+    for part in ("pre", "dt.header", "dt.header + dd"):
+        expect(page.locator(part)).to_have_text(MARKUP)
+    press(page, "Remove")
+    expect(page.get_by_role("dialog")).to_contain_text(MARKUP)
+    assert page.locator("main img, main b, dialog img, dialog b").count() == 0
+    press(page.get_by_role("dialog"), "Remove")
+    expect(page.get_by_text("It does not exist")).to_be_visible()
+
+
+def test_messages_are_paged_and_filtered_and_nothing_goes_without_asking(bus, page):
+    bus.send_all(bus.queue, numbers(30))
+    bus.send(bus.queue, "odd one", region="eu")
+    web, dialog, shown = Web(bus.broker), page.get_by_role("dialog"), page.locator("summary code")
+    page.goto(f"{web.url}#/destination?destination={bus.queue}")
+    press(page, "Next")
+    expect(shown).to_have_text([*numbers(25, 30), "odd one"])
+    for name, key in [("Purge all", "Enter"), ("Delete", "Escape")]:
+        press(page, name)
+        expect(dialog).to_contain_text("cannot be undone")
+        page.keyboard.press(key)
+        expect(dialog).to_have_count(0)
+
+    page.get_by_label("Selector").fill("region = 'eu'")
+    page.keyboard.press("Enter")
+    press(page, "Move matching…")
+    dialog.get_by_label("Into the queue").fill("/queue/parked")
+    page.keyboard.press("Enter")
+    expect(page.get_by_text("Moved 1 message.")).to_be_visible()
+    assert web.depths() == {bus.name: 30, "parked": 1}
+    press(page, "Delete")
+    press(dialog, "Delete")
+    expect(page.locator("tbody a")).to_have_text(["/queue/parked"])
+
+
+def test_dead_letters_are_retried(bus, page):
+    bus.send_all(bus.queue, numbers(3), expires=1)
+    eventually(lambda: len(bus.browse(DLQ)) == 3)
+    page.goto(Web(bus.broker).url)
+    go(page, "Dead letters")
+    press(page.locator("summary").nth(1), "Retry")
+    expect(page.locator("summary code")).to_have_text(["0", "2"])
+    press(page, "Retry all")
+    press(page.get_by_role("dialog"), "Retry")
+    expect(page.get_by_text("No dead letters")).to_be_visible()
+    assert texts(bus.drain(bus.queue)) == ["1", "0", "2"]
+
+
+def test_the_disk_page_names_who_holds_it_and_backs_it_up(bus, page):
+    bus.connect(client_id="audit").subscribe(bus.topic, durable="all").client.close()
+    bus.send(bus.topic, "x" * 3_000_000)
+    page.goto(f"{Web(bus.broker).url}#/disk")
+    expect(page.locator("tbody tr")).to_contain_text("audit:all is away2.9 MiB")
+    press(page, "Back up…")
+    press(page.get_by_role("dialog"), "Back up")
+    expect(page.get_by_text("is complete")).to_be_visible()
+    assert (bus.broker.home / "copies/latest/journal").is_dir()
+
+
+def test_a_transaction_in_doubt_is_shown_and_settled(bus, page):
+    restart_in_doubt(bus.broker, "xid")
+    page.goto(Web(bus.broker).url)
+    press(page, "Commit")
+    press(page.get_by_role("dialog"), "Commit")
+    expect(page.get_by_text("Transactions in doubt")).to_be_hidden()
+    assert texts(bus.drain("/queue/xa")) == ["xid"]
+
+
+def test_ten_thousand_queues_are_searched_a_page_at_a_time(bus, page, figure):
+    for hundred in range(100):
+        bus.send(",".join(f"/queue/shop-{hundred}.till-{n}" for n in range(100)), "x")
+    bus.send("/queue/shop-7.till-7", "deepest")
+    began, names = time.monotonic(), page.locator("tbody a")
+    page.goto(f"{Web(bus.broker).url}#/destinations")
+    expect(page.get_by_text("1–50 of 10,000")).to_be_visible()
+    load_ms = (time.monotonic() - began) * 1000
+    assert (names.count(), names.first.text_content()) == (50, "/queue/shop-7.till-7")
+    keystroke = """input => {
+        const began = performance.now();
+        input.value = "s";
+        input.dispatchEvent(new Event("input"));
+        return document.body.offsetHeight && performance.now() - began;
+    }"""
+    search_ms = page.get_by_label("Search").evaluate(keystroke)
+    figure(f"with 10,000 queues the console loaded in {load_ms:.0f} ms, and searched in {search_ms:.0f} ms")
+    page.get_by_label("Search").fill("TILL-42 shop-99")
+    expect(names).to_have_text(["/queue/shop-99.till-42"])
+
+
+def test_another_page_in_the_browser_gets_nothing(bus, page, tmp_path):
+    bus.send(bus.queue, "secret")
+    web = Web(bus.broker)
+    attempts = """async ([url, destination]) => {
+        const post = { method: "POST", body: JSON.stringify({ destination }) };
+        const json = { ...post, headers: { "content-type": "application/json" } };
+        const tries = [fetch(url + "api/report"), fetch(url + "api/purge", json)];
+        tries.push(fetch(url + "api/purge", { ...post, mode: "no-cors" }));
+        const frame = Object.assign(document.createElement("iframe"), { src: url });
+        await new Promise((onload) => document.body.append(Object.assign(frame, { onload })));
+        return (await Promise.allSettled(tries)).map(({ value }) => value?.ok ?? false);
+    }"""
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as other:
+        threading.Thread(target=other.serve_forever, daemon=True).start()
+        page.goto(f"http://127.0.0.1:{other.server_port}/")
+        other.shutdown()
+    assert page.evaluate(attempts, [web.url, bus.queue]) == [False] * 3
+    assert page.frames[1].locator("nav").count() == 0
+    assert web.depths() == {bus.name: 1}
