@@ -158,9 +158,9 @@ def test_ten_thousand_queues_are_searched_a_page_at_a_time(bus, page, figure):
     expect(names).to_have_text(["/queue/shop-99.till-42"])
 
 
-def test_another_page_in_the_browser_gets_nothing(bus, page, tmp_path):
+def test_another_page_in_the_browser_gets_nothing(bus, browser, tmp_path):
     bus.send(bus.queue, "secret")
-    web = Web(bus.broker)
+    web, page = Web(bus.broker), browser.new_page()
     attempts = """async ([url, destination]) => {
         const post = { method: "POST", body: JSON.stringify({ destination }) };
         const json = { ...post, headers: { "content-type": "application/json" } };

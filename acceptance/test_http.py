@@ -7,7 +7,19 @@ import subprocess
 import pytest
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
-from harness import DLQ, STOWLOG, Refused, Web, eventually, now_ms, numbers, restart_in_doubt, sleep_past, stowlog, texts
+from harness import (
+    DLQ,
+    STOWLOG,
+    Refused,
+    Web,
+    eventually,
+    now_ms,
+    numbers,
+    restart_in_doubt,
+    sleep_past,
+    stowlog,
+    texts,
+)
 
 CONFIG = """
 backups = "copies"
@@ -91,8 +103,13 @@ def test_stat_says_the_same_of_a_running_broker_as_of_its_directory(bus, web):
     listed = web.admin("list", "/queue/orders.>").stdout
     assert b"/queue/orders.eu" in listed and b"other" not in listed
     bus.broker.stop()
-    assert running == json.loads(stowlog("stat", bus.broker.data, "--json").stdout)["destinations"]
+    stopped = json.loads(stowlog("stat", bus.broker.data, "--json").stdout)["destinations"]
+    # Stopping takes a checkpoint, which changes the estimate of garbage.
+    assert [{**found, "reclaimable_bytes": 0} for found in running] == [
+        {**found, "reclaimable_bytes": 0} for found in stopped
+    ]
     assert [found["messages"] for found in running] == [3, 1]
+    stowlog("stat", bus.broker.data, "--http", web.address, status=2)
 
 
 def test_browsing_pages_through_everything_and_consumes_nothing(bus, web):

@@ -16,7 +16,9 @@ def password_hash() -> str:
 
 def user_tables(rights: dict[str, str]) -> str:
     """The configuration for users who all have `PASSWORD`."""
-    tables = (f'[[user]]\nname = "{name}"\npassword_hash = "{password_hash()}"\n{may}\n' for name, may in rights.items())
+    tables = (
+        f'[[user]]\nname = "{name}"\npassword_hash = "{password_hash()}"\n{may}\n' for name, may in rights.items()
+    )
     return "".join(tables)
 
 

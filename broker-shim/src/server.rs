@@ -43,7 +43,8 @@ impl Server {
     /// Opens the store and starts listening. A standby blocks here until the directory is free.
     pub fn open(config: Config) -> Result<Self, Error> {
         let stomp = Port::check("--stomp", &config.stomp, &config)?;
-        let http = (config.http != "off").then(|| Port::check("--http", &config.http, &config)).transpose()?;
+        let http =
+            (config.http != "off").then(|| Port::check("--http", &config.http, &config)).transpose()?;
         let descriptors = rlimit::increase_nofile_limit(u64::MAX).map_err(Error::System)?;
         let spare = descriptors - RESERVED_DESCRIPTORS.min(descriptors / 2);
         let max_connections = config.limits.connections.min(spare as usize);
@@ -59,7 +60,8 @@ impl Server {
         let shared = Arc::new(retry(|| Shared::open(&config), |error| config.standby && is_locked(error))?);
         let listener = stomp.bind(&front)?;
         let address = listener.local_addr().map_err(Error::System)?;
-        let http = http.map(|port| Http::start(&shared, &config, |runtime| port.bind(runtime))).transpose()?;
+        let http =
+            http.map(|port| Http::start(&shared, &config, |runtime| port.bind(runtime))).transpose()?;
         Ok(Self { shared, listener, address, http, max_connections, front, workers })
     }
 

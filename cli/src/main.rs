@@ -1,5 +1,6 @@
 //! The `stowlog` command. Each subcommand has a file with an `Args` and a `run`.
 
+mod admin;
 mod backup;
 mod bench;
 mod broker;
@@ -46,6 +47,7 @@ enum Command {
     Broker(broker::Args),
     Send(send::Args),
     Receive(receive::Args),
+    Admin(admin::Args),
     Stat(stat::Args),
     Verify(verify::Args),
     Repair(repair::Args),
@@ -68,6 +70,7 @@ fn main() -> ExitCode {
         Command::Broker(args) => broker::run(args),
         Command::Send(args) => send::run(args, cli.json),
         Command::Receive(args) => receive::run(args, cli.json),
+        Command::Admin(args) => admin::run(args, cli.json),
         Command::Stat(args) => stat::run(args, cli.json),
         Command::Verify(args) => verify::run(args, cli.json),
         Command::Repair(args) => repair::run(args, cli.json),

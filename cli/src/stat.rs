@@ -1,12 +1,14 @@
 //! `stowlog stat`.
 
 use std::io::{self, Write};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use indicatif::{HumanBytes, HumanCount, HumanDuration};
 use stowlog::{Backlog, StoreReport};
 use tabwriter::TabWriter;
 
+use crate::admin::Remote;
 use crate::directory::{Directory, label, print_result};
 
 /// The list of what holds the disk has no more destinations than this.
@@ -15,15 +17,23 @@ const MAX_HOLDERS: usize = 20;
 /// Show each destination's backlog, the transactions in doubt, and what holds the disk
 #[derive(clap::Args)]
 #[command(
-    after_help = "It changes nothing, and works on a crashed store.\n\nExample:\n  stowlog stat stowlog-data"
+    after_help = "It changes nothing, and works on a crashed store.\n\nExamples:\n  stowlog stat stowlog-data\n  \
+    stowlog stat --http 127.0.0.1:8161"
 )]
 pub struct Args {
+    /// The store's directory, unless a broker is using it
+    #[arg(value_name = "DIR", required_unless_present = "http", conflicts_with = "remote")]
+    path: Option<PathBuf>,
     #[command(flatten)]
-    directory: Directory,
+    remote: Remote,
 }
 
 pub fn run(args: Args, json: bool) -> anyhow::Result<()> {
-    print(&args.directory.read()?.report()?, json)
+    let report = match args.path {
+        Some(path) => Directory { path }.read()?.report()?,
+        None => args.remote.client()?.report(None)?,
+    };
+    print(&report, json)
 }
 
 pub fn print(report: &StoreReport, json: bool) -> anyhow::Result<()> {

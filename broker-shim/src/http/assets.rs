@@ -18,7 +18,8 @@ const FILES: &[(&str, &str)] = files!(
 
 pub async fn asset(uri: Uri) -> Result<impl IntoResponse, Problem> {
     let path = if uri.path() == "/" { "/index.html" } else { uri.path() };
-    let (_, text) = FILES.iter().find(|(name, _)| *name == path).ok_or_else(|| Problem::unknown("page", path))?;
+    let (_, text) =
+        FILES.iter().find(|(name, _)| *name == path).ok_or_else(|| Problem::unknown("page", path))?;
     let content_type = match path.rsplit('.').next() {
         Some("js") => "text/javascript; charset=utf-8",
         Some("css") => "text/css; charset=utf-8",

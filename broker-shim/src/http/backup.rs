@@ -32,7 +32,8 @@ impl Backups {
 
     /// A name is one plain word, so that it cannot lead out of the directory.
     fn path_of(&self, name: &str) -> Result<PathBuf, Problem> {
-        let missing = || Problem::new(StatusCode::CONFLICT, "set `backups` in the broker's configuration file");
+        let missing =
+            || Problem::new(StatusCode::CONFLICT, "set `backups` in the broker's configuration file");
         let directory = self.directory.as_ref().ok_or_else(missing)?;
         let is_plain = name.starts_with(|first: char| first.is_ascii_alphanumeric())
             && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));

@@ -76,7 +76,10 @@ enum Preview {
     BodyBase64(String),
 }
 
-pub async fn messages(Extension(caller): Extension<Caller>, query: Asked<PageQuery>) -> Result<Json<Page>, Problem> {
+pub async fn messages(
+    Extension(caller): Extension<Caller>,
+    query: Asked<PageQuery>,
+) -> Result<Json<Page>, Problem> {
     let query = query?.0;
     caller.read(move |caller| read_page(caller, &query).map(Json)).await
 }
@@ -107,7 +110,9 @@ fn read_page(caller: &Caller, query: &PageQuery) -> Result<Page, Problem> {
                 page.messages.push(Entry::of(&message));
             }
             Ok(_) => {}
-            Err(error) => page.messages.push(Entry::Damaged { id: id.to_string(), damage: error.to_string() }),
+            Err(error) => {
+                page.messages.push(Entry::Damaged { id: id.to_string(), damage: error.to_string() })
+            }
         }
     }
     Ok(page)

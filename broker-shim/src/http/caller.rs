@@ -25,7 +25,10 @@ pub struct Caller {
 
 pub async fn log_in(State(app): State<Arc<App>>, mut request: Request, next: Next) -> Response {
     let identity = match request.headers().typed_get::<Authorization<Basic>>() {
-        Some(login) => app.shared.users.log_in(login.username(), login.password()).await,
+        Some(login) => app.shared.users.log_in(login.username(), login.password()).await.or_else(|| {
+            tracing::warn!("refused an HTTP login");
+            None
+        }),
         None => (!app.has_users).then_some(Identity::Anyone),
     };
     let Some(identity) = identity else {
@@ -33,8 +36,9 @@ pub async fn log_in(State(app): State<Arc<App>>, mut request: Request, next: Nex
         let challenge = [(header::WWW_AUTHENTICATE, r#"Basic realm="stowlog", charset="UTF-8""#)];
         return (challenge, problem).into_response();
     };
-    let is_operator =
-        [Kind::Queue, Kind::Topic].into_iter().all(|kind| identity.may(Right::Admin, &Address::new(kind, ">")));
+    let is_operator = [Kind::Queue, Kind::Topic]
+        .into_iter()
+        .all(|kind| identity.may(Right::Admin, &Address::new(kind, ">")));
     request.extensions_mut().insert(Caller { app, identity, is_operator });
     next.run(request).await
 }

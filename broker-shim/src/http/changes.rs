@@ -41,7 +41,8 @@ async fn change<T: Debug + Send + 'static>(
 pub async fn purge(Extension(caller): Extension<Caller>, request: Posted<Selection>) -> Answer {
     change(caller, "purge", request, |caller, selection| {
         let selected = selection.resolve(caller)?;
-        let purged = if selected.is_everything() { selected.cursor.purge().wait() } else { discard(&selected) };
+        let purged =
+            if selected.is_everything() { selected.cursor.purge().wait() } else { discard(&selected) };
         Ok(json!({ "purged": purged? }))
     })
     .await

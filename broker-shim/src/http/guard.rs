@@ -41,13 +41,15 @@ pub struct Hosts(Vec<String>);
 impl Hosts {
     pub fn new(config: &Config) -> Self {
         let given = config.http_hosts.iter().chain([&config.http]).map(|text| text.trim());
-        let without_scheme = given.map(|text| text.rsplit("://").next().unwrap_or(text).trim_end_matches('/'));
+        let without_scheme =
+            given.map(|text| text.rsplit("://").next().unwrap_or(text).trim_end_matches('/'));
         Self(without_scheme.chain(["localhost"]).filter_map(name_in).collect())
     }
 
     fn allow(&self, host: &str) -> bool {
-        name_in(host)
-            .is_some_and(|name| name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok() || self.0.contains(&name))
+        name_in(host).is_some_and(|name| {
+            name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok() || self.0.contains(&name)
+        })
     }
 }
 

@@ -41,7 +41,9 @@ impl Probe {
         };
         match timeout(max_stall, flushing).await {
             Ok(flushed) => flushed.map_err(Problem::internal)?.map_err(Problem::unavailable),
-            Err(_) => Err(Problem::unavailable(format!("a write has waited over {max_stall:?} for the disk"))),
+            Err(_) => {
+                Err(Problem::unavailable(format!("a write has waited over {max_stall:?} for the disk")))
+            }
         }
     }
 }

@@ -53,8 +53,8 @@ impl Collector for Scrape {
             let durable = topic.subscribers.iter().filter(|subscriber| !subscriber.name.is_empty());
             durable.map(move |subscriber| ((topic, &subscriber.name), subscriber.backlog))
         }));
-        let subscribers =
-            subscribers.map(|((topic, name), backlog)| (vec![label(topic), ("subscriber", name.clone())], backlog));
+        let subscribers = subscribers
+            .map(|((topic, name), backlog)| (vec![label(topic), ("subscriber", name.clone())], backlog));
         page.backlogs("subscriber", report.time_ms, &subscribers.collect::<Vec<_>>())
     }
 }
@@ -82,14 +82,21 @@ impl Page<'_> {
         }
         self.gauge("stowlog_uptime_seconds", "Time since starting.", status.uptime_ms as f64 / 1e3)?;
         self.gauge("stowlog_connections", "Open STOMP connections.", status.connections)?;
-        self.gauge("stowlog_unconfirmed_bytes", "Journal bytes not yet on the disk.", status.unconfirmed_bytes)?;
+        self.gauge(
+            "stowlog_unconfirmed_bytes",
+            "Journal bytes not yet on the disk.",
+            status.unconfirmed_bytes,
+        )?;
         self.gauge("stowlog_memory_budget_bytes", "The store's memory budget.", status.memory_budget_bytes)?;
         self.gauge("process_resident_memory_bytes", "Resident memory.", status.resident_bytes)?;
-        status.max_disk_bytes.map_or(Ok(()), |bytes| self.gauge("stowlog_max_disk_bytes", "The disk limit.", bytes))
+        status
+            .max_disk_bytes
+            .map_or(Ok(()), |bytes| self.gauge("stowlog_max_disk_bytes", "The disk limit.", bytes))
     }
 
     fn latency(&mut self, Status { traffic, .. }: &Status) -> fmt::Result {
-        let bounds = traffic.latency_bounds_us.iter().map(|&micros| micros as f64 / 1e6).chain([f64::MAX]);
+        let bounds =
+            traffic.latency_bounds_us.iter().map(|&micros| micros as f64 / 1e6).chain([f64::INFINITY]);
         let buckets: Vec<_> = bounds.zip(traffic.latency_counts).collect();
         let (sum, count) = (traffic.latency_sum_us as f64 / 1e6, traffic.latency_counts.iter().sum());
         let help = "Time for the store to confirm a send or a commit, sampled on each connection.";
@@ -111,11 +118,16 @@ impl Page<'_> {
             ("spill", disk.spill_bytes),
         ];
         let parts = parts.map(|(part, bytes)| (vec![("part", part.into())], bytes));
-        self.gauges("stowlog_disk_bytes", "The store's files.", parts.iter().map(|(labels, bytes)| (labels, *bytes)))
+        self.gauges(
+            "stowlog_disk_bytes",
+            "The store's files.",
+            parts.iter().map(|(labels, bytes)| (labels, *bytes)),
+        )
     }
 
     fn backlogs(&mut self, owner: &str, now_ms: u64, backlogs: &[(Labels, Backlog)]) -> fmt::Result {
-        let age = |backlog: &Backlog| backlog.oldest_ms.map_or(0, |oldest| now_ms.saturating_sub(oldest) / 1000);
+        let age =
+            |backlog: &Backlog| backlog.oldest_ms.map_or(0, |oldest| now_ms.saturating_sub(oldest) / 1000);
         let mut series = |name: &str, help, value: &dyn Fn(&Backlog) -> u64| {
             let values = backlogs.iter().map(|(labels, backlog)| (labels, value(backlog)));
             self.gauges(&format!("stowlog_{owner}_{name}"), help, values)

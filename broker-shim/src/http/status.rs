@@ -25,7 +25,6 @@ pub struct Status {
     pub traffic: Totals,
     pub resident_bytes: u64,
     pub memory_budget_bytes: u64,
-    pub disk_bytes: u64,
     pub max_disk_bytes: Option<u64>,
     pub appended_bytes: u64,
     pub unconfirmed_bytes: u64,
@@ -38,7 +37,8 @@ impl Status {
     pub fn of(caller: &Caller) -> Self {
         let (app, shared) = (&caller.app, &caller.app.shared);
         let stats = shared.hub.store.stats();
-        let dead_letter_queues = app.dead_letter_queues.iter().filter(|queue| caller.may(Right::Admin, queue));
+        let dead_letter_queues =
+            app.dead_letter_queues.iter().filter(|queue| caller.may(Right::Admin, queue));
         Self {
             version: env!("CARGO_PKG_VERSION"),
             io: shared.hub.store.io_path(),
@@ -51,7 +51,6 @@ impl Status {
             traffic: shared.traffic.totals(),
             resident_bytes: memory_stats::memory_stats().map_or(0, |memory| memory.physical_mem as u64),
             memory_budget_bytes: app.memory_budget_bytes,
-            disk_bytes: stats.journal_bytes + stats.spare_bytes + stats.index_bytes + stats.spill_bytes,
             max_disk_bytes: app.max_disk_bytes,
             appended_bytes: stats.appended_bytes,
             unconfirmed_bytes: stats.unconfirmed_bytes,
@@ -73,7 +72,10 @@ pub struct Filter {
     pattern: Option<Address>,
 }
 
-pub async fn report(Extension(caller): Extension<Caller>, filter: Asked<Filter>) -> Result<Response, Problem> {
+pub async fn report(
+    Extension(caller): Extension<Caller>,
+    filter: Asked<Filter>,
+) -> Result<Response, Problem> {
     let Filter { pattern } = filter?.0;
     // Megabytes of JSON are written here too, so that the health check never waits behind them.
     let listing = move |caller: &Caller| {

@@ -99,7 +99,8 @@ mod tests {
 
     #[test]
     fn a_latency_falls_in_the_first_bucket_that_it_does_not_exceed() {
-        for (micros, bucket) in [(0, 0), (25, 0), (26, 1), (50, 1), (101, 3), (6_553_600, 18), (1 << 40, 19)] {
+        for (micros, bucket) in [(0, 0), (25, 0), (26, 1), (50, 1), (101, 3), (6_553_600, 18), (1 << 40, 19)]
+        {
             let traffic = Traffic::default();
             traffic.record(Duration::from_micros(micros));
             assert_eq!(traffic.totals().latency_counts[bucket], 1, "{micros}");

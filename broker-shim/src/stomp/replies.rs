@@ -102,7 +102,12 @@ impl Replies {
         Failure { fault: refusal.into(), receipt: receipt.map(|receipt| receipt.id) }
     }
 
-    pub fn deliver(&mut self, session: &mut Session, meter: &mut Meter, context: &mut Context) -> Result<(), Refusal> {
+    pub fn deliver(
+        &mut self,
+        session: &mut Session,
+        meter: &mut Meter,
+        context: &mut Context,
+    ) -> Result<(), Refusal> {
         let Self { version, output, unwritten, .. } = self;
         session.poll_deliveries(context, output.room_bytes(), |outgoing, temporaries| match outgoing {
             Outgoing::Message(parcel, lease) => {

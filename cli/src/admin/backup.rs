@@ -40,7 +40,9 @@ pub fn run(client: &Client, name: Option<String>, json: bool) -> anyhow::Result<
             }
             Some(State::Done(stats)) => break stats,
             Some(State::Failed { error }) => bail!("the backup failed: {error}"),
-            None => bail!("the broker has restarted or begun another backup; its log tells how this one ended"),
+            None => {
+                bail!("the broker has restarted or begun another backup; its log tells how this one ended")
+            }
         }
     };
     drop(bar);

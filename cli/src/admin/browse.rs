@@ -92,5 +92,7 @@ fn summary(message: &Value) -> String {
     let death = text("/dead_letter/origin").zip(text("/dead_letter/reason"));
     let death = death.map(|(origin, reason)| format!("  (from {origin}: {reason})")).unwrap_or_default();
     let line = format!("{}  {content}{death}", text("/id").unwrap_or_default());
-    line.chars().map(|letter| if letter.is_control() { letter.escape_debug().collect() } else { letter.to_string() }).collect()
+    line.chars()
+        .map(|letter| if letter.is_control() { letter.escape_debug().collect() } else { letter.to_string() })
+        .collect()
 }

@@ -37,7 +37,7 @@ enum Command {
     /// Fail if the store has stopped or the disk has hung
     #[command(after_help = example("health"))]
     Health,
-    /// Show the broker's version, traffic, memory and disk
+    /// Show the broker's version, traffic and memory
     #[command(after_help = example("status --json"))]
     Status,
     /// Print what Prometheus would scrape
@@ -132,7 +132,11 @@ pub fn run(Args { command, remote }: Args, json: bool) -> anyhow::Result<()> {
         Command::Stat { pattern } => crate::stat::print(&client.report(pattern.as_deref())?, json),
         Command::Browse(args) => browse::run(client, args, json),
         Command::Body { source: Source { destination, subscriber }, id } => {
-            let query = [("destination", Some(&*destination)), ("subscriber", subscriber.as_deref()), ("id", Some(&id))];
+            let query = [
+                ("destination", Some(&*destination)),
+                ("subscriber", subscriber.as_deref()),
+                ("id", Some(&id)),
+            ];
             print_raw(client.open("/api/body", &query)?)
         }
         Command::Purge(selection) => change("purge", selection.to_json()),
@@ -140,13 +144,18 @@ pub fn run(Args { command, remote }: Args, json: bool) -> anyhow::Result<()> {
         Command::Retry(selection) => change("retry", selection.to_json()),
         Command::Replay { destination, into, period } => {
             let [since, until] = [period.since, period.until].map(|time| time.map(epoch_millis));
-            change("replay", json!({ "destination": destination, "into": into, "since_ms": since, "until_ms": until }))
+            change(
+                "replay",
+                json!({ "destination": destination, "into": into, "since_ms": since, "until_ms": until }),
+            )
         }
         Command::Delete { destination } => change("delete", json!({ "destination": destination })),
         Command::Unsubscribe { topic, subscriber } => {
             change("unsubscribe", json!({ "destination": topic, "subscriber": subscriber }))
         }
-        Command::Settle { xid, decision } => change("settle", json!({ "xid": xid, "commit": decision == "commit" })),
+        Command::Settle { xid, decision } => {
+            change("settle", json!({ "xid": xid, "commit": decision == "commit" }))
+        }
         Command::Compact => change("compact", json!({})),
         Command::Backup { name } => backup::run(client, name, json),
     }
@@ -164,13 +173,16 @@ fn epoch_millis(time: SystemTime) -> u64 {
 
 /// Prints an answer as it came, or as a line for each plain value in it.
 fn print_fields(answer: &Value, json: bool) -> anyhow::Result<()> {
-    let line = |(name, value): (&String, &Value)| match (name.strip_suffix("_bytes").zip(value.as_u64()), value) {
-        (Some((name, bytes)), _) => Some(format!("{name}: {}", HumanBytes(bytes))),
-        (None, Value::String(text)) => Some(format!("{name}: {}", text.escape_debug())),
-        (None, Value::Bool(_) | Value::Number(_)) => Some(format!("{name}: {value}")),
-        _ => None,
-    };
-    print_result(json, answer, || answer.as_object().into_iter().flatten().filter_map(line).collect::<Vec<_>>().join("\n"))
+    let line =
+        |(name, value): (&String, &Value)| match (name.strip_suffix("_bytes").zip(value.as_u64()), value) {
+            (Some((name, bytes)), _) => Some(format!("{name}: {}", HumanBytes(bytes))),
+            (None, Value::String(text)) => Some(format!("{name}: {}", text.escape_debug())),
+            (None, Value::Bool(_) | Value::Number(_)) => Some(format!("{name}: {value}")),
+            _ => None,
+        };
+    print_result(json, answer, || {
+        answer.as_object().into_iter().flatten().filter_map(line).collect::<Vec<_>>().join("\n")
+    })
 }
 
 fn print_raw(mut body: ureq::Body) -> anyhow::Result<()> {

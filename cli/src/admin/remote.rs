@@ -37,7 +37,10 @@ impl Remote {
         let given = self.http.as_deref().unwrap_or(DEFAULT_ADDRESS).trim_end_matches('/');
         let scheme = if self.tls_ca.is_some() { "https" } else { "http" };
         let (asked, address) = given.split_once("://").unwrap_or((scheme, given));
-        anyhow::ensure!(asked == scheme, "an https:// address needs --tls-ca, and an http:// one cannot use it");
+        anyhow::ensure!(
+            asked == scheme,
+            "an https:// address needs --tls-ca, and an http:// one cannot use it"
+        );
         // The password goes to this address alone: to no proxy, and to nowhere that it redirects to.
         let mut config = Agent::config_builder().proxy(None).max_redirects(0);
         if let Some(path) = &self.tls_ca {
@@ -89,7 +92,8 @@ impl Client {
     }
 
     pub fn post<T: DeserializeOwned>(&self, path: &str, request: Value) -> anyhow::Result<T> {
-        parse(self.check(self.log_in(self.agent.post(format!("{}{path}", self.base))).send_json(request))?)
+        let post = self.log_in(self.agent.post(format!("{}{path}", self.base)));
+        parse(self.check(post.content_type("application/json").send(request.to_string()))?)
     }
 
     pub fn report(&self, pattern: Option<&str>) -> anyhow::Result<StoreReport> {
@@ -106,11 +110,14 @@ impl Client {
         if status.is_success() {
             return Ok(response.into_body());
         }
-        let problem = response.into_body().read_json::<Value>().unwrap_or_default();
-        Err(problem["error"].as_str().map_or_else(|| anyhow!("{} answered {status}", self.base), |why| anyhow!("{why}")))
+        let problem = parse::<Value>(response.into_body()).unwrap_or_default();
+        Err(problem["error"]
+            .as_str()
+            .map_or_else(|| anyhow!("{} answered {status}", self.base), |why| anyhow!("{why}")))
     }
 }
 
 fn parse<T: DeserializeOwned>(body: Body) -> anyhow::Result<T> {
-    serde_json::from_reader(std::io::BufReader::new(body.into_reader())).context("cannot read the broker's answer")
+    serde_json::from_reader(std::io::BufReader::new(body.into_reader()))
+        .context("cannot read the broker's answer")
 }

@@ -12,9 +12,10 @@
  * @typedef {{ version: string, io: string, user: string | null, operator: boolean, can_back_up: boolean,
  *   dead_letter_queues: string[], uptime_ms: number, connections: number, received: number, delivered: number,
  *   latency_bounds_us: number[], latency_counts: number[], resident_bytes: number, memory_budget_bytes: number,
- *   disk_bytes: number, max_disk_bytes: number | null, appended_bytes: number }} Status
+ *   max_disk_bytes: number | null }} Status
+ * @typedef {Status & { disk_bytes: number | null }} Sample
  * @typedef {{ destination: string, subscriber?: string, selector?: string, ids?: string[] }} Selection
- * @typedef {{ status: Status, report: Report, history: Status[] }} Known
+ * @typedef {{ status: Status, report: Report, history: Sample[] }} Known
  * @typedef {{ element: HTMLElement, update: (known: Known) => void }} View
  */
 

@@ -37,7 +37,10 @@ export function destination(query, first) {
     ? card("Subscribers", subscribers.element)
     : messages({ destination: label, subscriber }, first.status.dead_letter_queues.includes(label));
   const title = h("h1", "", link(label), subscriber && h("span", "name", `› ${subscriber}`));
-  const [details, gone] = [h("div", "stack", figures, content), card("", empty("It does not exist", "It may have been deleted."))];
+  const [details, gone] = [
+    h("div", "stack", figures, content),
+    card("", empty("It does not exist", "It may have been deleted.")),
+  ];
   return {
     element: h("div", "stack", h("div", "heading", title, actions), details, gone),
     update({ report }) {
@@ -52,10 +55,22 @@ export function destination(query, first) {
       show(actions, found.retained_bytes > 0 && button("Replay…", () => replay(label)), ends);
       show(
         figures,
-        tile(found.topic ? "Lag" : "Depth", count(backlog.messages), subscriber || !found.trend ? "" : trend(found.trend)),
-        tile("Oldest message", age(backlog.oldest_ms, now), found.delayed > 0 ? `${count(found.delayed)} more are delayed` : ""),
+        tile(
+          found.topic ? "Lag" : "Depth",
+          count(backlog.messages),
+          subscriber || !found.trend ? "" : trend(found.trend),
+        ),
+        tile(
+          "Oldest message",
+          age(backlog.oldest_ms, now),
+          found.delayed > 0 ? `${count(found.delayed)} more are delayed` : "",
+        ),
         tile("Consumers", count(backlog.consumers), `${plural(backlog.in_flight, "message")} in flight`),
-        tile("Size", bytes(backlog.bytes), found.retained_bytes > 0 ? `and ${bytes(found.retained_bytes)} retained` : ""),
+        tile(
+          "Size",
+          bytes(backlog.bytes),
+          found.retained_bytes > 0 ? `and ${bytes(found.retained_bytes)} retained` : "",
+        ),
       );
       subscribers.update(found.subscribers);
     },
@@ -64,7 +79,10 @@ export function destination(query, first) {
 
 /** @returns {View} */
 export function deadLetters() {
-  const none = card("", empty("No dead letters", "A message comes here when it expires, or consumers keep rejecting it."));
+  const none = card(
+    "",
+    empty("No dead letters", "A message comes here when it expires, or consumers keep rejecting it."),
+  );
   const element = h("div", "stack", none);
   /** @type {Map<string, HTMLElement>} */
   const sections = new Map();

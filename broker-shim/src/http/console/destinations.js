@@ -12,7 +12,9 @@ const FILTERS = {
   Queues: ({ topic }) => !topic,
   Topics: ({ topic }) => topic,
   Unattended: (destination) =>
-    (destination.topic ? destination.subscribers : [destination]).some(({ messages, consumers }) => messages > 0 && !consumers),
+    (destination.topic ? destination.subscribers : [destination]).some(
+      ({ messages, consumers }) => messages > 0 && !consumers,
+    ),
 };
 
 export function destinationTable() {
@@ -46,7 +48,9 @@ export function destinations() {
 
   function draw() {
     const words = search.value.toLowerCase().split(/\s+/).filter(Boolean);
-    const found = report.destinations.filter((row) => filter(row) && words.every((word) => row.label.toLowerCase().includes(word)));
+    const found = report.destinations.filter(
+      (row) => filter(row) && words.every((word) => row.label.toLowerCase().includes(word)),
+    );
     list.update(found, report.time_ms);
     none.hidden = found.length > 0;
     show(total, plural(found.length, "destination"));
@@ -57,7 +61,12 @@ export function destinations() {
     list.rewind();
   }
 
-  const search = h("input", { type: "search", placeholder: "Search names (press /)", ariaLabel: "Search", oninput: narrow });
+  const search = h("input", {
+    type: "search",
+    placeholder: "Search names (press /)",
+    ariaLabel: "Search",
+    oninput: narrow,
+  });
   const choices = Object.entries(FILTERS).map(([name, chosen]) => {
     const onchange = () => {
       filter = chosen;
@@ -66,7 +75,13 @@ export function destinations() {
     return h("label", "", h("input", { type: "radio", name: "filter", checked: chosen === filter, onchange }), name);
   });
   return {
-    element: h("section", "card", h("div", "toolbar", search, h("div", "choices", ...choices), total), list.element, none),
+    element: h(
+      "section",
+      "card",
+      h("div", "toolbar", search, h("div", "choices", ...choices), total),
+      list.element,
+      none,
+    ),
     update(known) {
       report = known.report;
       draw();

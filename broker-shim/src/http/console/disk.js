@@ -8,7 +8,7 @@ import { figure, gauge, table } from "./table.js";
 
 const PARTS = /** @type {const} */ ([
   ["live_bytes", "Live", "messages that are still needed"],
-  ["reclaimable_bytes", "Reclaimable", "consumed, and not yet compacted"],
+  ["reclaimable_bytes", "Reclaimable", "consumed, not yet compacted"],
   ["index_bytes", "Index", "where each message is"],
   ["spill_bytes", "Spill", "non-persistent messages"],
   ["spare_bytes", "Spare", "set aside for future writes"],
@@ -34,8 +34,15 @@ function progress(backup) {
   if (!backup) return [h("p", "quiet", "None has been made since the broker started.")];
   const begun = `“${backup.name}”, begun ${time(backup.started_ms)}`;
   if (backup.state === "failed") return [h("p", "bad", `${begun}, failed: ${backup.error}`)];
-  if (backup.state === "running") return [h("p", "", begun), h("div", "parts", bar(backup.done_bytes / backup.total_bytes))];
-  return [h("p", "", `${begun}, is complete: ${bytes(backup.copied_bytes)} copied, ${bytes(backup.unchanged_bytes)} unchanged.`)];
+  if (backup.state === "running")
+    return [h("p", "", begun), h("div", "parts", bar(backup.done_bytes / backup.total_bytes))];
+  return [
+    h(
+      "p",
+      "",
+      `${begun}, is complete: ${bytes(backup.copied_bytes)} copied, ${bytes(backup.unchanged_bytes)} unchanged.`,
+    ),
+  ];
 }
 
 /** @param {URLSearchParams} _query @param {import("./api.js").Known} first @returns {import("./api.js").View} */
@@ -49,24 +56,44 @@ export function disk(_query, { status: { operator, can_back_up } }) {
     gauge("Holds", (row) => row.live_bytes + row.reclaimable_bytes, bytes),
   ];
   const holders = table({ columns, key: (row) => row.label, sortBy: "Holds", pageRows: 15 });
-  const [title, parts, legend, none] = [h("h1"), h("div", "parts"), h("div", "breakdown"), empty("No messages are on the disk")];
+  const [title, parts, legend, none] = [
+    h("h1"),
+    h("div", "parts"),
+    h("div", "breakdown"),
+    empty("No messages are on the disk"),
+  ];
   const backup = h("div", "", h("p", "quiet", "To make backups from here, set “backups” in the configuration file."));
-  const actions = h("div", "actions", can_back_up && button("Back up…", backUp), operator && button("Compact now", compact));
+  const actions = h(
+    "div",
+    "actions",
+    can_back_up && button("Back up…", backUp),
+    operator && button("Compact now", compact),
+  );
   return {
     element: h(
       "div",
       "stack",
       h("div", "heading", title, actions),
       h("section", "card", parts, legend),
-      card("What holds the disk", holders.element, none),
       operator && card("Backup", backup),
+      card("What holds the disk", holders.element, none),
     ),
     update({ report, status }) {
       const { total_bytes } = report.disk;
-      show(title, `${bytes(total_bytes)} on disk`, !!status.max_disk_bytes && h("span", "quiet", `of ${bytes(status.max_disk_bytes)}`));
+      show(
+        title,
+        `${bytes(total_bytes)} on disk`,
+        !!status.max_disk_bytes && h("span", "quiet", `of ${bytes(status.max_disk_bytes)}`),
+      );
       show(parts, ...PARTS.map(([part], at) => bar(report.disk[part] / total_bytes, `series-${at}`)));
       const keys = PARTS.map(([part, name, meaning], at) =>
-        h("div", "", h("span", `key series-${at}`, name), h("strong", "", bytes(report.disk[part])), h("span", "quiet", meaning)),
+        h(
+          "div",
+          "",
+          h("span", `key series-${at}`, name),
+          h("strong", "", bytes(report.disk[part])),
+          h("span", "quiet", meaning),
+        ),
       );
       show(legend, ...keys);
       const holding = report.destinations.filter(({ live_bytes }) => live_bytes > 0);

@@ -55,14 +55,16 @@ export function button(label, action, className = "") {
   element.dataset.key = label;
   element.addEventListener("click", async (event) => {
     event.preventDefault();
-    element.disabled = true;
+    // Disabling it would take the focus away.
+    if (element.ariaDisabled) return;
+    element.ariaDisabled = "true";
     try {
       const outcome = await action();
       if (typeof outcome === "string") toast(outcome, "good");
     } catch (error) {
       toast(reason(error), "bad");
     }
-    element.disabled = false;
+    element.ariaDisabled = null;
   });
   return element;
 }
@@ -82,7 +84,11 @@ function toast(text, mood) {
  * @returns {Promise<boolean>}
  */
 export function ask({ title, text, verb, destroys = false, fields = [] }) {
-  const cancel = h("button", { type: "button", autofocus: fields.length === 0, onclick: () => dialog.close() }, "Cancel");
+  const cancel = h(
+    "button",
+    { type: "button", autofocus: fields.length === 0, onclick: () => dialog.close() },
+    "Cancel",
+  );
   const agree = h("button", { value: "yes", className: destroys ? "primary danger" : "primary" }, verb);
   const form = h("form", { method: "dialog" }, h("h2", "", title), h("p", "", text), ...fields);
   const dialog = h("dialog", { ariaLabel: title }, form);

@@ -21,10 +21,15 @@ const HISTORY_SAMPLES = 600;
 
 /** @type {Map<string, (query: URLSearchParams, known: Known) => View>} */
 const VIEWS = new Map(
-  Object.entries({ "#/destinations": destinations, "#/destination": destination, "#/dead-letters": deadLetters, "#/disk": disk }),
+  Object.entries({
+    "#/destinations": destinations,
+    "#/destination": destination,
+    "#/dead-letters": deadLetters,
+    "#/disk": disk,
+  }),
 );
 
-/** @type {import("./api.js").Status[]} */
+/** @type {import("./api.js").Sample[]} */
 let history = [];
 /** @type {import("./api.js").Report | undefined} */
 let report;
@@ -44,15 +49,28 @@ function draw() {
   const current = VIEWS.has(path) ? path.replace(/^#\/destination$/, "$&s") : "#/";
   /** @param {string} href @param {string} name */
   const tab = (href, name, number = 0, mood = "") =>
-    h("a", { href, ariaCurrent: href === current ? "page" : null }, name, number > 0 && h("span", `pill ${mood}`, count(number)));
+    h(
+      "a",
+      { href, ariaCurrent: href === current ? "page" : null },
+      name,
+      number > 0 && h("span", `pill ${mood}`, count(number)),
+    );
   show(
     byId("tabs"),
     tab("#/", "Overview"),
     tab("#/destinations", "Destinations", report.destinations.length),
-    tab("#/dead-letters", "Dead letters", sum(deadLetterQueues(known), (queue) => queue.messages), "warn"),
+    tab(
+      "#/dead-letters",
+      "Dead letters",
+      sum(deadLetterQueues(known), (queue) => queue.messages),
+      "warn",
+    ),
     tab("#/disk", "Disk"),
   );
-  show(byId("about"), [status.user, `v${status.version}`, status.io, `up ${span(status.uptime_ms)}`].filter(Boolean).join(" · "));
+  show(
+    byId("about"),
+    [status.user, `v${status.version}`, status.io, `up ${span(status.uptime_ms)}`].filter(Boolean).join(" · "),
+  );
   if (!view) {
     view = (VIEWS.get(path) ?? overview)(new URLSearchParams(query), known);
     byId("page").replaceChildren(view.element);
@@ -88,7 +106,7 @@ async function poll(step, restFactor = 0) {
 poll(() => call("healthz"));
 poll(async () => (report = await nextReport(report)), REPORT_REST_FACTOR);
 poll(async () => {
-  const status = await call("api/status");
+  const status = { ...(await call("api/status")), disk_bytes: report?.disk.total_bytes ?? null };
   // The counters start again when the broker does.
   const hasRestarted = status.uptime_ms < (history.at(-1)?.uptime_ms ?? 0);
   history = hasRestarted ? [status] : [...history.slice(-HISTORY_SAMPLES), status];

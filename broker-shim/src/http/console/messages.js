@@ -20,7 +20,8 @@ const HEX_BYTES = 512;
 
 /** @param {string} base64 */
 function hexDump(base64) {
-  const [raw, lines] = [atob(base64).slice(0, HEX_BYTES), []];
+  const raw = atob(base64).slice(0, HEX_BYTES);
+  const lines = [];
   for (let at = 0; at < raw.length; at += 16) {
     const part = raw.slice(at, at + 16);
     const digits = [...part].map((byte) => byte.charCodeAt(0).toString(16).padStart(2, "0")).join(" ");
@@ -44,7 +45,10 @@ function particulars(message, { destination, subscriber }) {
   const isWhole = (body === undefined ? HEX_BYTES : new Blob([body]).size) >= message.body_bytes;
   const download = h("a", { href: url("api/body", { destination, subscriber, id }) }, "Download the body");
   const preview = h("pre", "", body ?? hexDump(message.body_base64 ?? ""));
-  return [h("dl", "", ...facts, ...headers), h("div", "", preview, download, !isWhole && h("span", "quiet", " · only its start is shown"))];
+  return [
+    h("dl", "", ...facts, ...headers),
+    h("div", "", preview, download, !isWhole && h("span", "quiet", " · only its start is shown")),
+  ];
 }
 
 /** @param {Entry} entry @param {Selection} source @param {() => Promise<void>} reload */
@@ -57,7 +61,11 @@ function row(entry, source, reload) {
     "summary",
     "line",
     h("span", "quiet when", time(entry.timestamp_ms)),
-    h("code", entry.body ? "preview" : "preview faint", entry.body?.slice(0, SUMMARY_LETTERS) || (entry.body_bytes ? "binary" : "empty")),
+    h(
+      "code",
+      entry.body ? "preview" : "preview faint",
+      entry.body?.slice(0, SUMMARY_LETTERS) || (entry.body_bytes ? "binary" : "empty"),
+    ),
     death && h("span", { className: "pill warn name", title: death.reason }, `${death.origin}: ${death.reason}`),
     h("span", "quiet size", bytes(entry.body_bytes)),
     death?.origin.startsWith("/queue/") && acting("Retry", () => retry(one), reload),
@@ -80,7 +88,11 @@ function acting(label, action, reload, className = "") {
 /** @param {Selection} source @param {boolean} holdsDeadLetters */
 export function messages(source, holdsDeadLetters) {
   const [list, pager, bulk] = [h("div", "messages"), h("div", "pager"), h("div", "actions")];
-  const search = h("input", { type: "search", ariaLabel: "Selector", placeholder: "Filter by header, such as region = 'eu'" });
+  const search = h("input", {
+    type: "search",
+    ariaLabel: "Selector",
+    placeholder: "Filter by header, such as region = 'eu'",
+  });
   let latestRequest = 0;
 
   /** @param {string[]} starts Where this page and each earlier one starts. @param {string} [selector] */

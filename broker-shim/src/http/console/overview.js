@@ -10,8 +10,6 @@ import { figure, table } from "./table.js";
 
 const LONGEST_BACKLOGS = 6;
 
-/** @typedef {import("./api.js").Status} Status */
-
 /** @param {"received" | "delivered"} counter @returns {import("./plot.js").Series["value"]} */
 const perSecond = (counter) => (now, before) =>
   (1000 * (now[counter] - before[counter])) / Math.max(1, now.uptime_ms - before.uptime_ms);
@@ -26,7 +24,8 @@ const quantile = (share) => (now, before) => {
   let rank = share * sum(counts, Number);
   for (const [bucket, inBucket] of counts.entries()) {
     const low = now.latency_bounds_us[bucket - 1] ?? 0;
-    if (inBucket > 0 && rank <= inBucket) return low + (((now.latency_bounds_us[bucket] ?? low) - low) * rank) / inBucket;
+    if (inBucket > 0 && rank <= inBucket)
+      return low + (((now.latency_bounds_us[bucket] ?? low) - low) * rank) / inBucket;
     rank -= inBucket;
   }
   return null;
@@ -64,7 +63,12 @@ function inDoubtTable() {
     {
       title: "",
       cell: ({ xid }) =>
-        h("div", "actions", button("Commit", () => settle(xid, true)), button("Roll back", () => settle(xid, false), "danger")),
+        h(
+          "div",
+          "actions",
+          button("Commit", () => settle(xid, true)),
+          button("Roll back", () => settle(xid, false), "danger"),
+        ),
     },
   ];
   return table({ columns, key: (row) => row.xid, sortBy: "Sends", pageRows: 10 });
@@ -80,8 +84,15 @@ function tiles(known) {
   return [
     tile("Waiting", count(messages), `${bytes(size)} in ${plural(waiting.length, "destination")}`),
     tile("Oldest message", age(oldest?.oldest_ms ?? null, time_ms), oldest?.label),
-    tile("Connections", count(known.status.connections), plural(sum(destinations, (found) => found.consumers), "consumer")),
-    tile("Dead letters", count(dead), dead > 0 ? "need a look" : "", dead > 0 ? "warn" : ""),
+    tile(
+      "Connections",
+      count(known.status.connections),
+      plural(
+        sum(destinations, (found) => found.consumers),
+        "consumer",
+      ),
+    ),
+    tile("Dead letters", count(dead), dead > 0 ? "to retry or discard" : "", dead > 0 ? "warn" : ""),
   ];
 }
 
@@ -95,7 +106,9 @@ export function overview() {
     element: h("div", "stack", figures, doubts, grid, card("Longest backlogs", longest.element, none)),
     update(known) {
       const { report, history } = known;
-      const waiting = report.destinations.filter(({ messages }) => messages > 0).sort((a, b) => b.messages - a.messages);
+      const waiting = report.destinations
+        .filter(({ messages }) => messages > 0)
+        .sort((a, b) => b.messages - a.messages);
       show(figures, ...tiles(known));
       charts.forEach((chart) => chart.update(history));
       inDoubt.update(report.in_doubt);

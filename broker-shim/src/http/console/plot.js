@@ -8,10 +8,10 @@ const MIN_SPAN_MILLIS = 30_000;
 const MAX_GAP_MILLIS = 10_000;
 
 /**
- * @typedef {import("./api.js").Status} Status
+ * @typedef {import("./api.js").Sample} Sample
  * @typedef {object} Series
  * @property {string} name
- * @property {(now: Status, before: Status) => number | null} value
+ * @property {(now: Sample, before: Sample) => number | null} value
  * @property {boolean} [isLimit] Drawn dashed.
  */
 
@@ -36,7 +36,7 @@ function roundUp(value, isBinary) {
 export function plot({ title, format, least, isBinary = false }, series) {
   const canvas = svg("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none", role: "img", "aria-label": title });
   const [legend, scale, times] = [h("div", "legend"), h("div", "scale"), h("div", "times")];
-  /** @type {Status[]} */
+  /** @type {Sample[]} */
   let history = [];
   /** @type {number | null} From 0 to 100. */
   let pointer = null;
@@ -46,17 +46,26 @@ export function plot({ title, format, least, isBinary = false }, series) {
     const width = Math.max(MIN_SPAN_MILLIS, end - (history[1]?.uptime_ms ?? end));
     const samples = history.slice(1).map((now, at) => ({
       x: 100 - (100 * (end - now.uptime_ms)) / width,
-      values: series.map(({ value }) => (now.uptime_ms - history[at].uptime_ms > MAX_GAP_MILLIS ? null : value(now, history[at]))),
+      values: series.map(({ value }) =>
+        now.uptime_ms - history[at].uptime_ms > MAX_GAP_MILLIS ? null : value(now, history[at]),
+      ),
     }));
-    const top = roundUp(Math.max(least, ...samples.flatMap(({ values }) => values.map((value) => 1.05 * (value ?? 0)))), isBinary);
+    const top = roundUp(
+      Math.max(least, ...samples.flatMap(({ values }) => values.map((value) => value ?? 0))),
+      isBinary,
+    );
     const chosen = samples.find(({ x }) => x >= (pointer ?? 100)) ?? samples.at(-1);
 
     const paths = series.flatMap(({ isLimit }, at) =>
-      runs(samples.map(({ x, values }) => [x, values[at] === null ? NaN : 100 - (100 * values[at]) / top])).flatMap((run) => {
-        const line = `M${run.join("L")}h0`;
-        const area = svg("path", { class: `area series-${at}`, d: `${line}V100H${run[0][0]}Z` });
-        return isLimit ? [svg("path", { class: "limit", d: line })] : [area, svg("path", { class: `series-${at}`, d: line })];
-      }),
+      runs(samples.map(({ x, values }) => [x, values[at] === null ? NaN : 100 - (100 * values[at]) / top])).flatMap(
+        (run) => {
+          const line = `M${run.join("L")}h0`;
+          const area = svg("path", { class: `area series-${at}`, d: `${line}V100H${run[0][0]}Z` });
+          return isLimit
+            ? [svg("path", { class: "limit", d: line })]
+            : [area, svg("path", { class: `series-${at}`, d: line })];
+        },
+      ),
     );
     const cursor = pointer !== null && chosen && svg("path", { class: "limit", d: `M${chosen.x},0V100` });
     show(canvas, svg("path", { class: "grid", d: "M0,0H100M0,50H100M0,100H100" }), ...paths, cursor);
@@ -64,7 +73,12 @@ export function plot({ title, format, least, isBinary = false }, series) {
     show(times, h("span", "", `${span(width)} ago`), h("span", "", "now"));
     const keys = series.map(({ name, isLimit }, at) => {
       const value = chosen?.values[at] ?? null;
-      const key = h("span", isLimit ? "key limit" : `key series-${at}`, name, h("b", "", value === null ? "–" : format(value)));
+      const key = h(
+        "span",
+        isLimit ? "key limit" : `key series-${at}`,
+        name,
+        h("b", "", value === null ? "–" : format(value)),
+      );
       return !(isLimit && value === null) && key;
     });
     show(legend, ...keys);
@@ -80,7 +94,7 @@ export function plot({ title, format, least, isBinary = false }, series) {
   const frame = h("div", { className: "frame", onpointermove: point, onpointerleave: point }, scale, canvas, times);
   return {
     element: h("section", "card plot", h("div", "heading", h("h2", "", title), legend), frame),
-    /** @param {Status[]} latest */
+    /** @param {Sample[]} latest */
     update(latest) {
       history = latest;
       draw();

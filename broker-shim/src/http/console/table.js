@@ -38,7 +38,9 @@ export function table({ columns, key, sortBy, pageRows = 50 }) {
     const value = sorted?.value ?? key;
     // Numbers start with the largest, and text with the first.
     const keyed = rows.map((row) => ({ row, by: value(row) }));
-    keyed.sort(({ by: a }, { by: b }) => (Number(a > b) - Number(a < b)) * ((typeof a === "number") === reversed ? 1 : -1));
+    keyed.sort(
+      ({ by: a }, { by: b }) => (Number(a > b) - Number(a < b)) * ((typeof a === "number") === reversed ? 1 : -1),
+    );
     page = Math.max(0, Math.min(page, Math.ceil(rows.length / pageRows) - 1));
     const [first, end] = [page * pageRows, Math.min(rows.length, (page + 1) * pageRows)];
     const largest = columns.map((column) => rows.reduce((most, row) => Math.max(most, Number(column.value?.(row))), 0));
@@ -119,4 +121,5 @@ export function backlogColumns(now) {
 }
 
 /** @param {number} perSecond */
-export const trend = (perSecond) => (perSecond === 0 ? "–" : `${perSecond > 0 ? "▲" : "▼"} ${rate(Math.abs(perSecond))}`);
+export const trend = (perSecond) =>
+  perSecond === 0 ? "–" : `${perSecond > 0 ? "▲" : "▼"} ${rate(Math.abs(perSecond))}`;
