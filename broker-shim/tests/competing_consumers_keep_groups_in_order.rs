@@ -33,9 +33,8 @@ fn consume(address: &str, seed: u64, done: &Mutex<Vec<usize>>) {
 #[test]
 fn each_message_is_done_once_and_each_group_in_order() {
     let directory = tempfile::tempdir().unwrap();
-    let config =
-        Config { data: directory.path().join("data"), stomp: "127.0.0.1:0".into(), ..Config::default() };
-    let server = Server::open(config).unwrap();
+    let (data, stomp, http) = (directory.path().join("data"), "127.0.0.1:0".into(), "off".into());
+    let server = Server::open(Config { data, stomp, http, ..Config::default() }).unwrap();
     let (address, done) = (&server.address().to_string(), &Mutex::new(Vec::new()));
     let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
     let serving = thread::spawn(|| server.run_until(stopped));
