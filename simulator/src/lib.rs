@@ -35,3 +35,8 @@ pub fn run_bytes(choices: &[u8]) -> Tally {
     }
     machine.finish()
 }
+
+/// Compiles the README's example. It is here because this crate, unlike the store, is never packaged alone.
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+struct Readme;
