@@ -157,6 +157,13 @@ impl Pool {
         state.refusal.as_ref().map(|_| state.spares.len().saturating_sub(class.floor()))
     }
 
+    /// Whether a segment of this length is larger than is called for, and an ordinary one is to hand.
+    pub(crate) fn is_too_large_now(&self, bytes: u32) -> bool {
+        let state = self.state.lock();
+        let ordinary = state.spares.iter().filter(|spare| spare.bytes == self.segment_bytes()).count();
+        bytes > self.segment_bytes() && !state.rush && ordinary > Class::Release.floor()
+    }
+
     pub(crate) fn file(&self, slot: u32) -> Result<File> {
         let mut files = self.files.lock();
         let cached = files.iter().rposition(|(open, _)| *open == slot).and_then(|at| files.remove(at));

@@ -121,10 +121,18 @@ impl Tail {
             if !self.waiters.iter().any(|waiter| waiter.will_wake(waker)) {
                 self.waiters.push(waker.clone());
             }
+            // The frame in the way may hold only a batch that was abandoned, which asked nobody to write it.
+            if self.driver == Driver::Nobody {
+                self.hand_to_worker();
+                shared.bell.ring();
+            }
             return Poll::Pending;
         }
         let needed = (HEADER_BYTES + bytes).next_multiple_of(self.block_bytes);
-        if needed > self.segment_room() {
+        // A checkpoint moves out of a large segment once the rush is over, so that it can be freed.
+        let length = self.chain.back().map_or(0, |segment| segment.id().bytes);
+        let moves_out = bytes == 0 && class == Class::Maintenance && shared.pool.is_too_large_now(length);
+        if moves_out || needed > self.segment_room() {
             let fresh = ready!(shared.pool.poll_take(class, needed + 2 * self.block_bytes, waker))?;
             self.position = Position { segment: fresh.segment.id().number, offset: self.block_bytes as u32 };
             self.chain.push_back(fresh.segment.clone());

@@ -1,6 +1,7 @@
 //! Takes frames from the tail to the disk, and confirms them in order.
 
 use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
@@ -102,7 +103,7 @@ impl Writer {
         }
         let until_sync = shared.pool.config.sync_period.filter(|_| self.durable < self.next);
         let wait = match until_sync {
-            Some(period) => (self.last_sync + period).saturating_sub(now),
+            Some(period) => self.last_sync.saturating_add(period).saturating_sub(now),
             None => SEAL_AFTER.saturating_sub(quiet),
         };
         if !closing && !wait.is_zero() {
@@ -122,11 +123,15 @@ impl Writer {
 
     /// Starts what can be started, and waits for one write. Returns false if there was nothing to do.
     pub fn advance(&mut self, shared: &Shared) -> bool {
-        self.try_advance(shared).unwrap_or_else(|error| {
-            shared.pool.health.stop(&error);
-            self.fail_all(shared);
-            false
-        })
+        // A waker is someone else's code. If it panics, those who wait are told, and not left to hang.
+        let advanced = catch_unwind(AssertUnwindSafe(|| self.try_advance(shared)));
+        advanced.unwrap_or_else(|_| Err(Error::Stopped("the writer has panicked".into()))).unwrap_or_else(
+            |error| {
+                shared.pool.health.stop(&error);
+                self.fail_all(shared);
+                false
+            },
+        )
     }
 
     pub fn is_busy(&self) -> bool {
@@ -234,7 +239,9 @@ impl Writer {
             self.segment.set_end(end);
             match shared.pool.config.sync_period {
                 None => self.durable = end,
-                Some(period) if frame.must_sync || self.last_write >= self.last_sync + period => {
+                Some(period)
+                    if frame.must_sync || self.last_write >= self.last_sync.saturating_add(period) =>
+                {
                     self.sync(shared)?
                 }
                 Some(_) => {}

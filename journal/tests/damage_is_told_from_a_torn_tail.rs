@@ -73,6 +73,7 @@ fn a_frame_beyond_a_hole_does_not_return_after_a_second_crash() {
     simulation.crash();
     drop(journal);
     simulation.restart();
+    let beyond = [3, 4].map(|at| (FIRST + at, block(&simulation, SEGMENT, FIRST + at)));
     [1, 5].into_iter().for_each(|at| overwrite(&simulation, SEGMENT, FIRST + at, &Buffer::zeroed(BLOCK)));
 
     // The very same bytes fill the hole, so only the opening's id tells the two frames apart.
@@ -81,6 +82,9 @@ fn a_frame_beyond_a_hole_does_not_return_after_a_second_crash() {
     append(&journal, 1, 7000).unwrap().wait().unwrap();
     simulation.crash();
     drop(journal);
+    // The zeros that the writer puts ahead of itself are not synced, so the crash may undo them.
+    simulation.restart();
+    beyond.iter().for_each(|(at, block)| overwrite(&simulation, SEGMENT, *at, block));
     assert_eq!(reopen(&simulation, || ()).unwrap().1, [0, 1]);
 }
 

@@ -198,6 +198,9 @@ impl Machine {
     }
 
     fn work(&mut self, store: Store, bursts: usize) -> Result<()> {
+        // The store has opened on the disk as it was. Making any queue that is missing needs room.
+        self.simulation.set_capacity(u64::MAX);
+        self.simulation.advance(SETTLE / 2);
         let mut session = Session::new(store)?;
         self.check(&session)?;
         for _ in 0..bursts {
@@ -290,8 +293,10 @@ impl Machine {
 
     fn abandon_transaction(&mut self, session: &mut Session) -> Result<()> {
         let (disk, leases) = (self.simulation.disk(), session.leases.keys().copied().collect());
-        let actions =
-            self.workload.actions(&mut Context { model: &self.models[0], leases, disk: &disk }, true);
+        let actions = self.workload.actions(
+            &mut Context { model: &self.models[0], leases, disk: &disk, disk_is_full: self.disk_is_full },
+            true,
+        );
         let leases = Write::Commit(actions.clone()).leases();
         match session.transaction(&actions) {
             Ok(_) | Err(Error::Gone(_)) => {}
@@ -345,7 +350,8 @@ impl Machine {
     /// Submits several writes at once, and then waits for each.
     fn burst(&mut self, session: Session) -> Result<Session> {
         let (disk, leases) = (self.simulation.disk(), session.leases.keys().copied().collect());
-        let mut context = Context { model: &self.models[0], leases, disk: &disk };
+        let mut context =
+            Context { model: &self.models[0], leases, disk: &disk, disk_is_full: self.disk_is_full };
         let longest = if self.disk_is_full || self.workload.dice.one_in(4) { 40 } else { 6 };
         let mut writes: Vec<_> = (0..self.workload.dice.roll(0..longest))
             .map(|_| self.workload.quick_write(&mut context))
@@ -359,7 +365,11 @@ impl Machine {
         }
         self.simulation.run(self.workload.dice.roll(0..8));
         self.await_writes(&writes, submitted)?;
-        session.create_destinations()?;
+        if let Err(error) = session.create_destinations() {
+            self.excuse(error)?;
+            self.settle(&session)?;
+            session.create_destinations()?;
+        }
         if must_settle {
             self.settle(&session)?;
         }

@@ -148,7 +148,7 @@ impl Model {
             Write::Reject(lease) => self.reject(*lease),
             Write::Purge(cursor) => {
                 let entries = self.cursors.get_mut(cursor)?;
-                entries.iter_mut().for_each(|entry| entry.message.last_value_key = None);
+
                 return Some(vec![entries.extract_if(.., |entry| entry.holder.is_none()).count() as u64]);
             }
             Write::Subscribe(name) => _ = self.cursors.entry((TOPIC, name.clone())).or_default(),

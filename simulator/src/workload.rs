@@ -22,6 +22,8 @@ pub struct Context<'a> {
     /// The leases that no earlier write has used.
     pub leases: Vec<u64>,
     pub disk: &'a Disk,
+    /// Whether a rejection then dead-letters its message depends on what room is left.
+    pub disk_is_full: bool,
 }
 
 impl Workload {
@@ -106,7 +108,7 @@ impl Workload {
     pub fn quick_write(&mut self, context: &mut Context<'_>) -> Write {
         match self.dice.roll(0..24) {
             0..8 if !context.leases.is_empty() => Write::Ack(self.lease(context).expect("there is a lease")),
-            8..12 if !context.leases.is_empty() => {
+            8..12 if !context.leases.is_empty() && !context.disk_is_full => {
                 Write::Reject(self.lease(context).expect("there is a lease"))
             }
             12 if self.dice.one_in(2) => Write::Purge(self.cursor(context.model)),

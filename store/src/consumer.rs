@@ -186,12 +186,12 @@ impl Consumer {
                 Claim::Taken { redelivered, failures, raise } => {
                     let lease = Lease::new(core.clone(), track.cursor, place.id(lane), place.size);
                     if verdict == Verdict::Discard {
-                        drop(lease.ack());
+                        lease.ack().refusal().map_or(Ok(()), Err)?;
                         continue;
                     }
                     self.delivered += 1;
                     if raise && self.marking.as_ref().is_none_or(Completion::is_done) {
-                        self.marking = None;
+                        self.cannot_mark &= self.marking.take().is_none_or(|last| last.refusal().is_some());
                         // Polling starts the write. If it fails, the delivery that needs it finds out.
                         drop(self.poll_mark(&core, track, place.sequence, Waker::noop()));
                     }

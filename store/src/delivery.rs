@@ -1,12 +1,15 @@
 use std::ops::Deref;
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::codec::Outgoing;
 use crate::engine::{Burial, Core, Halt, Need, Reading, Sequencer};
 use crate::id::{CursorId, TrackId};
 use crate::state::{Op, State, Viewer};
 use crate::time::millis;
-use crate::{Completion, MAX_KEY_BYTES, Message, MessageId, Result};
+use crate::{Completion, Error, MAX_KEY_BYTES, Message, MessageId, Result};
+
+const REST_ON_A_FULL_DISK: Duration = Duration::from_secs(5);
 
 /// A message that a consumer has received, and that no other gets meanwhile. It reads as a [`Message`].
 ///
@@ -54,7 +57,8 @@ impl Delivery {
     }
 
     /// Gives the message back, and counts a failure. It then rests for its destination's back-off, or at
-    /// the [limit](crate::Policy::max_failures) moves to the dead-letter queue with `reason`.
+    /// the [limit](crate::Policy::max_failures) moves to the dead-letter queue with `reason`. While the
+    /// disk has no room for a dead letter, it rests for five seconds instead.
     pub fn reject(self, reason: &str) -> Completion<()> {
         self.lease.reject_message(reason, Some(self.message))
     }
@@ -165,15 +169,22 @@ impl Lease {
             return Ok(());
         }
         let failures = found.failures(&state.table, sequence)?.saturating_add(1);
-        let rest = state.destination(track.lane.destination())?.policy().rest_after(failures);
+        let mut rest = state.destination(track.lane.destination())?.policy().rest_after(failures);
         if let Some((burial, letter)) = burial {
-            sequencer.open(burial.need(letter))?;
-            sequencer.bury(burial, letter)?;
-        } else {
-            let until_ms = if rest.is_zero() { 0 } else { self.core.runtime.unix_ms() + millis(rest) };
-            sequencer.open(Need::op_in(track.lane))?;
-            sequencer.emit(&Op::Reject { track, sequence, failures, until_ms })?;
+            match sequencer.open(burial.need(letter)) {
+                // It steps aside instead, so that those behind it can be consumed and make room.
+                Err(Halt::Fail(Error::DiskFull)) => rest = rest.max(REST_ON_A_FULL_DISK),
+                opened => {
+                    opened?;
+                    sequencer.bury(burial, letter)?;
+                    self.settle();
+                    return Ok(());
+                }
+            }
         }
+        let until_ms = if rest.is_zero() { 0 } else { self.core.runtime.unix_ms() + millis(rest) };
+        sequencer.open(Need::op_in(track.lane))?;
+        sequencer.emit(&Op::Reject { track, sequence, failures, until_ms })?;
         self.settle();
         Ok(())
     }

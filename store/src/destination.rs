@@ -57,7 +57,8 @@ impl Destination {
         })
     }
 
-    /// Deletes it, with its messages and subscriptions. That writes a few bytes, whatever its depth.
+    /// Deletes it, with its messages and subscriptions. That writes a few bytes, whatever its depth. Wait for
+    /// it before opening the name again.
     pub fn delete(&self) -> Completion<()> {
         let id = self.id;
         self.store.running.submit(None, move |sequencer| {

@@ -1,12 +1,10 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
-use stowlog_journal::Class;
-
 use crate::cursor::Subscription;
-use crate::engine::{Halt, Sequencer};
+use crate::engine::{Halt, Need, Sequencer};
 use crate::id::{CursorId, DestinationId};
-use crate::state::{Op, State};
+use crate::state::{OP_BYTES, Op, State};
 use crate::store::check_name;
 use crate::{Completion, Cursor, Destination, Error, MAX_NOTE_BYTES, Result};
 
@@ -21,7 +19,6 @@ pub struct Topic {
 
 fn subscribe(
     sequencer: &mut Sequencer<'_>,
-    class: Class,
     topic: DestinationId,
     name: &str,
     note: &str,
@@ -29,7 +26,13 @@ fn subscribe(
     let number = sequencer.state.destination(topic)?.subscriptions.get(name).copied();
     let id = CursorId { destination: topic, number: number.unwrap_or(sequencer.state.counters.last_id + 1) };
     if number.is_none() {
-        sequencer.write(class, &Op::Subscribe { id, name, note })?;
+        let bytes = OP_BYTES + name.len() + note.len();
+        if name.is_empty() {
+            sequencer.open_at_once(bytes)?
+        } else {
+            sequencer.open(Need::growth(bytes))?
+        }
+        sequencer.emit(&Op::Subscribe { id, name, note })?;
     }
     Ok(id)
 }
@@ -53,7 +56,7 @@ impl Topic {
         }
         let (topic, name, note) = (self.clone(), name.to_owned(), note.to_owned());
         self.store.running.submit(None, move |sequencer| {
-            let id = subscribe(sequencer, Class::Release, topic.id, &name, &note)?;
+            let id = subscribe(sequencer, topic.id, &name, &note)?;
             Ok(topic.durable(sequencer.state, id.number))
         })
     }
@@ -61,10 +64,7 @@ impl Topic {
     /// Creates a subscription that ends when its last cursor and consumer are dropped, or the store closes.
     /// Its backlog pages to the disk like any other.
     pub fn subscribe_temporary(&self) -> Result<Cursor> {
-        let (id, _) = self
-            .store
-            .running
-            .run_now(|sequencer| subscribe(sequencer, Class::Maintenance, self.id, "", ""))?;
+        let (id, _) = self.store.running.run_now(|sequencer| subscribe(sequencer, self.id, "", ""))?;
         let subscription =
             Subscription { name: "".into(), note: "".into(), ends: Some((self.store.clone(), id)) };
         Ok(Cursor::new(self.destination.clone(), id, Some(Arc::new(subscription))))

@@ -108,17 +108,21 @@ impl Transaction {
 
     fn add(&mut self, bytes: usize, action: Action<Message>) -> Result<()> {
         if self.pending.bytes >= self.store.running.tuning.transaction_bytes {
-            let (bytes, mut plan) = (self.pending.bytes, self.staging_plan(None));
-            let mut batch =
-                self.store.running.submit(Some(bytes), move |sequencer| plan(sequencer).map(drop));
-            batch.keep_pace();
-            let refusal = batch.refusal();
-            self.staged.get_or_insert_default().batches.push(batch);
-            refusal.map_or(Ok(()), Err)?;
+            self.spill()?;
         }
         self.pending.bytes += ACTION_BYTES + bytes;
         self.pending.actions.push(action);
         Ok(())
+    }
+
+    /// Moves what it holds in memory to the disk now, for a caller who keeps many transactions open.
+    pub fn spill(&mut self) -> Result<()> {
+        let (bytes, mut plan) = (self.pending.bytes, self.staging_plan(None));
+        let mut batch = self.store.running.submit(Some(bytes), move |sequencer| plan(sequencer).map(drop));
+        batch.keep_pace();
+        let refusal = batch.refusal();
+        self.staged.get_or_insert_default().batches.push(batch);
+        refusal.map_or(Ok(()), Err)
     }
 
     /// The plan that moves what is in memory to the hidden queue, and then perhaps advances the phase.
@@ -153,6 +157,9 @@ impl Transaction {
 
     /// Commits. The result has one entry for each send, in order, up to
     /// [`MAX_REPORTED_SENDS`](crate::MAX_REPORTED_SENDS).
+    ///
+    /// A large or prepared transaction takes effect in steps up to the time that its commit resolves, so a
+    /// write submitted meanwhile may take effect before it.
     ///
     /// If the disk fills while a large transaction's messages are entering their destinations, the commit
     /// succeeds with those that have, and the rest follow when there is room.

@@ -155,6 +155,38 @@ fn zero_length_and_half_made_segment_files_do_not_block_a_start() {
     machine.crash();
     let queue = machine.store.queue("jobs").unwrap();
     fill(&queue, 1000, 4000);
+    machine.store.flush().wait().unwrap();
     assert_eq!(bodies(queue.cursor()).len(), 1001);
     assert!(disk_bytes(&machine) < CONSTANT_BYTES + 2 * 4_000_000);
+}
+
+#[test]
+fn a_crash_at_each_step_of_compacting_freeing_reusing_and_creating_segments_blocks_no_start() {
+    for step in 1.. {
+        let mut machine = Machine::new(|options| options);
+        let queue = machine.store.queue("jobs").unwrap();
+        fill(&queue, 24, 60_000);
+        machine.store.compact().wait().unwrap();
+        machine.simulation.advance(Duration::from_secs(10));
+        let mut consumer = queue.consumer();
+        let mut deliveries: Vec<_> = (0..24).map(|_| consumer.recv().unwrap()).collect();
+        let _stragglers = [deliveries.remove(16), deliveries.remove(8), deliveries.remove(0)];
+        deliveries.into_iter().for_each(|delivery| delivery.ack().wait().unwrap());
+
+        if step % 2 == 0 {
+            machine.simulation.crash_after(step / 2)
+        } else {
+            machine.simulation.kill_after(step / 2)
+        }
+        let confirmed =
+            machine.store.compact().wait().map_or(0, |()| {
+                (0..16).take_while(|_| queue.send(vec![b' '; 60_000]).wait().is_ok()).count()
+            });
+        machine.crash();
+        let found = bodies(machine.store.queue("jobs").unwrap().cursor());
+        assert!(found[..3] == ["0", "8", "16"] && found.len() >= 3 + confirmed, "step {step}");
+        if confirmed == 16 {
+            return assert!(step > 100);
+        }
+    }
 }

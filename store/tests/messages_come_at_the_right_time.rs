@@ -103,7 +103,8 @@ fn rejections_back_off_and_end_in_the_dead_letter_queue() {
         max_backoff: 30 * SECOND,
         ..Policy::default()
     }));
-    drop((topic.subscribe("billing"), topic.send(Message::new("poison").with_header("customer", "acme"))));
+    topic.subscribe("billing").wait().unwrap();
+    drop(topic.send(Message::new("poison").with_header("customer", "acme")));
     for (failures, seconds) in (0..).zip([0, 10, 30, 60]) {
         let delivery = machine
             .store

@@ -153,3 +153,27 @@ pub(super) fn deliver(core: &Core, now_ms: u64) -> Result<Next> {
         Ok(ready.iter().try_for_each(|due| sequencer.drop_oldest(due.5))?)
     })))
 }
+
+/// Removes the timers of deleted destinations, which might otherwise take room for years.
+pub(super) fn remove_orphans(core: &Core) -> Next {
+    if !core.lock().state.counters.has_orphaned_timers {
+        return Next::Never;
+    }
+    Next::After(core.submit(None, |sequencer| {
+        let state = &*sequencer.state;
+        let timers =
+            state.table.range(&state.orphans_from, &Tag::Due.key().prefix_end()).take(BATCH_MESSAGES);
+        let mut timers = timers.map(|entry| entry.map(|(key, _)| key)).collect::<Result<Vec<_>>>()?;
+        let last = timers.last().cloned();
+        timers.retain(|key| {
+            !state.destinations.contains_key(&LaneId(keys::numbers::<2>(key)[1]).destination())
+        });
+        sequencer.open(Need::release(timers.len() * OP_BYTES))?;
+        timers.iter().try_for_each(|key| sequencer.emit(&Op::Delete { key }))?;
+        match last {
+            Some(last) => sequencer.state.orphans_from = last.bytes(&[0]),
+            None => sequencer.state.counters.has_orphaned_timers = false,
+        }
+        Ok(())
+    }))
+}

@@ -3,11 +3,11 @@
 //! The index keys each entry of places by the first expiry in it, so a pass looks at nothing else.
 
 use super::{BATCH_MESSAGES, Next};
-use crate::engine::{Burial, Core, Inner, Need, Reading};
+use crate::engine::{Burial, Core, Halt, Inner, Need, Reading};
 use crate::id::{LaneId, TrackId};
 use crate::state::keys::{self, Key, Tag};
-use crate::state::{Op, Place, State, Viewer, locations};
-use crate::{Event, Result};
+use crate::state::{OP_BYTES, Op, Place, Viewer, locations};
+use crate::{Error, Event, Result};
 
 /// The time between passes. An entry stays due until a checkpoint rewrites it, or while a consumer holds
 /// its expired message.
@@ -19,6 +19,9 @@ pub(super) struct Expiry {
     /// The next key in each part of the index that the current pass has yet to finish.
     remaining: Vec<Key>,
     last_pass_ms: u64,
+    /// The entries in which the last pass found nothing to do. The next waits a millisecond for each, which bounds the
+    /// cost of a great many that stay due.
+    entries_seen: u64,
 }
 
 #[derive(Default)]
@@ -26,17 +29,6 @@ struct Batch {
     dropped: Vec<(TrackId, Place)>,
     buried: Vec<Burial>,
     reading: Reading,
-}
-
-/// Whether a message is still there, and neither a consumer nor a transaction holds it.
-fn can_expire(state: &State, id: TrackId, sequence: u64) -> Result<bool> {
-    if id.cursor().retains() {
-        return state
-            .track(id)
-            .map_or(Ok(false), |(_, track)| track.unacked.contains(&state.table, sequence));
-    }
-    Ok(state.track(id).is_some_and(|(_, track)| !track.leased.contains(sequence))
-        && state.shows(id, Viewer::Browser, sequence)?)
 }
 
 impl Expiry {
@@ -52,10 +44,12 @@ impl Expiry {
                 .flatten()
                 .map(|key| keys::numbers::<1>(&key)[0])
                 .min();
-            match first.map(|first_ms| first_ms.max(self.last_pass_ms.min(now_ms) + INTERVAL_MS)) {
+            match first.map(|first_ms| {
+                first_ms.max(self.last_pass_ms.min(now_ms) + INTERVAL_MS.max(self.entries_seen))
+            }) {
                 None => return Ok(Next::Never),
                 Some(at_ms) if at_ms > now_ms => return Ok(Next::At(at_ms)),
-                Some(_) => self.remaining = parts.into(),
+                Some(_) => (self.remaining, self.entries_seen) = (parts.into(), 0),
             }
         }
         self.last_pass_ms = now_ms;
@@ -72,7 +66,9 @@ impl Expiry {
                 &mut places,
             )?;
             places.retain(|place| place.has_expired(now_ms));
+            let before = batch.dropped.len() + batch.buried.len();
             let finished = core.with(|inner| batch.add(core, inner, LaneId(lane), &places))?;
+            self.entries_seen += u64::from(finished && batch.dropped.len() + batch.buried.len() == before);
             *from = Key::from(&key[..]).bytes(if finished { &[0] } else { &[] });
             if !finished {
                 break;
@@ -92,7 +88,7 @@ impl Batch {
         for (cursor, temporary) in cursors {
             let track = TrackId { lane, cursor };
             for &Place { sequence, .. } in expired {
-                if !can_expire(&inner.state, track, sequence)? {
+                if !inner.state.shows(track, Viewer::Reaper, sequence)? {
                     continue;
                 }
                 if self.dropped.len() + self.buried.len() >= BATCH_MESSAGES
@@ -130,6 +126,7 @@ impl Batch {
             let letter = read.ok().map(|(message, _)| burial.letter(message));
             expired.push((burial.track, burial.place, letter.map(|letter| (burial, letter))));
         }
+        expired.sort_by_key(|(_, _, burial)| burial.is_some());
         if expired.is_empty() {
             return Ok(Next::At(now_ms));
         }
@@ -139,9 +136,16 @@ impl Batch {
                 need +=
                     burial.as_ref().map_or(Need::op_in(track.lane), |(burial, letter)| burial.need(letter));
             }
-            sequencer.open(need)?;
-            for &(track, place, ref burial) in &expired {
-                if !can_expire(sequencer.state, track, place.sequence)? {
+            // Dropping makes room, so it does not wait for the room that dead letters need.
+            let drops = expired.iter().filter(|(_, _, burial)| burial.is_none()).count();
+            let count = match sequencer.open(need) {
+                Err(Halt::Fail(Error::DiskFull)) if drops > 0 => {
+                    sequencer.open(Need::release(drops * OP_BYTES)).map(|()| drops)
+                }
+                opened => opened.map(|()| expired.len()),
+            }?;
+            for &(track, place, ref burial) in &expired[..count] {
+                if !sequencer.state.shows(track, Viewer::Reaper, place.sequence)? {
                     continue;
                 }
                 if let Some(destination) =

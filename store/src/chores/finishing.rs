@@ -140,6 +140,7 @@ impl Batch {
             }
         }
         if self.is_final {
+            sequencer.flow.staged.remove(&self.staging);
             sequencer.emit(&Op::Destroy { id: self.staging })?;
         } else {
             for (place, _) in &self.steps {

@@ -43,13 +43,14 @@ enum Chore {
     Expire,
     DropOldest,
     Retain,
+    RemoveOrphans,
 }
 
 pub(crate) struct Janitor {
     core: Arc<Core>,
     waker: Waker,
     /// Each with the batch that it waits for, and the time before which it rests after a failure.
-    chores: [(Chore, Option<Completion<()>>, u64); 7],
+    chores: [(Chore, Option<Completion<()>>, u64); 8],
     finisher: Finisher,
     expiry: Expiry,
     retention: Retention,
@@ -65,6 +66,7 @@ impl Janitor {
             Chore::Expire,
             Chore::DropOldest,
             Chore::Retain,
+            Chore::RemoveOrphans,
         ];
         let (waker, chores) = (core.bells.janitor.waker(), chores.map(|chore| (chore, None, 0)));
         Self {
@@ -122,6 +124,7 @@ impl Janitor {
             Chore::Rouse(timer) => delays::rouse(core, timer, now_ms),
             Chore::Expire => self.expiry.next(core, now_ms),
             Chore::DropOldest => Ok(drop_oldest(core)),
+            Chore::RemoveOrphans => Ok(delays::remove_orphans(core)),
             Chore::Retain => self.retention.next(core, now_ms),
         });
         match next {

@@ -108,6 +108,8 @@ pub(crate) struct Flow {
     /// Why the last spill file could not be written.
     pub spill_refusal: Option<Error>,
     pub finishing: BTreeMap<DestinationId, Finishing>,
+    /// The messages and bytes that transactions staged since opening will add to destinations that refuse.
+    pub staged: BTreeMap<DestinationId, BTreeMap<DestinationId, (u64, u64)>>,
     /// The destinations that have yet to drop their oldest messages.
     pub overfull: BTreeSet<DestinationId>,
     pub last_consumer: u64,

@@ -1,6 +1,6 @@
 //! Puts a message into a destination: duplicates, delays, last values and limits.
 
-use stowlog_journal::Class;
+use std::collections::BTreeSet;
 
 use super::{Halt, Need, Sequencer};
 use crate::codec::Outgoing;
@@ -11,6 +11,8 @@ use crate::{Address, Error, MAX_KEY_BYTES, Message, MessageId, Overflow, Result}
 
 /// A send drops this many of the oldest messages itself, beyond two for each cursor. The janitor drops the rest.
 const DROPS_WITH_A_SEND: usize = 32;
+
+const MAX_DROPS: usize = 2048;
 
 /// The result of a send.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,7 +37,9 @@ impl Sequencer<'_> {
     /// The whole plan of a single send.
     pub fn send_one(&mut self, to: DestinationId, outgoing: &Outgoing) -> Result<Sent, Halt> {
         self.check_limits(to, [&outgoing.message])?;
-        self.open(self.need_to_send(to, outgoing)?)?;
+        let mut need = self.need_to_send(to, outgoing)?;
+        need += self.need_to_drop(to)?;
+        self.open(need)?;
         let sent = self.send(to, outgoing)?;
         self.drop_oldest(to)?;
         Ok(sent)
@@ -43,30 +47,46 @@ impl Sequencer<'_> {
 
     /// Refuses messages that would take a destination past a limit that refuses.
     pub fn check_limits<'m>(
-        &self,
+        &mut self,
         to: DestinationId,
         messages: impl IntoIterator<Item = &'m Message>,
     ) -> Result<()> {
-        let destination = self.state.destination(to)?;
-        let Some((policy, address)) = destination.policy.as_ref().zip(destination.address()) else {
+        let Some(policy) = self
+            .state
+            .destination(to)?
+            .policy
+            .as_ref()
+            .filter(|policy| policy.limits(Overflow::Refuse))
+            .cloned()
+        else {
             return Ok(());
         };
-        if !policy.limits(Overflow::Refuse) {
+        let (mut added, mut added_bytes, mut keys) = (0, 0, BTreeSet::new());
+        for message in messages {
+            if self.first_with_key(to, message)?.is_some() {
+                continue;
+            }
+            let key = message.last_value_key().filter(|key| message.due_ms().is_none() && keys.insert(*key));
+            let replaced =
+                key.map(|key| self.last_values(to, key)).transpose()?.and_then(|mut found| found.pop());
+            added += u64::from(replaced.is_none());
+            added_bytes +=
+                (message.size() as u64).saturating_sub(replaced.map_or(0, |(_, place)| place.size.into()));
+        }
+        if (added, added_bytes) == (0, 0) {
             return Ok(());
         }
-        let (mut added, mut added_bytes) = (0, 0);
-        for message in messages {
-            if self.first_with_key(to, message)?.is_none() {
-                (added, added_bytes) = (added + 1, added_bytes + message.size() as u64);
-            }
+        for (count, bytes) in self.flow.staged.values().filter_map(|staged| staged.get(&to)) {
+            (added, added_bytes) = (added + count, added_bytes + bytes);
         }
+        let destination = self.state.destination(to)?;
         let mut backlogs = destination.readers().map(|(_, cursor)| destination.backlog(cursor));
-        match added > 0
-            && backlogs.any(|(count, bytes)| policy.is_exceeded_by(count + added, bytes + added_bytes))
-        {
-            true => Err(Error::LimitReached(address.clone())),
-            false => Ok(()),
-        }
+        let exceeded =
+            backlogs.any(|(count, bytes)| policy.is_exceeded_by(count + added, bytes + added_bytes));
+        destination
+            .address()
+            .filter(|_| exceeded)
+            .map_or(Ok(()), |address| Err(Error::LimitReached(address.clone())))
     }
 
     pub fn need_to_send(&self, to: DestinationId, outgoing: &Outgoing) -> Result<Need> {
@@ -82,10 +102,18 @@ impl Sequencer<'_> {
         if message.last_value_key().is_some() {
             need += Need::release(3 * OP_BYTES + MAX_KEY_BYTES);
         }
-        if destination.policy.as_ref().is_some_and(|policy| policy.limits(Overflow::DropOldest)) {
-            need += Need::release((DROPS_WITH_A_SEND + 2 * destination.cursors.len()) * OP_BYTES);
-        }
         Ok(need)
+    }
+
+    /// Room for [`Sequencer::drop_oldest`] to keep up with a send.
+    pub fn need_to_drop(&self, from: DestinationId) -> Result<Need> {
+        let destination = self.state.destination(from)?;
+        let drops = destination.policy.as_ref().is_some_and(|policy| policy.limits(Overflow::DropOldest));
+        Ok(Need::release(
+            usize::from(drops)
+                * (DROPS_WITH_A_SEND + 2 * destination.cursors.len()).min(MAX_DROPS)
+                * OP_BYTES,
+        ))
     }
 
     fn first_with_key(&self, to: DestinationId, message: &Message) -> Result<Option<MessageId>> {
@@ -106,7 +134,9 @@ impl Sequencer<'_> {
         } else if destination.readers().next().is_none() {
             MessageId { order: self.state.take_order(), lane, sequence: 0 }
         } else if let Some(key) = message.last_value_key() {
-            self.remove_last_value(to, key)?;
+            for (lane, Place { sequence, size, .. }) in self.last_values(to, key)? {
+                self.emit(&Op::Remove { lane, sequence, size })?;
+            }
             let id = self.append(lane, outgoing, message.envelope.expires_ms)?;
             self.emit(&Op::SetLastValue { key, id }).map(|()| id)?
         } else {
@@ -127,18 +157,20 @@ impl Sequencer<'_> {
         self.emit(&Op::Put { key: &due_key(at_ms, id), value: &[] }).map(|()| id)
     }
 
-    fn remove_last_value(&mut self, from: DestinationId, key: &str) -> Result<()> {
+    /// The messages that a new one with this key replaces.
+    fn last_values(&mut self, from: DestinationId, key: &str) -> Result<Vec<(LaneId, Place)>> {
+        let mut found = Vec::new();
         for volatile in [false, true] {
             let key = last_value_key(LaneId::new(from, 0, volatile), key.as_bytes());
             let Some(MessageId { lane, sequence, .. }) = self.state.table.read(&key)? else { continue };
             let own = self.state.track(TrackId::new(from.own_cursor(), lane));
-            if own.is_none_or(|(_, track)| !track.leased.contains(sequence))
+            if own.map_or(Ok(true), |(_, track)| track.shows(&self.state.table, Viewer::Reaper, sequence))?
                 && let Some(place) = self.state.place(lane, sequence)?
             {
-                self.emit(&Op::Remove { lane, sequence, size: place.size })?;
+                found.push((lane, place));
             }
         }
-        Ok(())
+        Ok(found)
     }
 
     /// Brings a destination that drops its oldest back within its limits, as far as the batch has room.
@@ -174,7 +206,7 @@ impl Sequencer<'_> {
         let state = &mut *self.state;
         let (destination, mut oldest) = (&state.destinations[&of], None::<(TrackId, Place)>);
         for (lane, track) in destination.lanes.iter().zip(&destination.cursors[&cursor].tracks) {
-            if let Some(sequence) = track.next(&state.table, Viewer::Consumer, 0, lane.end)? {
+            if let Some(sequence) = track.next(&state.table, Viewer::Reaper, 0, lane.end)? {
                 let place = state.locator.expect(&state.table, lane, sequence)?;
                 if oldest.is_none_or(|(_, older)| place.order < older.order) {
                     oldest = Some((track.id(), place));
@@ -194,7 +226,7 @@ impl Sequencer<'_> {
         if let Some(id) = self.state.find(&address.name, address.topic) {
             return Ok((id, self.state.destination(id)?.address().unwrap_or(address).clone()));
         }
-        self.open(Need { class: Class::Maintenance, ..Need::release(OP_BYTES + address.name.len()) })?;
+        self.open_at_once(OP_BYTES + address.name.len())?;
         Ok((self.create(Kind::Named(address.clone()))?, address.clone()))
     }
 }

@@ -137,6 +137,15 @@ impl<'a> Sequencer<'a> {
         Ok(())
     }
 
+    /// Opens a batch for a small new thing whose caller is blocked, and so cannot wait for a checkpoint.
+    /// It takes next to no journal, so it is refused only when the index is running out of room.
+    pub fn open_at_once(&mut self, journal_bytes: usize) -> Result<(), Halt> {
+        if self.flow.pace.index_is_short || self.flow.pace.stalled {
+            return Err(Error::DiskFull.into());
+        }
+        self.open(Need { journal_bytes, spills: false, class: Class::Maintenance })
+    }
+
     /// Opens a batch for one op, and emits it.
     pub fn write(&mut self, class: Class, op: &Op<'_>) -> Result<(), Halt> {
         let journal_bytes = if op.is_volatile() { 0 } else { Record::size(0, table::encode(op).len()) };

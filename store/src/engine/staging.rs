@@ -3,11 +3,11 @@
 //! A small transaction is one batch. A large or prepared one writes its steps to a hidden queue, and
 //! holds the messages that it acknowledges. One op then decides it, and the janitor carries the steps out.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::task::Waker;
 
-use stowlog_journal::Commit;
+use stowlog_journal::{Class, Commit};
 
 use super::{Halt, Need, Sent, Sequencer};
 use crate::codec::{Outgoing, Step};
@@ -15,7 +15,7 @@ use crate::completion::Slot;
 use crate::id::{CursorId, DestinationId, LaneId, TrackId};
 use crate::state::keys::{Key, Tag};
 use crate::state::{OP_BYTES, Op, Viewer};
-use crate::{Error, Message, MessageId, Result};
+use crate::{Error, Message, MessageId, Overflow, Result};
 
 /// One thing that a transaction does.
 pub(crate) enum Action<M = Outgoing> {
@@ -75,12 +75,22 @@ impl Sequencer<'_> {
     /// The whole plan of a small transaction.
     pub fn commit_in_one(&mut self, actions: &[Action]) -> Result<Vec<Sent>, Halt> {
         let (mut sizes, mut need) = (self.check_actions(actions)?.into_iter(), Need::NOTHING);
+        let mut targets = BTreeSet::new();
         for action in actions {
-            need += match action {
-                Action::Send(to, outgoing) => self.need_to_send(*to, outgoing)?,
+            let more = match action {
+                Action::Send(to, outgoing) => {
+                    if targets.insert(*to) {
+                        need += self.need_to_drop(*to)?;
+                    }
+                    self.need_to_send(*to, outgoing)?
+                }
                 Action::Ack(_, id) => Need::op_in(id.lane),
-                Action::Metadata(key, value) => need_for_metadata(key, value.as_deref()),
+                Action::Metadata(key, value) => Need {
+                    class: self.class_of_metadata(key, value.as_deref())?,
+                    ..need_for_metadata(key, value.as_deref())
+                },
             };
+            need += more;
         }
         self.open(need)?;
         let mut sent = Vec::new();
@@ -98,11 +108,7 @@ impl Sequencer<'_> {
                 Action::Metadata(key, value) => self.set_metadata(key, value.as_deref())?,
             }
         }
-        for action in actions {
-            if let Action::Send(to, _) = action {
-                self.drop_oldest(*to)?;
-            }
-        }
+        targets.into_iter().try_for_each(|to| self.drop_oldest(to))?;
         Ok(sent)
     }
 
@@ -127,7 +133,10 @@ impl Sequencer<'_> {
                     let size = sizes.next().expect("each acknowledgement has been checked");
                     Step::Ack { track: TrackId::new(*cursor, id.lane), sequence: id.sequence, size }
                 }
-                Action::Metadata(key, value) => Step::Metadata { key: key.clone(), value: value.clone() },
+                Action::Metadata(key, value) => {
+                    need.class = need.class.max(self.class_of_metadata(key, value.as_deref())?);
+                    Step::Metadata { key: key.clone(), value: value.clone() }
+                }
             };
             let outgoing = Outgoing::new(Message::new(""), Some(&step));
             need += Need::release(outgoing.record_bytes() + OP_BYTES);
@@ -146,11 +155,21 @@ impl Sequencer<'_> {
             self.append(lane_of(staging, false), &outgoing, 0)?;
         }
         for action in actions {
-            if let Action::Send(_, outgoing) = action {
+            if let Action::Send(to, outgoing) = action {
                 self.append(lane_of(staging, true), outgoing, 0)?;
+                if self.state.destination(*to)?.policy().limits(Overflow::Refuse) {
+                    let (count, bytes) = self.flow.staged.entry(staging).or_default().entry(*to).or_default();
+                    (*count, *bytes) = (*count + 1, *bytes + outgoing.message.size() as u64);
+                }
             }
         }
         Ok(staging)
+    }
+
+    /// A full disk refuses metadata only if there would be more of it.
+    fn class_of_metadata(&self, key: &[u8], value: Option<&[u8]>) -> Result<Class> {
+        let old_bytes = self.state.table.get(&metadata_key(key))?.map(|old| old.len());
+        Ok(if value.map(<[u8]>::len) > old_bytes { Class::Growth } else { Class::Release })
     }
 
     pub fn set_metadata(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<()> {

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use stowlog_journal::Location;
 
 use super::keys::{self, Key, Tag};
-use super::{Cursor, Destination, Dirty, Kind, Liveness, Op, Phase, Place, State, Table, Track, Viewer};
+use super::{
+    Cursor, Destination, Dirty, Kind, Op, Phase, Place, State, Table, Track, Viewer, last_value_key,
+};
 use crate::id::{CursorId, DestinationId, LaneId, TrackId};
 use crate::{MessageId, Policy, Result};
 
@@ -110,8 +112,7 @@ impl State {
             Op::Remember { key, id, destination } => self.remember(destination, key, id)?,
             Op::SetLastValue { key, id } => {
                 self.change_destination(id.lane.destination())?.has_last_values = true;
-                self.table.write(&last_value_key(id.lane, key.as_bytes()), &id);
-                self.table.put(&Tag::LastValueOf.lane(id.lane).number(id.sequence), key.as_bytes());
+                self.set_last_value(key, id);
             }
             Op::Create { id, ref kind } => self.create(id, kind.clone())?,
             Op::Configure { id, ref policy } => self.configure(id, policy)?,
@@ -194,26 +195,7 @@ impl State {
             self.dirty.sweep(id.lane, sequence..sequence + 1);
         }
         if destination.has_last_values {
-            self.forget_last_value(id.lane, sequence)?;
-        }
-        Ok(())
-    }
-
-    /// Drops the last-value key of a message, if it has one and every cursor has acknowledged it.
-    fn forget_last_value(&mut self, lane: LaneId, sequence: u64) -> Result<()> {
-        let of_message = Tag::LastValueOf.lane(lane).number(sequence);
-        let Some(by_key) = self.table.get(&of_message)?.map(|key| last_value_key(lane, &key)) else {
-            return Ok(());
-        };
-        if !Liveness::new(&self.table, &self.tracks_of(lane)).is_live(sequence)? {
-            self.table.delete(&of_message);
-            if self
-                .table
-                .read::<MessageId>(&by_key)?
-                .is_some_and(|last| (last.lane, last.sequence) == (lane, sequence))
-            {
-                self.table.delete(&by_key);
-            }
+            self.forget_last_value(id, sequence)?;
         }
         Ok(())
     }
@@ -280,7 +262,21 @@ impl State {
 
     fn destroy(&mut self, id: DestinationId) -> Result<(), Refusal> {
         let destination = self.destinations.get(&id).ok_or(Refusal::Misfit)?;
-        for number in destination.cursors.keys().copied().collect::<Vec<_>>() {
+        let numbers: Vec<_> = destination.cursors.keys().copied().collect();
+        if matches!(destination.kind, Kind::Delayed { .. })
+            && destination.cursors.values().any(|cursor| destination.backlog(cursor).0 > 0)
+        {
+            (self.counters.has_orphaned_timers, self.orphans_from, self.has_new_chores) =
+                (true, Tag::Due.key(), true);
+        }
+        // With no cursor left to keep a key, they can all go at once.
+        if std::mem::take(&mut self.change_destination(id)?.has_last_values) {
+            for lane in &self.destinations[&id].lanes {
+                self.table.clear(last_value_key(lane.id, &[]));
+                self.table.clear(Tag::LastValueOf.lane(lane.id));
+            }
+        }
+        for number in numbers {
             self.unsubscribe(CursorId { destination: id, number })?;
         }
         let destination = self.destinations.remove(&id).ok_or(Refusal::Misfit)?;
@@ -306,26 +302,25 @@ impl State {
         Ok(())
     }
 
-    /// Notes that all that a cursor has yet to acknowledge may be about to die.
-    fn sweep_backlog(&mut self, id: CursorId) -> Result<(), Refusal> {
+    /// Notes that all that a cursor has yet to acknowledge may be about to die. Returns where that starts in each lane.
+    fn sweep_backlog(&mut self, id: CursorId) -> Result<Vec<(LaneId, u64)>, Refusal> {
+        let mut starts = Vec::new();
         let destination = self.destinations.get(&id.destination).ok_or(Refusal::Misfit)?;
         let cursor = destination.cursors.get(&id.number).ok_or(Refusal::Misfit)?;
         for (lane, track) in destination.lanes.iter().zip(&cursor.tracks) {
-            self.dirty.sweep(lane.id, track.unacked.skip_acknowledged(&self.table, 0)?..lane.fresh_start());
-            if destination.has_last_values && destination.cursors.len() == 1 {
-                self.table.clear(last_value_key(lane.id, &[]));
-                self.table.clear(Tag::LastValueOf.lane(lane.id));
-            }
+            let start = track.unacked.skip_acknowledged(&self.table, 0)?;
+            self.dirty.sweep(lane.id, start..lane.fresh_start());
+            starts.push((lane.id, start));
         }
         if destination.has_retainer() {
             self.has_new_chores |= self.consumed.insert(id.destination);
         }
         self.releases += 1;
-        Ok(())
+        Ok(starts)
     }
 
     fn unsubscribe(&mut self, id: CursorId) -> Result<(), Refusal> {
-        self.sweep_backlog(id)?;
+        let passed = self.sweep_backlog(id)?;
         let destination = self.destinations.get_mut(&id.destination).ok_or(Refusal::Misfit)?;
         let cursor = destination.cursors.remove(&id.number).ok_or(Refusal::Misfit)?;
         destination.subscriptions.remove(&cursor.name);
@@ -337,18 +332,18 @@ impl State {
         }
         cursor.tracks.iter().for_each(|track| track.clear(&mut self.table));
         self.table.delete(&Tag::Cursor.key().number(id.destination.0).number(id.number));
-        Ok(())
+        Ok(self.forget_last_values(id, passed)?)
     }
 
     fn purge(&mut self, id: CursorId) -> Result<(), Refusal> {
-        self.sweep_backlog(id)?;
+        let passed = self.sweep_backlog(id)?;
         let destination = self.destinations.get_mut(&id.destination).ok_or(Refusal::Misfit)?;
         let cursor = destination.cursors.get_mut(&id.number).ok_or(Refusal::Misfit)?;
         self.dirty.cursor(id, cursor);
         for (lane, track) in destination.lanes.iter().zip(&mut cursor.tracks) {
             track.purge(&mut self.table, lane.end, lane.total_bytes)?;
         }
-        Ok(())
+        Ok(self.forget_last_values(id, passed)?)
     }
 
     fn boot(&mut self, order: u64) -> Result<(), Refusal> {
@@ -380,11 +375,6 @@ impl State {
             self.stagings.iter().filter(|id| self.phase(**id) == Some(&Phase::Open)).copied().collect();
         unprepared.into_iter().try_for_each(|id| self.advance(id, Phase::RolledBack))
     }
-}
-
-/// Lanes that skip the journal keep their keys apart from those that do not.
-pub(crate) fn last_value_key(lane: LaneId, key: &[u8]) -> Key {
-    Tag::LastValue.key_for(lane).number(lane.destination().0).bytes(key)
 }
 
 fn rouse_key(at_ms: u64, track: TrackId, sequence: u64) -> Key {

@@ -116,8 +116,9 @@ impl Progress {
 
 impl LaneProgress {
     pub fn pass(&mut self, sequence: u64) {
-        if !self.revisit.remove(&sequence) {
-            self.next = self.next.max(sequence + 1);
+        // The consumer may have been sent back while it was looking at this message.
+        if !self.revisit.remove(&sequence) && self.next == sequence {
+            self.next += 1;
         }
     }
 

@@ -7,6 +7,7 @@ mod destination;
 mod freeze;
 pub(crate) mod keys;
 mod lane;
+mod last_values;
 pub(crate) mod locations;
 mod op;
 pub(crate) mod table;
@@ -19,11 +20,12 @@ use std::task::Waker;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::apply::{Refusal, last_value_key};
+pub(crate) use self::apply::Refusal;
 pub(crate) use self::destination::{Cursor, Destination, Kind, Phase, Progress};
 pub(crate) use self::freeze::{Frozen, Liveness};
 use self::keys::{Key, Tag};
 pub(crate) use self::lane::{Lane, Sweep};
+pub(crate) use self::last_values::last_value_key;
 pub(crate) use self::locations::{Locator, Place};
 pub(crate) use self::op::{OP_BYTES, Op};
 pub(crate) use self::table::Table;
@@ -36,6 +38,8 @@ pub(crate) struct Counters {
     /// The last number given to a destination or a cursor.
     pub last_id: u64,
     pub next_order: u64,
+    /// Some timers may belong to delayed messages whose destination has been deleted.
+    pub has_orphaned_timers: bool,
 }
 
 /// What has changed since the last freeze, apart from the table.
@@ -62,6 +66,8 @@ pub(crate) struct State {
     pub xids: BTreeSet<Vec<u8>>,
     /// No key of a timer lies below these: for delays, then for back-offs and volatile back-offs.
     pub timers: [Key; 3],
+    /// How far the search for orphaned timers has got.
+    pub orphans_from: Key,
     /// Counts the ops that can make disk space reclaimable.
     pub releases: u64,
     /// Consumers that have something new to look at.
@@ -87,6 +93,7 @@ impl State {
             stagings: BTreeSet::new(),
             xids: BTreeSet::new(),
             timers: [Tag::Due.key(), Tag::Rouse.key(), Tag::Rouse.volatile_key()],
+            orphans_from: Tag::Due.key(),
             releases: 0,
             wake: Vec::new(),
             has_new_chores: false,

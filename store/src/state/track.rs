@@ -47,7 +47,9 @@ impl Unacked {
 pub(crate) enum Viewer {
     /// Sees only what can be delivered now.
     Consumer,
-    /// Also sees what consumers hold and what is backing off, but not what a transaction holds.
+    /// Also sees what is backing off: all that may be dropped.
+    Reaper,
+    /// Also sees what consumers hold, but not what a transaction holds.
     Browser,
 }
 
@@ -151,7 +153,7 @@ impl Track {
             }
             while at < end && at / CHUNK == index {
                 let mut word = chunk.0[(at % CHUNK / 64) as usize] >> (at % 64);
-                if word != 0 && viewer == Viewer::Consumer {
+                if word != 0 && viewer != Viewer::Browser {
                     word &= !(self.leased.word(at / 64) >> (at % 64));
                 }
                 if word != 0 {
@@ -167,8 +169,8 @@ impl Track {
     pub fn shows(&self, table: &Table, viewer: Viewer, sequence: u64) -> Result<bool> {
         let present = self.unacked.contains(table, sequence)? && !self.held().contains(table, sequence)?;
         Ok(present
-            && (viewer == Viewer::Browser
-                || !(self.leased.contains(sequence) || self.resting().contains(table, sequence)?)))
+            && (viewer == Viewer::Browser || !self.leased.contains(sequence))
+            && (viewer != Viewer::Consumer || !self.resting().contains(table, sequence)?))
     }
 
     pub fn is_held(&self, table: &Table, sequence: u64) -> Result<bool> {

@@ -1,0 +1,70 @@
+//! The two keys that tie a message to its last-value key, which go when every cursor has passed it.
+
+use super::State;
+use super::keys::{self, Key, Tag};
+use crate::id::{CursorId, LaneId, TrackId};
+use crate::{MessageId, Result};
+
+/// Lanes that skip the journal keep their keys apart from those that do not.
+pub(crate) fn last_value_key(lane: LaneId, key: &[u8]) -> Key {
+    Tag::LastValue.key_for(lane).number(lane.destination().0).bytes(key)
+}
+
+impl State {
+    pub(super) fn set_last_value(&mut self, key: &str, id: MessageId) {
+        self.table.write(&last_value_key(id.lane, key.as_bytes()), &id);
+        self.table.put(&Tag::LastValueOf.lane(id.lane).number(id.sequence), key.as_bytes());
+    }
+
+    /// Drops the keys of a message that `by` has passed, if it has any and no other cursor keeps it.
+    pub(super) fn forget_last_value(&mut self, by: TrackId, sequence: u64) -> Result<()> {
+        let (lane, of_message) = (by.lane, Tag::LastValueOf.lane(by.lane).number(sequence));
+        let Some(by_key) = self.table.get(&of_message)?.map(|key| last_value_key(lane, &key)) else {
+            return Ok(());
+        };
+        let destination = self.destination(lane.destination())?;
+        let Some(at) = destination.lane_index(lane) else { return Ok(()) };
+        // Subscribers tend to acknowledge in turn, so the next one is the likeliest to have it still.
+        for (_, cursor) in
+            destination.cursors.range(by.cursor..).chain(destination.cursors.range(..by.cursor))
+        {
+            if cursor.tracks[at].unacked.contains(&self.table, sequence)? {
+                return Ok(());
+            }
+        }
+        self.table.delete(&of_message);
+        if self
+            .table
+            .read::<MessageId>(&by_key)?
+            .is_some_and(|last| (last.lane, last.sequence) == (lane, sequence))
+        {
+            self.table.delete(&by_key);
+        }
+        Ok(())
+    }
+
+    /// Drops the keys that nobody needs, now that `by` has passed all of each lane from a sequence on.
+    pub(super) fn forget_last_values(&mut self, by: CursorId, passed: Vec<(LaneId, u64)>) -> Result<()> {
+        let destination = self.destination(by.destination)?;
+        if !destination.has_last_values {
+            return Ok(());
+        }
+        let is_empty = destination.cursors.values().all(|cursor| destination.backlog(cursor).0 == 0);
+        for (lane, from) in passed {
+            let prefix = Tag::LastValueOf.lane(lane);
+            if is_empty {
+                self.table.clear(last_value_key(lane, &[]));
+                self.table.clear(prefix);
+                continue;
+            }
+            let keyed = self.table.range(&prefix.clone().number(from), &prefix.prefix_end());
+            for sequence in keyed
+                .map(|entry| entry.map(|(key, _)| keys::numbers::<2>(&key)[1]))
+                .collect::<Result<Vec<_>>>()?
+            {
+                self.forget_last_value(TrackId::new(by, lane), sequence)?;
+            }
+        }
+        Ok(())
+    }
+}
