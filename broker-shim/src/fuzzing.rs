@@ -29,6 +29,11 @@ pub fn stomp(bytes: &[u8]) {
     }
 }
 
+/// How many well-formed frames there are. It lets a benchmark time the parser alone.
+pub fn count_frames(bytes: &[u8]) -> usize {
+    frames(Version::V1_2, bytes, bytes.len().max(1)).iter().flatten().count()
+}
+
 fn frames(version: Version, bytes: &[u8], piece_bytes: usize) -> Vec<Result<Frame<'_>, FrameError>> {
     let (mut decoder, mut found) = (Decoder::new(version, MAX_HEADER_BYTES, MAX_FRAME_BYTES), Vec::new());
     let (mut start, mut end) = (0, 0);

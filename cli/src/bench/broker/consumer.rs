@@ -34,12 +34,15 @@ impl<'a> Consumer<'a> {
         let args = self.load.args;
         let destination = format!("{}{}", args.destination, if args.destinations > 1 { ".*" } else { "" });
         let prefetch = &*args.prefetch.to_string();
+        // Artemis counts in bytes, and would otherwise read ActiveMQ's header as a window of one message.
+        let window_bytes = &*(usize::from(args.prefetch) * args.size).min(i32::MAX as usize).to_string();
         for id in (0..args.subscriptions).map(|number| number.to_string()) {
             let extra = args.subscribe_headers.iter().map(|(name, value)| (name, value.replace("{}", &id)));
             let extra: Vec<_> = extra.collect();
             let mut headers = vec![("id", &*id), ("destination", &destination), ("ack", "client-individual")];
             headers.extend(extra.iter().map(|(name, value)| (name.as_str(), value.as_str())));
             headers.extend([("activemq.prefetchSize", prefetch), ("prefetch-count", prefetch)]);
+            headers.push(("consumer-window-size", window_bytes));
             headers.extend(confirmed.then_some(("receipt", "subscribed")));
             self.client.write("SUBSCRIBE", &headers, b"");
         }

@@ -1,0 +1,165 @@
+"""The library beside other embedded stores, and beside the raw disk."""
+
+import json
+import os
+import platform
+import subprocess
+import threading
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+
+from . import install
+from .brokers import JAVA_OPTIONS
+from .common import Failure, Figures, Settings, figures_of, output_of
+from .results import Results
+
+SYSTEMS = ["stowlog", "raft-engine", "okaywal", "fjall", "kahadb", "artemis-journal"]
+TREES = ["stowlog-index", "redb"]
+JAVA_STORES = {"kahadb": ("activemq", "KahaDb"), "artemis-journal": ("artemis", "ArtemisJournal")}
+KEEP_NO_BACKLOG = ["okaywal", "artemis-journal"]
+ARTEMIS_BUFFER_NANOSECONDS = [10_000, 100_000]
+TRIAL_SECONDS = 0.25
+WARM_UP_SECONDS = 3
+# How much longer than it was asked to a run may take.
+OVERRUN_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class Row:
+    title: str
+    workload: str
+    size: int
+    # The messages in flight, and the numbers of writers that a system may share them among.
+    depth: int
+    writers: tuple[int, ...]
+
+
+ROWS = {
+    "blocking-1": Row("1 blocking writer, 1 KiB", "append", 1024, 1, (1,)),
+    "blocking-16": Row("16 blocking writers, 1 KiB", "append", 1024, 16, (16,)),
+    "blocking-64": Row("64 blocking writers, 1 KiB", "append", 1024, 64, (64,)),
+    "pipelined-100": Row("100 B, 32,768 in flight", "append", 100, 32768, (1, 4)),
+    "pipelined-1k": Row("1 KiB, 8,192 in flight", "append", 1024, 8192, (1, 4)),
+    "pipelined-64k": Row("64 KiB, 256 in flight", "append", 65536, 256, (1, 4)),
+    "both": Row("append, receive and acknowledge, 1 KiB, 8,192 in flight", "both", 1024, 8192, (1, 4)),
+    "drain": Row("drain from a cold cache, 1 KiB", "drain", 1024, 1024, (1,)),
+}
+
+
+class Runner:
+    """Runs a row on a system, in the shape that did best in a short trial."""
+
+    def __init__(self, settings: Settings, cleanup: ExitStack) -> None:
+        self.settings, self.cleanup = settings, cleanup
+        self.machines: dict[str, subprocess.Popen[str]] = {}
+        self.best: dict[tuple[str, Row], tuple[int, int]] = {}
+
+    def run(self, system: str, row: Row) -> Figures:
+        install.require(system)
+        if (system, row) not in self.best:
+            timeouts = ARTEMIS_BUFFER_NANOSECONDS if system == "artemis-journal" else [0]
+            shapes = [(writers, timeout) for writers in row.writers for timeout in timeouts]
+            if len(shapes) > 1:
+                shapes.sort(key=lambda shape: self.once(system, row, *shape, TRIAL_SECONDS)["messages_per_second"])
+            self.best[system, row] = shapes[-1]
+        writers, setting = self.best[system, row]
+        run = self.once(system, row, writers, setting, self.settings.seconds)
+        figures = {name: run[name] for name in ("messages_per_second", "written_per_body_byte")}
+        return figures | {"writers": writers} | ({"buffer_nanoseconds": setting} if setting else {})
+
+    def once(self, system: str, row: Row, writers: int, setting: int, seconds: float) -> Figures:
+        shape = [row.size, writers, row.depth // writers, seconds]
+        if system == "stowlog":
+            names = ["size", "producers", "in-flight", "seconds"]
+            flags = [f"--{name}={value}" for name, value in zip(names, shape, strict=True)]
+            return self.settings.bench("store", "--no-raw", "--workload", row.workload, *flags)
+        if system in JAVA_STORES:
+            return self.ask_java(system, row.workload, *shape, setting)
+        with self.settings.scratch() as directory:
+            peer = partial(figures_of, install.RUST_PEERS, system, directory, timeout=seconds + OVERRUN_SECONDS)
+            if row.workload == "drain":
+                peer("fill", *shape)
+                os.sync()
+                for file in filter(os.path.isfile, directory.rglob("*")):
+                    with file.open("rb") as cached:
+                        os.posix_fadvise(cached.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            return peer(row.workload, *shape)
+
+    def ask_java(self, system: str, *request: object) -> Figures:
+        if system not in self.machines:
+            self.start_java(system)
+        machine = self.machines[system]
+        assert machine.stdin and machine.stdout
+        watchdog = threading.Timer(self.settings.seconds + OVERRUN_SECONDS, machine.kill)
+        self.cleanup.callback(watchdog.cancel)
+        watchdog.start()
+        with self.settings.scratch() as directory:
+            print(*request, directory, sep="\t", file=machine.stdin, flush=True)
+            said = []
+            for line in machine.stdout:
+                if line.startswith("{"):
+                    watchdog.cancel()
+                    return dict(json.loads(line))
+                said.append(line)
+        del self.machines[system]
+        raise Failure(f"the JVM ended: {''.join(said)[:600]}")
+
+    def start_java(self, system: str) -> None:
+        product, name = JAVA_STORES[system]
+        native = f"-Djava.library.path={install.ARTEMIS}/bin/lib/linux-{platform.machine()}"
+        command = ["java", *JAVA_OPTIONS, "-XX:+ExitOnOutOfMemoryError", native, "-cp", install.class_path(product)]
+        pipe = subprocess.PIPE
+        machine = subprocess.Popen([*command, name], stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, text=True)
+        self.machines[system] = self.cleanup.enter_context(machine)
+        self.cleanup.callback(machine.kill)
+        for writers, batch in ((2, 256), (16, 1)):
+            self.ask_java(system, "both", 1024, writers, batch, WARM_UP_SECONDS, ARTEMIS_BUFFER_NANOSECONDS[0])
+
+
+def own_limits(settings: Settings) -> Figures:
+    run = settings.bench("disk", "--seconds", settings.seconds / 2)
+    durable = max(run["overwrite_bytes_per_second"], run["fresh_write_bytes_per_second"])
+    limits = {"syncs": run["synced_writes_per_second"], "write": durable, "read": run["read_bytes_per_second"]}
+    return limits | {"io": run["io"], "warning": run["warning"]}
+
+
+def fio_limits(settings: Settings) -> Figures:
+    install.require("fio")
+    with settings.scratch() as directory:
+        common = ["--name=raw", "--size=1g", "--direct=1", "--overwrite=1", "--time_based", "--scramble_buffers=0"]
+        common += [f"--runtime={round(500 * settings.seconds)}ms", "--output-format=json"]
+
+        def job(way: str, *options: str) -> Figures:
+            return dict(json.loads(output_of("fio", *common, f"--rw={way}", *options, cwd=directory))["jobs"][0][way])
+
+        large = ["--bs=8m", "--iodepth=4", "--ioengine=libaio"]
+        return {
+            "write": job("write", *large, "--sync=dsync")["bw_bytes"],
+            "syncs": job("write", "--bs=4k", "--ioengine=psync", "--sync=dsync")["iops"],
+            "read": job("read", *large)["bw_bytes"],
+        }
+
+
+def measure(settings: Settings, results: Results) -> None:
+    """The systems take turns, so that a slow moment of the machine does not fall on one alone."""
+    with ExitStack() as cleanup:
+        runner = Runner(settings, cleanup)
+        for _ in range(settings.repeats):
+            results.take("store", "disk", "stowlog", partial(own_limits, settings))
+            results.take("store", "disk", "fio", partial(fio_limits, settings))
+            for name in filter(settings.wants_row, ROWS):
+                for system in filter(settings.wants, SYSTEMS):
+                    if name != "drain" or system not in KEEP_NO_BACKLOG:
+                        results.take("store", name, system, partial(runner.run, system, ROWS[name]))
+
+
+def measure_trees(settings: Settings, results: Results) -> None:
+    def run(system: str) -> Figures:
+        install.require(system)
+        with settings.scratch() as directory:
+            return figures_of(install.RUST_PEERS, system, directory)
+
+    for _ in range(settings.repeats):
+        for system in filter(settings.wants, TREES):
+            results.take("index", "tree", system, partial(run, system))

@@ -1,0 +1,168 @@
+"""Each part's results, as Markdown."""
+
+import itertools
+import statistics
+from collections.abc import Callable, Iterable, Iterator
+
+from . import capacity, embedded, features, networked, targets, wide
+from .common import MIB
+from .results import Results
+
+STORE_TITLES = {name: row.title for name, row in embedded.ROWS.items()}
+BROKER_SYSTEMS = sorted(networked.BROKERS, key=lambda system: system != "stowlog")
+
+Bars = Callable[[Results, str], Iterator[targets.Bar]]
+
+
+def table(head: list[str], rows: Iterable[list[str]]) -> str:
+    lines = [f"| {' | '.join(row)} |" for row in (head, *rows)]
+    return "\n".join([lines[0], "|---" * len(head) + "|", *lines[1:]]) if lines[1:] else ""
+
+
+def verdict(met: bool) -> str:
+    return "yes" if met else "**no**"
+
+
+def spread(values: list[float], digits: int = 0) -> str:
+    """The median, and half the range as a share of it."""
+    if not values:
+        return "–"
+    median = statistics.median(values)
+    width = f" ±{(max(values) - min(values)) / 2 / median:.0%}" if values[1:] and median else ""
+    return f"{median:,.{digits}f}{width}"
+
+
+def footnotes(results: Results, *parts: str) -> str:
+    """Why cells are empty, and when the others were measured."""
+    errors: dict[tuple[str, str], list[str]] = {}
+    times = []
+    for row, cells in (item for part in parts for item in results.parts.get(part, {}).items()):
+        for system, cell in cells.items():
+            times.append(cell["taken"])
+            if "error" in cell:
+                errors.setdefault((system, " ".join(cell["error"].replace("`", "'").split())), []).append(row)
+    lines = [f"- {system} has no figure for {', '.join(rows)}: `{error}`" for (system, error), rows in errors.items()]
+    when = f"Measured from {min(times)} to {max(times)} UTC." if times else "Not measured."
+    return "\n\n".join(filter(None, ["\n".join(lines), when]))
+
+
+def rates(results: Results, part: str, titles: dict[str, str], systems: list[str]) -> str:
+    def line(row: str) -> list[str]:
+        leader = max(systems, key=lambda system: results.median(part, row, system) or 0)
+        cells = {system: spread(results.values(part, row, system)) for system in systems}
+        return [titles[row], *(f"**{cell}**" if system == leader else cell for system, cell in cells.items())]
+
+    return table(["messages a second", *systems], (line(row) for row in titles if row in results.parts.get(part, {})))
+
+
+def judged(results: Results, part: str, titles: dict[str, str], bars: Bars) -> str:
+    def lines() -> Iterator[list[str]]:
+        for row, title in titles.items():
+            if ours := results.median(part, row, "stowlog"):
+                for name, theirs, least in bars(results, row):
+                    ratio, met = (f"{ours / theirs:.2f}", verdict(ours >= least * theirs)) if theirs else ("–", "–")
+                    yield [title, name, ratio, str(least), met]
+
+    return table(["load", "stowlog's rate over that of", "ratio", "target", "met"], lines())
+
+
+def store_tables(results: Results) -> Iterator[str]:
+    def raw(system: str, figure: str, unit: int) -> str:
+        return spread([value / unit for value in results.values("store", "disk", system, figure)])
+
+    if "store" in results.parts:
+        limits = [("synced 4 KiB writes a second", "syncs", 1), ("durable writes, MiB/s", "write", MIB)]
+        limits += [("reads, MiB/s", "read", MIB)]
+        rows = ([title, raw("stowlog", *limit), raw("fio", *limit)] for title, *limit in limits)
+        yield table(["the raw disk", "`stowlog bench disk`", "fio"], rows)
+    for run in results.cell("store", "disk", "stowlog").get("runs", [])[:1]:
+        yield f"Warning: {run['warning']}." if run["warning"] else ""
+    yield rates(results, "store", STORE_TITLES, embedded.SYSTEMS)
+    yield judged(results, "store", STORE_TITLES, targets.store_bars)
+    written = [results.values("store", "pipelined-1k", name, "written_per_body_byte") for name in embedded.SYSTEMS]
+    if written[0]:
+        most = targets.MAX_WRITTEN_PER_BODY_BYTE
+        cells = [*(spread(values, 3) for values in written), f"at most {most}"]
+        row = [STORE_TITLES["pipelined-1k"], *cells, verdict(statistics.median(written[0]) <= most)]
+        yield table(["bytes written for each byte of body", *embedded.SYSTEMS, "target", "met"], [row])
+    yield footnotes(results, "store")
+
+
+def index_tables(results: Results) -> Iterator[str]:
+    works = [work for run in results.cell("index", "tree", embedded.TREES[0]).get("runs", [])[:1] for work in run]
+    rows = ([work, *(spread(results.values("index", "tree", tree, work)) for tree in embedded.TREES)] for work in works)
+    yield table(["entries a second", *embedded.TREES], rows)
+    yield footnotes(results, "index")
+
+
+def broker_tables(results: Results) -> Iterator[str]:
+    def latencies() -> Iterator[list[str]]:
+        for row, peer in itertools.product(networked.SENDS, networked.LATENCY_PEERS):
+            key = f"{row} {peer}"
+            ours, theirs = (results.values("latency", key, system, "p99_us") for system in ("stowlog", peer))
+            if ours and theirs:
+                offered = f"{results.median('latency', key, peer, 'rate'):,.0f}"
+                met = verdict(statistics.median(ours) <= statistics.median(theirs))
+                yield [networked.TITLES[row], peer, offered, spread(theirs), spread(ours), met]
+
+    yield rates(results, "broker", networked.TITLES, BROKER_SYSTEMS)
+    yield judged(results, "broker", networked.TITLES, targets.broker_bars)
+    head = ["at half of a peer's full load", "peer", "offered a second", "its p99, µs", "stowlog's p99, µs", "no worse"]
+    yield table(head, latencies())
+    yield footnotes(results, "broker", "latency")
+
+
+def wide_tables(results: Results) -> Iterator[str]:
+    def line(row: str) -> list[str]:
+        rate, plain = (results.median("wide", name, "stowlog") for name in (row, "plain"))
+        remark = f"{rate / plain:.2f} of the plain rate" if rate and plain else "–"
+        if (share := results.median("wide", row, "stowlog", "ratio_to_disk")) is not None:
+            remark = f"{share:.0%} of that disk's bandwidth"
+        if (share := results.median("wide", row, "stowlog", "core_share")) is not None:
+            remark = f"{share:.3%} of a core"
+        bandwidth = [value / MIB for value in results.values("wide", row, "stowlog", "bytes_per_second")]
+        return [wide.CASES[row][0], spread(results.values("wide", row, "stowlog")), spread(bandwidth), remark]
+
+    rows = (line(row) for row in wide.CASES if row in results.parts.get("wide", {}))
+    yield table(["load", "deliveries a second", "MiB/s", "which is"], rows)
+    yield footnotes(results, "wide")
+
+
+def capacity_tables(results: Results) -> Iterator[str]:
+    runs = (run for row in capacity.CASES for run in results.cell("capacity", row, "stowlog").get("runs", []))
+    rows = ([*cells, verdict(met)] for run in runs for *cells, met in run["lines"])
+    yield table(["case", "measured", "target", "met"], rows)
+    yield footnotes(results, "capacity")
+
+
+def feature_tables(results: Results) -> Iterator[str]:
+    def lines() -> Iterator[list[str]]:
+        for name, cells in results.parts.get("features", {}).items():
+            for run in cells["stowlog"]["runs"]:
+                small, large = run["small_ns"] / 1e3, run["large_ns"] / 1e3
+                scaled = "" if run["messages"] == features.LARGE else f" (at {run['messages']:,})"
+                figures = [f"{small:,.2f}", f"{large:,.2f}{scaled}", f"{large / small:.2f}"]
+                yield [name, run["work"], *figures, verdict(large <= 2 * small)]
+
+    sizes = [f"µs a message at {size:,}" for size in (features.SMALL, features.LARGE)]
+    yield table(["feature", "what is timed", *sizes, "ratio", "at most 2"], lines())
+    yield footnotes(results, "features")
+
+
+def setting_tables(results: Results) -> Iterator[str]:
+    yield table(["what", "which"], map(list, results.setting.items())) or "Not measured."
+
+
+TABLES = {
+    "setting": setting_tables,
+    "store": store_tables,
+    "index": index_tables,
+    "broker": broker_tables,
+    "wide": wide_tables,
+    "capacity": capacity_tables,
+    "features": feature_tables,
+}
+
+
+def markdown(results: Results, part: str) -> str:
+    return "\n\n".join(filter(None, TABLES[part](results)))
