@@ -58,8 +58,9 @@ impl Pool {
 
     pub(crate) fn step(&self) -> Step {
         let step = self.try_step().unwrap_or_else(|error| {
-            self.state.lock().refusal = Some(error);
-            Step::Sleep(RETRY_WHEN_FULL)
+            let mut state = self.state.lock();
+            state.refusal = Some(error);
+            if state.closing { Step::Done } else { Step::Sleep(RETRY_WHEN_FULL) }
         });
         let waiters = std::mem::take(&mut self.state.lock().waiters);
         waiters.into_iter().for_each(Waker::wake);
