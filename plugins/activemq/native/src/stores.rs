@@ -14,9 +14,10 @@ const LOCK_PATIENCE: Duration = Duration::from_secs(2);
 const LOCK_RETRY: Duration = Duration::from_millis(50);
 
 natives! {
-    fn open(env, directory: JString<'_>, memory_bytes: jlong, read_only: jboolean) -> jlong {
+    fn open(env, directory: JString<'_>, memory_bytes: jlong, disk_bytes: jlong, read_only: jboolean) -> jlong {
         let (directory, started) = (text(env, &directory)?, Instant::now());
         let options = Options::new().memory(memory_bytes.max(0).cast_unsigned()).read_only(read_only != 0);
+        let options = if disk_bytes > 0 { options.max_disk(disk_bytes.cast_unsigned()) } else { options };
         loop {
             match options.open(&directory) {
                 Err(Error::Locked(_)) if started.elapsed() < LOCK_PATIENCE => std::thread::sleep(LOCK_RETRY),

@@ -94,7 +94,7 @@ final class Engine {
             return call.call();
         } catch (IOException e) {
             if (Native.hasFailed(handle)) {
-                onFailure.accept(e);
+                report(e);
             }
             throw e;
         }

@@ -34,7 +34,7 @@ final class Native {
     private Native() {
     }
 
-    static native long open(String directory, long memoryBytes, boolean readOnly) throws IOException;
+    static native long open(String directory, long memoryBytes, long diskBytes, boolean readOnly) throws IOException;
 
     static native void close(long store) throws IOException;
 

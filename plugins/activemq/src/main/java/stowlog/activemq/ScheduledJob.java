@@ -21,20 +21,32 @@ final class ScheduledJob implements Job {
 
     /** When a job runs. The times are in milliseconds, and a negative {@code repeat} means for ever. */
     record Timing(String cron, long start, long delay, long period, int repeat, int runs, long due) {
+        /**
+         * The broker's redelivery plug-in schedules a copy of a message, and only then acknowledges the original.
+         * A copy that came back sooner would be dropped as a duplicate.
+         */
+        private static final long MIN_WAIT_MILLIS = 500;
+
         /** The first run comes after the delay, or else the period, from the cron entry's next time or from now. */
         static Timing first(String cron, long delay, long period, int repeat, long now) throws IOException {
             long from = cron.isEmpty() ? now : nextOfCron(cron, now);
-            return new Timing(cron, now, delay, period, repeat, 0, from + (delay > 0 ? delay : period));
+            long due = later(from, delay > 0 ? delay : period);
+            return new Timing(cron, now, delay, period, repeat, 0, Math.max(due, now + MIN_WAIT_MILLIS));
         }
 
         /** The run that follows one at {@code now}, or null. A cron job keeps its repeats for each of its times. */
         Timing next(long now) throws IOException {
             if (cron.isEmpty()) {
                 int left = repeat > 0 ? repeat - 1 : repeat;
-                return repeat == 0 ? null : new Timing(cron, start, delay, period, left, runs + 1, now + period);
+                return repeat == 0 ? null : new Timing(cron, start, delay, period, left, runs + 1, later(now, period));
             }
             long next = nextOfCron(cron, now);
             return next > now ? new Timing(cron, start, delay, period, repeat, runs + 1, next) : null;
+        }
+
+        /** A client chooses the wait, so it may be negative, or enough to overflow. */
+        private static long later(long time, long wait) {
+            return time + Math.max(0, Math.min(wait, Long.MAX_VALUE - time));
         }
 
         private static long nextOfCron(String cron, long now) throws IOException {

@@ -11,6 +11,7 @@ import java.util.Objects;
 import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicLong;
+import java.util.concurrent.locks.LockSupport;
 import java.util.concurrent.locks.ReentrantLock;
 import org.apache.activemq.broker.scheduler.Job;
 import org.apache.activemq.broker.scheduler.JobListener;
@@ -31,6 +32,7 @@ final class Scheduler implements JobScheduler {
     private static final IdGenerator IDS = new IdGenerator();
     /** A job may be held up by flow control, which must not keep the broker from stopping. */
     private static final long STOP_PATIENCE_SECONDS = 3;
+    private static final long RETRY_SECONDS = 5;
 
     private final Engine engine;
     private final String name;
@@ -84,15 +86,16 @@ final class Scheduler implements JobScheduler {
     }
 
     private void dispatch() {
-        try {
-            while (dispatcher == Thread.currentThread()) {
+        while (dispatcher == Thread.currentThread()) {
+            try {
                 engine.run(() -> Native.awaitMessage(queue));
                 runDue();
-            }
-        } catch (IOException e) {
-            if (dispatcher == Thread.currentThread()) {
-                LOG.error("The scheduler {} cannot go on", name, e);
-                engine.report(e);
+            } catch (IOException e) {
+                // A full disk ends here, and the job is kept. If the store has stopped, the broker has been told.
+                if (dispatcher == Thread.currentThread()) {
+                    LOG.error("The scheduler {} is held up: {}", name, e.getMessage());
+                    LockSupport.parkNanos(TimeUnit.SECONDS.toNanos(RETRY_SECONDS));
+                }
             }
         }
     }
@@ -233,12 +236,12 @@ final class Scheduler implements JobScheduler {
 
     @Override
     public long getNextScheduleTime() throws IOException {
-        AtomicLong first = new AtomicLong(Long.MAX_VALUE);
+        AtomicLong first = new AtomicLong(-1);
         visit(found -> {
-            first.accumulateAndGet(found.job.timing.due(), Math::min);
+            first.accumulateAndGet(found.job.timing.due(), (least, due) -> least < 0 ? due : Math.min(least, due));
             return true;
         });
-        return first.get() == Long.MAX_VALUE ? -1 : first.get();
+        return first.get();
     }
 
     @Override

@@ -58,6 +58,7 @@ public final class StowlogPersistenceAdapter extends LockableServiceSupport
     private final PersistenceAdapterStatistics statistics = new PersistenceAdapterStatistics();
     private File directory;
     private long memoryBytes = 128L << 20;
+    private long maxDiskBytes;
     private boolean readOnly;
     private boolean deleteOnStart;
     private volatile Engine engine;
@@ -85,6 +86,15 @@ public final class StowlogPersistenceAdapter extends LockableServiceSupport
     /** Sets all that stowlog uses for caches and buffers, outside the Java heap: 128 MiB by default, 4 at least. */
     public void setMemoryBytes(long memoryBytes) {
         this.memoryBytes = memoryBytes;
+    }
+
+    public long getMaxDiskBytes() {
+        return maxDiskBytes;
+    }
+
+    /** Sets the most that the store's files may take, 8 MiB at least. By default, or with zero, it is the disk. */
+    public void setMaxDiskBytes(long maxDiskBytes) {
+        this.maxDiskBytes = maxDiskBytes;
     }
 
     /** Has the adapter change nothing in the directory, not even by taking the broker's lock. */
@@ -134,7 +144,7 @@ public final class StowlogPersistenceAdapter extends LockableServiceSupport
         deleteOnStart = false;
         int version = brokerService == null ? CommandTypes.PROTOCOL_STORE_VERSION
             : brokerService.getStoreOpenWireVersion();
-        long handle = Native.open(folder.getPath(), memoryBytes, readOnly);
+        long handle = Native.open(folder.getPath(), memoryBytes, maxDiskBytes, readOnly);
         try {
             engine = new Engine(handle, readOnly, version, statistics, this::failed);
         } finally {
@@ -150,6 +160,7 @@ public final class StowlogPersistenceAdapter extends LockableServiceSupport
 
     private void failed(IOException failure) {
         if (brokerService != null) {
+            // The default handler stops the broker, and throws so that the client gets no reply and sends again.
             brokerService.handleIOException(failure);
         }
     }

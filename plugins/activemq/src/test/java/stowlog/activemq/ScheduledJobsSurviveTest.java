@@ -57,6 +57,19 @@ public class ScheduledJobsSurviveTest {
     }
 
     @Test
+    public void aJobThatFellDueWhileTheBrokerWasDownRuns() throws Exception {
+        broker.restart();
+        broker.scheduler().stopDispatching();
+        broker.schedule(1, Map.of(ScheduledMessage.AMQ_SCHEDULED_DELAY, 1L));
+        broker.schedule(2, Map.of(ScheduledMessage.AMQ_SCHEDULED_DELAY, Long.MAX_VALUE));
+        long due = broker.scheduler().getNextScheduleTime();
+        broker.stop();
+        Clients.await("the job's time", () -> System.currentTimeMillis() > due);
+        broker.restart();
+        broker.expect(List.of(1));
+    }
+
+    @Test
     public void aCronJobMovesOnToItsNextTime() throws Exception {
         ScheduledJob.Timing first = ScheduledJob.Timing.first("0 * * * *", 0, 0, 0, 1_800_000_100_000L);
         assertEquals(TimeUnit.HOURS.toMillis(1), first.next(first.due()).due() - first.due());

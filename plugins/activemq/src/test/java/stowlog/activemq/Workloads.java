@@ -11,7 +11,9 @@ import java.io.File;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.ArrayList;
+import java.util.LinkedHashMap;
 import java.util.List;
+import java.util.Map;
 import java.util.Objects;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.ExecutorService;
@@ -34,23 +36,29 @@ import org.apache.activemq.store.PersistenceAdapter;
 import org.apache.activemq.store.kahadb.KahaDBPersistenceAdapter;
 import org.apache.activemq.store.memory.MemoryPersistenceAdapter;
 import org.apache.activemq.util.ByteSequence;
+import org.apache.activemq.util.IOHelper;
 
 /** The rows of the {@link Benchmark}, for one store. Every message is persistent, and every store syncs. */
 final class Workloads {
+    private static final ActiveMQQueue QUEUE = Embedded.QUEUE;
+    private static final ActiveMQQueue BUSY = new ActiveMQQueue("busy");
     private static final byte[] BODY = new byte[1024];
-    private static final long FIRST_WARM_UP_MILLIS = 6000;
+    private static final long FIRST_WARM_UP_MILLIS = 4000;
     private static final long WARM_UP_MILLIS = 800;
-    private static final long MEASURE_MILLIS = 1700;
+    private static final long MEASURE_MILLIS = 1500;
     /** A row ends early at this many messages, which bounds the disk and the heap that it takes. */
-    private static final long MAX_MESSAGES = 600_000;
-    private static final int DRAINED_MESSAGES = 60_000;
+    private static final long MAX_MESSAGES = 400_000;
+    private static final int DRAINED_MESSAGES = 40_000;
     /** Long enough for stowlog's own checkpoints to reclaim space. */
     private static final long SETTLE_MILLIS = 12_000;
 
     private final Benchmark.Contender contender;
     private final BrokerService broker;
     private final String tcp;
-    private int destinations;
+
+    private interface Row {
+        double measure(Workloads on) throws Exception;
+    }
 
     /** Does a little work, and returns how many messages that confirmed. */
     private interface Step {
@@ -80,9 +88,10 @@ final class Workloads {
     public static void main(String[] args) {
         try {
             Benchmark.Contender contender = Benchmark.Contender.valueOf(args[0]);
-            new Workloads(contender, new File(args[1], "rates")).rates();
-            if (contender == Benchmark.Contender.KAHADB || contender == Benchmark.Contender.STOWLOG) {
-                new Workloads(contender, new File(args[1], "stragglers")).stragglers();
+            File directory = new File(args[1]);
+            run(contender, directory, on -> on.send(on.tcp, QUEUE, 4, 1, FIRST_WARM_UP_MILLIS) + on.drain());
+            for (Map.Entry<String, Row> row : rows(contender).entrySet()) {
+                System.out.println(row.getKey() + "\t" + run(contender, directory, row.getValue()));
             }
         } catch (Exception e) {
             e.printStackTrace();
@@ -91,33 +100,37 @@ final class Workloads {
         System.exit(0);
     }
 
-    private static void row(String name, double figure) {
-        System.out.println(name + "\t" + figure);
+    /** Each row has a new broker on an empty store, so that none pays for the one before. */
+    private static double run(Benchmark.Contender contender, File directory, Row row) throws Exception {
+        Workloads workloads = new Workloads(contender, directory);
+        double figure = row.measure(workloads);
+        workloads.broker.stop();
+        IOHelper.deleteChildren(directory);
+        return figure;
     }
 
-    private void rates() throws Exception {
-        send(tcp, queue(), 4, 1, FIRST_WARM_UP_MILLIS);
-        for (int producers : List.of(1, 16, 64)) {
-            row("JMS over TCP, " + producers + " sending", send(tcp, queue(), producers, 1, WARM_UP_MILLIS));
+    private static Map<String, Row> rows(Benchmark.Contender contender) {
+        Map<String, Row> rows = new LinkedHashMap<>();
+        for (int count : List.of(1, 16, 64)) {
+            rows.put("JMS over TCP, " + count + " sending", on -> on.send(on.tcp, QUEUE, count, 1, WARM_UP_MILLIS));
         }
-        for (int producers : List.of(16, 64)) {
-            row("JMS in the JVM, " + producers + " sending", send(Embedded.URL, queue(), producers, 1, WARM_UP_MILLIS));
+        for (int count : List.of(16, 64)) {
+            rows.put("JMS in the JVM, " + count + " sending",
+                on -> on.send(Embedded.URL, QUEUE, count, 1, WARM_UP_MILLIS));
         }
-        row("JMS over TCP, 16 committing 10 at a time", send(tcp, queue(), 16, 10, WARM_UP_MILLIS));
-        row("JMS over TCP, 16 sending to a durable subscription",
-            send(tcp, new ActiveMQTopic("topic"), 16, 1, WARM_UP_MILLIS));
-        drain();
-        row("JMS over TCP, 1 receiving a backlog", drain());
+        rows.put("JMS over TCP, 16 committing 10 at a time", on -> on.send(on.tcp, QUEUE, 16, 10, WARM_UP_MILLIS));
+        rows.put("JMS over TCP, 16 sending to a durable subscription",
+            on -> on.send(on.tcp, Embedded.TOPIC, 16, 1, WARM_UP_MILLIS));
+        rows.put("JMS over TCP, 1 receiving a backlog", Workloads::drain);
         if (contender != Benchmark.Contender.MEMORY) {
-            for (int threads : List.of(1, 16, 64)) {
-                row("`MessageStore`, " + threads + " adding", add(threads));
+            for (int count : List.of(1, 16, 64)) {
+                rows.put("`MessageStore`, " + count + " adding", on -> on.add(count));
             }
         }
-        broker.stop();
-    }
-
-    private ActiveMQQueue queue() {
-        return new ActiveMQQueue("queue" + destinations++);
+        if (contender == Benchmark.Contender.KAHADB || contender == Benchmark.Contender.STOWLOG) {
+            rows.put("MiB on the disk after 1 GiB with 64 stragglers", Workloads::stragglers);
+        }
+        return rows;
     }
 
     private static BytesMessage message(byte[] body) throws JMSException {
@@ -135,8 +148,8 @@ final class Workloads {
         List<Future<?>> results = new ArrayList<>();
         for (Step step : steps) {
             results.add(threads.submit(() -> {
-                while (running.get() && confirmed.addAndGet(step.run()) < MAX_MESSAGES) {
-                    continue;
+                while (running.get() && confirmed.get() < MAX_MESSAGES) {
+                    confirmed.addAndGet(step.run());
                 }
                 full.countDown();
                 return null;
@@ -171,13 +184,9 @@ final class Workloads {
             steps.add(sender(session, to, BODY, batch));
         }
         double rate = rate(steps, warmUpMillis);
-        if (to.isTopic()) {
-            Clients.session(connections.get(0)).unsubscribe("offline");
-        }
         for (Connection connection : connections) {
             connection.close();
         }
-        broker.removeDestination(to);
         return rate;
     }
 
@@ -204,22 +213,21 @@ final class Workloads {
     }
 
     private double drain() throws Exception {
-        ActiveMQQueue queue = queue();
         try (Connection connection = Clients.connect(tcp, null)) {
-            Step fill = sender(connection.createSession(true, Session.SESSION_TRANSACTED), queue, BODY, 1000);
+            Step fill = sender(connection.createSession(true, Session.SESSION_TRANSACTED), BUSY, BODY, 1000);
             for (int sent = 0; sent < DRAINED_MESSAGES; sent += 1000) {
                 fill.run();
             }
             long started = System.nanoTime();
-            receive(Clients.session(connection), queue, DRAINED_MESSAGES);
+            receive(Clients.session(connection), BUSY, DRAINED_MESSAGES);
             // Acknowledgements are not waited for, so the answer to this shows that the broker has caught up.
-            Clients.session(connection).createProducer(queue).send(message(BODY));
+            Clients.session(connection).createProducer(BUSY).send(message(BODY));
             return DRAINED_MESSAGES * 1e9 / (System.nanoTime() - started);
         }
     }
 
     private double add(int threads) throws Exception {
-        MessageStore store = broker.getPersistenceAdapter().createQueueMessageStore(queue());
+        MessageStore store = broker.getPersistenceAdapter().createQueueMessageStore(QUEUE);
         store.start();
         List<Step> steps = new ArrayList<>();
         for (int i = 0; i < threads; i++) {
@@ -236,25 +244,22 @@ final class Workloads {
                 return 1;
             });
         }
-        double rate = rate(steps, WARM_UP_MILLIS);
-        store.removeAllMessages(null);
-        return rate;
+        return rate(steps, WARM_UP_MILLIS);
     }
 
     /** 1 GiB passes through one queue, and after each 16 MiB of it a small message is left in another. */
-    private void stragglers() throws Exception {
-        ActiveMQQueue busy = queue();
+    private double stragglers() throws Exception {
         try (Connection connection = Clients.connect(Embedded.URL, null)) {
             Session session = Clients.session(connection);
-            Step straggler = sender(session, queue(), BODY, 1);
+            Step straggler = sender(session, QUEUE, BODY, 1);
             Session transacted = connection.createSession(true, Session.SESSION_TRANSACTED);
-            Step burst = sender(transacted, busy, new byte[64 << 10], 8);
+            Step burst = sender(transacted, BUSY, new byte[64 << 10], 8);
             for (int round = 0; round < 64; round++) {
                 straggler.run();
                 for (int i = 0; i < 32; i++) {
                     burst.run();
                 }
-                receive(session, busy, 256);
+                receive(session, BUSY, 256);
             }
         }
         if (contender == Benchmark.Contender.STOWLOG) {
@@ -266,9 +271,7 @@ final class Workloads {
             }
         }
         try (Stream<Path> files = Files.walk(broker.getPersistenceAdapter().getDirectory().toPath())) {
-            row("MiB on the disk after 1 GiB with 64 stragglers",
-                files.mapToLong(file -> file.toFile().length()).sum() / (double) (1 << 20));
+            return files.mapToLong(file -> file.toFile().length()).sum() / (double) (1 << 20);
         }
-        broker.stop();
     }
 }
