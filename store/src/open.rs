@@ -79,7 +79,7 @@ pub(crate) fn check_directory(disk: &Disk, may_create: bool) -> Result<()> {
     entries.retain(|entry| match entry.as_str() {
         "lost+found" | crate::tools::SCRATCH_DIRECTORY => false,
         stowlog_journal::DIRECTORY => !journal.iter().all(is_ours),
-        "index" | stowlog_pager::SPILL_DIRECTORY => !has_segments,
+        "index" | stowlog_pager::SPILL_DIRECTORY | crate::check::ORIGINALS => !has_segments,
         _ => true,
     });
     match entries.first() {

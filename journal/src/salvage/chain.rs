@@ -15,7 +15,7 @@ pub struct Stray {
     pub part: Part,
     /// It is from the log that is replayed, and not from a [`SideLog`](crate::SideLog).
     pub is_replayed: bool,
-    /// Its first record has a key.
+    /// Its first record has a key, or cannot be found.
     pub has_keys: bool,
 }
 
@@ -67,7 +67,7 @@ impl Remains {
         Ok(Chain { parts, breaks })
     }
 
-    /// Every file that holds a frame, in the order of their numbers.
+    /// The journal's files, in the order of their numbers.
     pub fn strays(&self) -> Result<Vec<Stray>> {
         let mut strays = Vec::new();
         for (&slot, (bytes, header)) in &self.files {
@@ -76,29 +76,25 @@ impl Remains {
                 Some(header) if header.journal_id != self.journal_id || header.id.slot != slot => continue,
                 header => header.as_ref().map(|header| header.id),
             };
+            let id = |salt| known.unwrap_or(SegmentId { number: 0, slot, salt, bytes: *bytes as u32 });
             let first_frame = |most_bytes: usize| {
                 let (image, _) = read_patiently(&file, most_bytes, self.block_bytes);
                 (0..image.len()).step_by(self.block_bytes).skip(1).find_map(|at| {
-                    let salt =
-                        known.map_or(Header::read_from_prefix(&image[at..]).ok()?.0.salt(), |id| id.salt);
-                    let frame = Header::parse(&image[at..], salt, at as u32)?;
-                    let id = known.unwrap_or(SegmentId { number: 0, slot, salt, bytes: *bytes as u32 });
-                    Some(Stray {
-                        part: Part { id, from: None, end: None },
-                        is_replayed: frame.durable() != 0,
-                        has_keys: Record::peek(&image[at + HEADER_BYTES..])
-                            .is_some_and(|(key, _)| !key.is_empty()),
-                    })
+                    let id = id(Header::read_from_prefix(&image[at..]).ok()?.0.salt());
+                    let frame = Header::parse(&image[at..], id.salt, at as u32)?;
+                    let has_keys =
+                        Record::peek(&image[at + HEADER_BYTES..]).is_some_and(|(key, _)| !key.is_empty());
+                    Some((id, frame.durable() != 0, has_keys))
                 })
             };
-            strays.extend(first_frame(2 * self.block_bytes).or_else(|| first_frame(u32::MAX as usize)));
+            // A file in which no frame is left may still hold records.
+            let found = first_frame(2 * self.block_bytes).or_else(|| first_frame(u32::MAX as usize));
+            let (id, is_replayed, has_keys) = found.unwrap_or((id(0), false, true));
+            // A side log has no marks of durability, so all of its file is searched.
+            let part = Part { id, from: None, end: (!is_replayed).then_some(id.bytes) };
+            strays.push(Stray { part, is_replayed, has_keys });
         }
         strays.sort_by_key(|stray| stray.part.id.number);
-        // A side log has no marks of durability, so all of its file is searched.
-        strays
-            .iter_mut()
-            .filter(|stray| !stray.is_replayed)
-            .for_each(|stray| stray.part.end = Some(stray.part.id.bytes));
         Ok(strays)
     }
 }

@@ -159,6 +159,11 @@ pub fn sift(
     let (mut at, mut in_step) = (0, true);
     std::iter::from_fn(move || {
         while at < bytes.len() {
+            // No record has a header of zeros, so padding is passed over at once.
+            let zeros = bytes[at..].iter().position(|byte| *byte != 0)?;
+            if zeros >= Record::size(0, 0) {
+                (at, in_step) = (at + zeros + 1 - Record::size(0, 0), false);
+            }
             let start = at;
             if let Some(record) = intact(start) {
                 (at, in_step) = (start + record.as_bytes().len(), true);

@@ -8,7 +8,7 @@ use stowlog_journal::salvage::Part;
 use super::base::apply;
 use super::site::Site;
 use crate::Result;
-use crate::id::{DestinationId, TrackId};
+use crate::id::{CursorId, DestinationId, TrackId};
 use crate::state::keys::{self, Key, Tag};
 use crate::state::{Counters, Cursor, Destination, Kind, Lane, State, Table, Track, table};
 
@@ -75,9 +75,13 @@ pub(super) fn guess(site: &Site<'_>, known: Vec<Part>, tree: &mut Tree) -> Resul
 /// A track with no holes has acknowledged all below its frontier, however old the record of it is.
 fn forget_doubtful_acknowledgements(id: DestinationId, destination: &mut Destination) {
     destination.lanes.retain(|lane| lane.id.destination() == id);
-    if !destination.is_topic() && !destination.cursors.contains_key(&id.0) {
-        destination.add_cursor(id.own_cursor(), "", "", false);
-        destination.cursors.entry(id.0).and_modify(|cursor| cursor.tracks.clear());
+    let implied =
+        [(!destination.is_topic()).then_some(id.0), destination.has_retainer().then_some(CursorId::RETAINER)];
+    for number in implied.into_iter().flatten() {
+        if !destination.cursors.contains_key(&number) {
+            destination.add_cursor(CursorId { destination: id, number }, "", "", false);
+            destination.cursors.entry(number).and_modify(|cursor| cursor.tracks.clear());
+        }
     }
     for (&number, cursor) in &mut destination.cursors {
         let restart = |lane: &Lane| {

@@ -26,7 +26,7 @@ use crate::upkeep::snapshot::{Change, SnapshotEnd};
 use crate::{Loss, MessageId, Repair, Repeat, Result, Verification};
 
 /// Where the damaged originals go, below the store's directory.
-const ORIGINALS: &str = "damaged";
+pub(crate) const ORIGINALS: &str = "damaged";
 /// Where writes are lost, the counters jump past any value that they can have reached. This is 65,536
 /// openings' worth of order numbers.
 const ORDER_JUMP: u64 = 1 << 48;

@@ -1,6 +1,8 @@
 //! Whatever is damaged, a repair keeps the rest, and says what is gone.
 
-use stowlog::{Message, Repair};
+use std::collections::BTreeSet;
+
+use stowlog::{Message, MessageId, Repair};
 use stowlog_disk::{BLOCK_BYTES, Faults, Simulation};
 
 use crate::fixture::*;
@@ -39,8 +41,16 @@ fn assert_loses_nothing(hurt: impl FnOnce(&Simulation)) -> Repair {
 
 /// How many live messages have their only copy in this file.
 fn only_in(file: &str) -> usize {
-    let bodies: std::collections::BTreeSet<_> = FIXTURE.live.values().collect();
+    let bodies: BTreeSet<_> = FIXTURE.live.values().collect();
     bodies.into_iter().filter(|body| find(body).iter().all(|(name, _)| *name == file)).count()
+}
+
+/// The messages of every queue and subscription, whatever their names.
+fn ids_anywhere(machine: &Simulation) -> BTreeSet<MessageId> {
+    let store = open(machine).unwrap();
+    let mut cursors: Vec<_> = store.queues().iter().map(|queue| queue.cursor().clone()).collect();
+    cursors.extend(store.topics().iter().flat_map(|topic| topic.subscriptions()));
+    cursors.iter().flat_map(|cursor| cursor.browse()).map(|stored| stored.unwrap().id()).collect()
 }
 
 #[test]
@@ -94,12 +104,9 @@ fn with_both_copies_of_the_checkpoint_lost_messages_repeat_but_none_is_lost() {
 fn messages_whose_queue_has_lost_its_name_get_another() {
     let machine = FIXTURE.fork(0);
     [INDEX, in_snapshot().0].into_iter().for_each(|name| remove(&machine, name));
-    let (renamed, store) = (repair(&machine).unwrap().renamed, open(&machine).unwrap());
-    let mut cursors: Vec<_> = store.queues().iter().map(|queue| queue.cursor().clone()).collect();
-    cursors.extend(store.topics().iter().flat_map(|topic| topic.subscriptions()));
-    let found: Vec<_> =
-        cursors.iter().flat_map(|cursor| cursor.browse()).map(|stored| stored.unwrap().id()).collect();
-    assert!(FIXTURE.live.keys().all(|(_, id)| found.contains(id)), "with {renamed:?}");
+    assert!(!repair(&machine).unwrap().renamed.is_empty());
+    let found = ids_anywhere(&machine);
+    assert!(FIXTURE.live.keys().all(|(_, id)| found.contains(id)));
 }
 
 #[test]
@@ -127,23 +134,37 @@ fn a_damaged_key_costs_one_message_of_its_frame_which_can_be_sent_again() {
 }
 
 #[test]
-fn any_block_of_any_file_can_be_lost() {
-    for (name, bytes) in files(&FIXTURE.fork(0)) {
-        for offset in (0..bytes.len()).step_by(BLOCK_BYTES).filter(|at| bytes[*at..][..16] != [0; 16]) {
-            println!("{name} at {offset}");
-            let machine = FIXTURE.fork(0);
-            zero_block(&machine, &name, offset as u64);
-            assert!(
-                FIXTURE.check_repaired(&machine, &repair(&machine).unwrap())
-                    <= most_messages_in(&bytes[offset..][..BLOCK_BYTES])
-            );
-        }
+fn any_blocks_and_files_can_be_lost_together() {
+    // Nothing after them vouches for the newest segment and its seal, so their loss cannot be told.
+    let (newest, last_message) = find("<tail 7 5")[0];
+    let (all, mut blocks) = (files(&FIXTURE.fork(0)), Vec::new());
+    for (name, bytes) in &all {
+        let end = if name == newest { last_message as usize } else { bytes.len() };
+        let used = (0..end).step_by(BLOCK_BYTES).filter(|at| bytes[*at..][..16] != [0; 16]);
+        blocks.extend(used.map(|at| (name.as_str(), at as u64)));
     }
-}
+    let copies: Vec<_> =
+        FIXTURE.live.iter().map(|((_, id), body)| (id, body.len() as u64, find(body))).collect();
+    for seed in 0..blocks.len() + 50 {
+        let (mut random, machine) = (fastrand::Rng::with_seed(seed as u64), FIXTURE.fork(0));
+        let several = || (0..5).map(|_| blocks[random.usize(..blocks.len())]).collect();
+        let hit: Vec<_> = blocks.get(seed).map_or_else(several, |block| vec![*block]);
+        let removed = hit.get(4).map(|(name, _)| *name).filter(|name| *name != newest);
+        println!("seed {seed}: zeroing {hit:?}, removing {removed:?}");
+        hit.iter().for_each(|(name, offset)| zero_block(&machine, name, *offset));
+        removed.into_iter().for_each(|name| remove(&machine, name));
 
-/// The most messages that can lie in a block, wholly or in part.
-fn most_messages_in(block: &[u8]) -> usize {
-    block.iter().filter(|byte| **byte == b'>').count() + 1
+        let repair = repair(&machine).unwrap();
+        let found = ids_anywhere(&machine);
+        for (id, bytes, copies) in copies.iter().filter(|(id, ..)| !found.contains(id)) {
+            let is_hit = |&(name, at): &(&str, u64)| {
+                let near = at.saturating_sub(BLOCK_BYTES as u64 + 100)..at + bytes;
+                removed == Some(name) || hit.iter().any(|block| block.0 == name && near.contains(&block.1))
+            };
+            assert!(copies.iter().any(is_hit), "{id} was intact: {repair}");
+        }
+        FIXTURE.check_repaired(&machine, &repair);
+    }
 }
 
 #[test]

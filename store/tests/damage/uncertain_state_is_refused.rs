@@ -36,12 +36,10 @@ fn a_damaged_frame_or_header_in_what_is_replayed() {
 }
 
 #[test]
-fn a_damaged_snapshot_with_no_index() {
+fn a_damaged_snapshot_where_the_index_is_damaged_too() {
     let (name, offset) = in_snapshot();
-    let machine = FIXTURE.fork(0);
-    machine.flip_bit(name, offset * 8);
-    remove(&machine, INDEX);
-    let (before, error) = (files(&machine), open(&machine).unwrap_err());
-    assert!(matches!(&error, Error::Corrupt(damage) if damage.path.ends_with(name)), "{error}");
-    assert!(files(&machine) == before);
+    assert_refused(name, |machine| {
+        machine.flip_bit(name, offset * 8);
+        (0..4).for_each(|root| zero_block(machine, INDEX, root * 4096));
+    });
 }
