@@ -156,7 +156,7 @@ fn measure(directory: &Path, args: &Args) -> Result<String> {
     let mut row = |name: &str, command: &[&str], copied: Option<&str>| {
         let (seconds, peak_bytes) = timed(directory, &[&[STOWLOG], command].concat())?;
         let copy = copied.map(|from| copy_seconds(directory, from)).transpose()?;
-        let beside = copy.map_or("| ".into(), |copy| format!("{copy:.2} s | {:.1}", seconds / copy));
+        let beside = copy.map_or("- | -".into(), |copy| format!("{copy:.2} s | {:.1}", seconds / copy));
         anyhow::Ok(writeln!(rows, "| {name} | {seconds:.2} s | {} | {beside} |", HumanBytes(peak_bytes))?)
     };
     row("`stat`", &["stat", "store"], None)?;

@@ -118,6 +118,7 @@ fn scattered_acknowledgements_come_back_across_checkpoints() -> Result<()> {
         let passed = cursors.iter().filter(|_| (500..5000).contains(&number) || random.bool());
         passed.for_each(|cursor| drop(cursor.ack(id)));
     }
+    store.flush().wait()?;
     let expected = [bodies(&cursors[0])?, bodies(&cursors[1])?];
     store.close()?;
 

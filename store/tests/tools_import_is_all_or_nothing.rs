@@ -53,6 +53,12 @@ fn a_bad_line_is_named_and_nothing_changes() -> Result<()> {
         assert!(matches!(&error, Error::BadLine { line: 3, cause } if cause.contains(expected)), "{error}");
         assert!(files(directory.path()) == before, "{expected}");
     }
+    let long = format!("{}!", format!("{GOOD}\n").repeat(30_000));
+    assert!(matches!(
+        options().import(&directory, long.as_bytes()),
+        Err(Error::BadLine { line: 30_001, .. })
+    ));
+    assert!(files(directory.path()) == before);
     let missing = directory.path().join("missing");
     assert!(options().import(&missing, &b"nonsense"[..]).is_err() && !missing.exists());
     Ok(())

@@ -35,6 +35,14 @@ impl Core {
         Some(Arc::new(move || segment.file().map_err(io::Error::other)))
     }
 
+    /// The message in one of [`Reading::records`], or the report of its damage. The lock must not be held.
+    pub fn decode(&self, (lane, place, bytes): (LaneId, Place, Option<Bytes>)) -> Result<Decoded> {
+        let decoded = bytes
+            .ok_or("its file is missing or cut short")
+            .and_then(|bytes| codec::decode(lane, &place, &bytes));
+        decoded.map_err(|cause| self.damaged(lane, &place, cause)).inspect_err(|error| self.report(error))
+    }
+
     /// Describes a message that cannot be read. The lock must not be held.
     pub fn damaged(&self, lane: LaneId, place: &Place, cause: &'static str) -> Error {
         let Location { segment, offset, .. } = place.location;
@@ -102,8 +110,11 @@ impl Reading {
                 Ok(bytes) => Some(bytes),
                 Err(None) => None,
                 Err(Some(extent)) => {
-                    core.block_on(|waker| extent.poll(waker));
-                    match extent.get(&span(place.location)).expect("the read has ended") {
+                    let wait = || {
+                        core.block_on(|waker| extent.poll(waker));
+                        extent.get(&span(place.location)).expect("the read has ended")
+                    };
+                    match extent.get(&span(place.location)).unwrap_or_else(wait) {
                         Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => None,
                         result => Some(result.map_err(Error::Io)?),
                     }
@@ -116,13 +127,7 @@ impl Reading {
 
     /// Each message, or the report of its damage. A failed read fails the whole.
     pub fn messages(self, core: &Core) -> Result<Vec<Result<Decoded>>> {
-        let decode = |(lane, place, bytes): (LaneId, Place, Option<Bytes>)| {
-            let decoded = bytes
-                .ok_or("its file is missing or cut short")
-                .and_then(|bytes| codec::decode(lane, &place, &bytes));
-            decoded.map_err(|cause| core.damaged(lane, &place, cause)).inspect_err(|error| core.report(error))
-        };
-        Ok(self.records(core)?.into_iter().map(decode).collect())
+        Ok(self.records(core)?.into_iter().map(|record| core.decode(record)).collect())
     }
 
     /// The one message that was added, if any was.

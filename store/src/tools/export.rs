@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::io::Write;
 
 use super::line::{Data, DestinationLine, Line, MessageLine, TransferStats, VERSION, Waiting, names};
-use super::walk::{Selection, Walk};
+use super::pipeline::in_order;
+use super::walk::{Selection, Visited, Walk};
 use crate::chores::Schedule;
 use crate::codec::{Decoded, Step};
 use crate::engine::Core;
@@ -15,6 +16,7 @@ use crate::{Address, Destination, Error, Result, Store};
 
 /// Lines are gathered into writes of about this size.
 const WRITE_BYTES: usize = 256 << 10;
+const USUAL_LINE_BYTES: usize = 256;
 
 impl Store {
     /// Writes everything in the store to `out` as JSON Lines, for [`Options::import`](crate::Options::import).
@@ -27,49 +29,72 @@ impl Store {
         if !core.read_only {
             return Err(Error::Invalid("only a store that is open for reading only can be exported"));
         }
-        let output = Output { core, out: &mut out, pending: Vec::new(), stats: TransferStats::default() };
+        let output =
+            Output { core, out: &mut out, pending: Lines::default(), stats: TransferStats::default() };
         Exporter { output, holds: BTreeMap::new(), rests: BTreeMap::new() }.run(self)
+    }
+}
+
+#[derive(Default)]
+struct Lines {
+    bytes: Vec<u8>,
+    messages: u64,
+    damaged: u64,
+}
+
+impl Lines {
+    fn push(&mut self, line: &Line<'_>) {
+        self.messages += u64::from(matches!(line, Line::Message(_)));
+        serde_json::to_writer(&mut self.bytes, line).expect("a line can be encoded");
+        self.bytes.push(b'\n');
     }
 }
 
 struct Output<'a> {
     core: &'a Core,
     out: &'a mut dyn Write,
-    pending: Vec<u8>,
+    pending: Lines,
     stats: TransferStats,
 }
 
 impl Output<'_> {
     fn line(&mut self, line: &Line<'_>) -> Result<()> {
-        self.stats.messages += u64::from(matches!(line, Line::Message(_)));
-        serde_json::to_writer(&mut self.pending, line).expect("a line can be encoded");
-        self.pending.push(b'\n');
-        if self.pending.len() >= WRITE_BYTES { self.flush() } else { Ok(()) }
+        self.pending.push(line);
+        if self.pending.bytes.len() >= WRITE_BYTES { self.write(Lines::default()) } else { Ok(()) }
     }
 
-    fn flush(&mut self) -> Result<()> {
-        let written = self.out.write_all(&self.pending).and_then(|()| self.out.flush());
-        self.pending.clear();
-        written.map_err(|error| Error::Io(error.into()))
+    /// Writes what is pending, and then `lines`.
+    fn write(&mut self, lines: Lines) -> Result<()> {
+        for lines in [std::mem::take(&mut self.pending), lines] {
+            self.out.write_all(&lines.bytes).map_err(|error| Error::Io(error.into()))?;
+            self.stats.messages += lines.messages;
+            self.stats.damaged += lines.damaged;
+        }
+        Ok(())
     }
 
-    /// Visits each intact message of a destination, with what `note` has found of it.
-    fn each<T>(
+    /// Writes what `describe` makes of each intact message of a destination, and of what `note` has found of it.
+    fn each<T: Send>(
         &mut self,
         id: DestinationId,
         mut note: impl FnMut(&Table, &state::Destination, usize, &Place) -> Result<T>,
-        mut visit: impl FnMut(&mut Self, Decoded, T) -> Result<()>,
+        describe: impl Fn(&mut Lines, Decoded, T) -> Result<()> + Sync,
     ) -> Result<()> {
-        let mut walk = Walk::new(self.core, id, Selection::All);
-        while let Some(batch) = walk.batch(self.core, &mut note)? {
-            for (read, noted) in batch {
-                match read {
-                    Ok(decoded) => visit(self, decoded, noted)?,
-                    Err(_) => self.stats.damaged += 1,
+        let (core, mut walk) = (self.core, Walk::new(self.core, id, Selection::All));
+        let encode = |batch: Visited<T>| {
+            let mut lines =
+                Lines { bytes: Vec::with_capacity(batch.len() * USUAL_LINE_BYTES), ..Lines::default() };
+            for (record, noted) in batch {
+                match core.decode(record) {
+                    Ok(decoded) => describe(&mut lines, decoded, noted)?,
+                    Err(_) => lines.damaged += 1,
                 }
             }
-        }
-        Ok(())
+            Ok::<_, Error>(lines)
+        };
+        in_order(std::iter::from_fn(|| walk.batch(core, &mut note).transpose()), encode, |lines| {
+            self.write(lines?)
+        })
     }
 }
 
@@ -115,7 +140,8 @@ impl Exporter<'_> {
             })?;
         }
         self.output.line(&Line::End {})?;
-        self.output.flush().map(|()| self.output.stats)
+        self.output.write(Lines::default())?;
+        self.output.out.flush().map(|()| self.output.stats).map_err(|error| Error::Io(error.into()))
     }
 
     /// One that has been rolled back is left out, and so its holds end.
@@ -129,19 +155,15 @@ impl Exporter<'_> {
         })?;
         for (number, (id, phase)) in (1..).zip(&found) {
             self.output.line(&Line::Transaction { number, xid: phase.xid().map(Data::from) })?;
-            // The steps are read again later, and their damage is counted then.
-            let stats = self.output.stats;
-            self.output.each(
-                *id,
-                |_, _, _, _| Ok(()),
-                |_, (_, step), ()| {
+            let (core, mut walk) = (self.output.core, Walk::new(self.output.core, *id, Selection::All));
+            while let Some(batch) = walk.batch(core, |_, _, _, _| Ok(()))? {
+                // The steps are read again later, and their damage is counted then.
+                for (_, step) in batch.filter_map(|(record, ())| core.decode(record).ok()) {
                     if let Some(Step::Ack { track, sequence, .. }) = step {
                         self.holds.insert(position(track, sequence), number);
                     }
-                    Ok(())
-                },
-            )?;
-            self.output.stats = stats;
+                }
+            }
         }
         Ok(found.into_iter().map(|(id, _)| id).collect())
     }
@@ -190,11 +212,12 @@ impl Exporter<'_> {
                 all.into_iter().map(|(name, waiting)| Waiting { subscription: name.to_string(), ..waiting });
             Ok((!is_plain).then(|| named.collect()))
         };
-        output.each(destination.id, waiting, |output, (message, _), waiting| {
+        output.each(destination.id, waiting, |lines, (message, _), waiting| {
             let message = message.arrived();
             let mut line = MessageLine::new(address, &message);
             line.waiting = waiting;
-            output.line(&Line::Message(line))
+            lines.push(&Line::Message(line));
+            Ok(())
         })?;
         delayed.map(|queue| self.delayed(address, queue)).transpose()?;
         self.duplicate_keys(destination)
@@ -204,13 +227,15 @@ impl Exporter<'_> {
         let id = |_: &Table, owner: &state::Destination, at: usize, place: &Place| {
             Ok(place.id(owner.lanes[at].id))
         };
-        self.output.each(queue, id, |output, (message, _), id| {
-            let schedule = output.core.with(|inner| Schedule::first(&message).current(&inner.state, id))?;
+        let core = self.output.core;
+        self.output.each(queue, id, |lines, (message, _), id| {
+            let schedule = core.with(|inner| Schedule::first(&message).current(&inner.state, id))?;
             let message = message.arrived();
             let mut line = MessageLine::new(address, &message);
             (line.due_ms, line.period_ms, line.repeats) =
                 (schedule.due_ms, schedule.period_ms, schedule.repeats);
-            output.line(&Line::Message(line))
+            lines.push(&Line::Message(line));
+            Ok(())
         })
     }
 
@@ -233,30 +258,28 @@ impl Exporter<'_> {
 
     /// A transaction's sends and changes of metadata. Its acknowledgements are on the messages that it holds.
     fn steps(&mut self, number: u64, id: DestinationId) -> Result<()> {
-        self.output.each(
-            id,
-            |_, _, _, _| Ok(()),
-            |output, (message, step), ()| match step {
+        let (core, transaction) = (self.output.core, Some(number));
+        let describe = |lines: &mut Lines, (message, step): Decoded, ()| {
+            match step {
                 Some(Step::Send { destination }) => {
-                    let address = output
-                        .core
-                        .lock()
-                        .state
-                        .destination(destination)
-                        .ok()
-                        .and_then(|to| to.address().cloned());
+                    let address =
+                        core.lock().state.destination(destination).ok().and_then(|to| to.address().cloned());
                     let Some(address) = address else { return Ok(()) };
                     let mut line = MessageLine::new(&address, &message);
-                    line.transaction = Some(number);
-                    output.line(&Line::Message(line))
+                    line.transaction = transaction;
+                    lines.push(&Line::Message(line));
                 }
-                Some(Step::Metadata { key, value }) => output.line(&Line::Metadata {
-                    key: key[..].into(),
-                    value: value.as_deref().map(Data::from),
-                    transaction: Some(number),
-                }),
-                Some(Step::Ack { .. }) | None => Ok(()),
-            },
-        )
+                Some(Step::Metadata { key, value }) => {
+                    lines.push(&Line::Metadata {
+                        key: key[..].into(),
+                        value: value.as_deref().map(Data::from),
+                        transaction,
+                    });
+                }
+                Some(Step::Ack { .. }) | None => {}
+            }
+            Ok(())
+        };
+        self.output.each(id, |_, _, _, _| Ok(()), describe)
     }
 }

@@ -1,26 +1,26 @@
 //! Builds the result of an import in a scratch directory, and puts it in place only once it is whole.
 
 use std::fs;
-use std::io::{self, BufRead, Read};
+use std::io::{self, BufRead};
 use std::path::Path;
 
 use stowlog_disk::{Disk, DiskOptions, Runtime};
 use stowlog_journal::DIRECTORY;
 
-use super::line::{MAX_LINE_BYTES, TransferStats};
-use super::load::Loader;
+use super::line::TransferStats;
+use super::parse::load;
 use crate::engine::INDEX_FILE;
-use crate::{Error, Options, Result, Store};
+use crate::{Options, Result};
 
 /// It lies below the store's directory, which may be the root of a file system.
 pub(crate) const SCRATCH_DIRECTORY: &str = "import.tmp";
 
 impl Options {
-    /// Adds the JSON Lines of an [export](Store::export) to the store in `directory`, which must not be open.
+    /// Adds the JSON Lines of an [export](crate::Store::export) to the store in `directory`, which must not be open.
     /// A missing or empty directory becomes a new store.
     ///
     /// After an error or a crash the store has all of the lines or none. A line that cannot be taken gives
-    /// [`Error::BadLine`]. Adding to an existing store needs room for two more copies of it meanwhile.
+    /// [`Error::BadLine`](crate::Error::BadLine). Adding to an existing store needs room for two more copies of it meanwhile.
     pub fn import(&self, directory: impl AsRef<Path>, input: impl BufRead) -> Result<TransferStats> {
         let (path, existed) = (directory.as_ref(), directory.as_ref().try_exists()?);
         let target = Disk::open(path, DiskOptions::default())?;
@@ -62,38 +62,6 @@ impl Options {
         fs::rename(scratch.join("index"), target.path("index")).ok();
         Ok(stats)
     }
-}
-
-fn load(store: &Store, mut input: impl BufRead) -> Result<TransferStats> {
-    let (mut loader, mut bytes, mut line) = (Loader::new(store), Vec::new(), 0);
-    let name_line = |line: u64, error: Error| match error {
-        Error::Invalid(_) | Error::TooLarge { .. } => {
-            Error::BadLine { line, cause: error.to_string().into() }
-        }
-        Error::BadLine { cause, .. } => Error::BadLine { line, cause },
-        error => error,
-    };
-    while input.by_ref().take(MAX_LINE_BYTES as u64 + 1).read_until(b'\n', &mut bytes)? > 0 {
-        line += 1;
-        take_line(&mut loader, &bytes).map_err(|error| name_line(line, error))?;
-        bytes.clear();
-    }
-    loader.finish().map_err(|error| name_line(line, error))
-}
-
-fn take_line(loader: &mut Loader<'_>, bytes: &[u8]) -> Result<()> {
-    Error::check_length("the line", bytes.len(), MAX_LINE_BYTES)?;
-    let text = str::from_utf8(bytes)
-        .map_err(|_| Error::Invalid("it is not UTF-8; save the file in that encoding"))?;
-    let text = text.trim_start_matches('\u{feff}').trim_ascii_end();
-    if text.is_empty() {
-        return Ok(());
-    }
-    loader.take(serde_json::from_str(text).map_err(|error| {
-        // Its own count of lines starts again with each of ours.
-        let cause = error.to_string().replace(" at line 1 column ", " at column ");
-        Error::BadLine { line: 0, cause: cause.into() }
-    })?)
 }
 
 fn missing_is_fine(outcome: io::Result<()>) -> io::Result<()> {

@@ -9,7 +9,7 @@ use serde::ser::SerializeMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::message::{Envelope, Extras};
-use crate::{Address, DeadLetter, MAX_MESSAGE_BYTES, Message, MessageId, Policy};
+use crate::{Address, DeadLetter, Error, MAX_MESSAGE_BYTES, Message, MessageId, Policy};
 
 pub(super) const VERSION: u32 = 1;
 
@@ -146,6 +146,17 @@ pub(super) fn names(address: &Address) -> (Option<Text<'_>>, Option<Text<'_>>) {
     if address.topic { (None, name) } else { (name, None) }
 }
 
+/// The inverse of [`names`]: the name, and whether it is a topic's.
+pub(super) fn destination<'a>(
+    queue: &'a Option<Text<'_>>,
+    topic: &'a Option<Text<'_>>,
+) -> Result<(&'a str, bool), Error> {
+    match (queue, topic) {
+        (Some(Text(name)), None) | (None, Some(Text(name))) => Ok((name, topic.is_some())),
+        _ => Err(Error::Invalid(r#"it needs a "queue" or a "topic", and not both"#)),
+    }
+}
+
 impl<'a> MessageLine<'a> {
     pub fn new(address: &'a Address, message: &'a Message) -> Self {
         let Envelope { priority, persistent, timestamp_ms, expires_ms, ref extras } = message.envelope;
@@ -171,8 +182,17 @@ impl<'a> MessageLine<'a> {
         line
     }
 
-    /// It has not been checked against the limits.
-    pub fn into_message(self, now_ms: u64) -> Message {
+    pub fn destination(&self) -> Result<(&str, bool), Error> {
+        destination(&self.queue, &self.topic)
+    }
+
+    /// Whether it is an ordinary message that every cursor awaits.
+    pub fn is_plain(&self) -> bool {
+        let is_unusual = self.waiting.is_some() || self.transaction.is_some() || self.duplicate_key.is_some();
+        !is_unusual && (self.due_ms, self.repeats, self.persistent) == (0, 0, None)
+    }
+
+    pub fn into_message(self, now_ms: u64) -> Result<Message, Error> {
         let add =
             |message: Message, (name, value): &(Text<'_>, Text<'_>)| message.with_header(&name.0, &value.0);
         let mut message = self.headers.iter().fold(Message::new(self.body.0.into_owned()), add);
@@ -192,7 +212,8 @@ impl<'a> MessageLine<'a> {
             expires_ms: self.expires_ms,
             extras: (!is_default(&extras)).then(|| Box::new(extras)),
         };
-        message
+        // At the time zero, no delay has passed.
+        message.stamped(0)
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use stowlog_journal::Class;
 
-use super::line::{DestinationLine, Line, MessageLine, Text, TransferStats, VERSION, Waiting};
+use super::line::{DestinationLine, Line, MessageLine, TransferStats, VERSION, Waiting, destination};
 use crate::codec::{Outgoing, Step};
 use crate::engine::staging::{lane_of, metadata_key};
 use crate::engine::{Halt, Need, Sequencer};
@@ -18,7 +18,8 @@ use crate::{
     Completion, Error, MAX_KEY_BYTES, MAX_NAME_BYTES, MAX_NOTE_BYTES, Message, MessageId, Result, Store,
 };
 
-fn bad(cause: String) -> Error {
+/// The caller fills in the number of the line.
+pub(super) fn bad(cause: String) -> Error {
     Error::BadLine { line: 0, cause: cause.into() }
 }
 
@@ -42,6 +43,15 @@ struct Known {
     /// The cursors by name, where a queue's one has none.
     cursors: HashMap<String, u64>,
     retains: bool,
+}
+
+impl Known {
+    fn check_keeps(&self) -> Result<()> {
+        match self.cursors.is_empty() && !self.retains {
+            true => Err(Error::Invalid("the topic has no subscription to keep the message for")),
+            false => Ok(()),
+        }
+    }
 }
 
 pub(super) struct Loader<'a> {
@@ -100,7 +110,7 @@ impl<'a> Loader<'a> {
             }
             Line::Transaction { number, xid } => self.transaction(number, xid.map(|xid| xid.0.into())),
             Line::DuplicateKey { queue, topic, key } => {
-                let to = self.find(&queue, &topic)?.id;
+                let to = self.find(destination(&queue, &topic)?)?.id;
                 self.duplicate_key(to, key.0.into())
             }
             Line::Metadata { key, value, transaction } => {
@@ -149,15 +159,11 @@ impl<'a> Loader<'a> {
     }
 
     /// Creates the destination if need be.
-    fn find(&mut self, queue: &Option<Text<'_>>, topic: &Option<Text<'_>>) -> Result<&Known> {
-        let ((Some(Text(name)), None) | (None, Some(Text(name)))) = (queue, topic) else {
-            return Err(Error::Invalid(r#"it needs a "queue" or a "topic", and not both"#));
-        };
-        let at = usize::from(topic.is_some());
-        if !self.known[at].contains_key(&**name) {
-            self.destination(DestinationLine { name: name.to_string(), policy: None }, topic.is_some())?;
+    fn find(&mut self, (name, topic): (&str, bool)) -> Result<&Known> {
+        if !self.known[usize::from(topic)].contains_key(name) {
+            self.destination(DestinationLine { name: name.into(), policy: None }, topic)?;
         }
-        Ok(&self.known[at][&**name])
+        Ok(&self.known[usize::from(topic)][name])
     }
 
     fn destination(&mut self, line: DestinationLine, topic: bool) -> Result<()> {
@@ -238,10 +244,8 @@ impl<'a> Loader<'a> {
             ),
         ];
         misfits.iter().find(|(found, _)| *found).map_or(Ok(()), |(_, cause)| Err(Error::Invalid(cause)))?;
-        let known = self.find(&line.queue, &line.topic)?;
-        if is_arrived && known.cursors.is_empty() && !known.retains {
-            return Err(Error::Invalid("the topic has no subscription to keep the message for"));
-        }
+        let known = self.find(line.destination()?)?;
+        is_arrived.then(|| known.check_keeps()).transpose()?;
         let (to, cursors) = (known.id, known.cursors.len());
         let number = |waiting: Waiting| match known.cursors.get(&waiting.subscription) {
             Some(number) => Ok((*number, waiting)),
@@ -264,9 +268,17 @@ impl<'a> Loader<'a> {
                 None,
             ),
         };
-        // At the time zero, no delay has passed.
-        let outgoing = Outgoing::new(line.into_message(self.now_ms).stamped(0)?, step.as_ref());
-        let entry = Entry { to, outgoing, placement };
+        let outgoing = Outgoing::new(line.into_message(self.now_ms)?, step.as_ref());
+        self.add(Entry { to, outgoing, placement }, cursors)
+    }
+
+    /// Takes a message that every cursor awaits.
+    pub fn plain(&mut self, name: &str, topic: bool, outgoing: Outgoing) -> Result<()> {
+        let to = self.find((name, topic)).and_then(|known| known.check_keeps().map(|()| known.id))?;
+        self.add(Entry { to, outgoing, placement: Placement::Arrived(None) }, 0)
+    }
+
+    fn add(&mut self, entry: Entry, cursors: usize) -> Result<()> {
         self.batch_bytes += ACTION_BYTES + entry.most_bytes(cursors);
         self.batch.push(entry);
         self.stats.messages += 1;

@@ -19,7 +19,7 @@ impl Destination {
         let mut walk = Walk::new(core, self.id, Selection::Consumed);
         while let Some(batch) = walk.batch(core, |_, _, _, _| Ok(()))? {
             let mut transaction = self.store.transaction();
-            for (message, _) in batch.filter_map(|(read, ())| read.ok()) {
+            for (message, _) in batch.filter_map(|(record, ())| core.decode(record).ok()) {
                 if sent.contains(&message.timestamp()) {
                     // With its key, an old value would replace the current one.
                     let copy = message.arrived().with_extras(|extras| extras.last_value_key = None);

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::vec::IntoIter;
 
+use bytes::Bytes;
+
 use crate::Result;
-use crate::codec::Decoded;
 use crate::engine::{Core, Reading};
 use crate::id::{CursorId, DestinationId, LaneId};
 use crate::state::bits::{CHUNK, Chunk};
@@ -95,8 +96,8 @@ pub(super) struct Walk {
     lanes: BTreeMap<LaneId, LaneWalk>,
 }
 
-/// Each message, or the report of its damage, with what was noted of it.
-pub(super) type Visited<T> = std::iter::Zip<IntoIter<Result<Decoded>>, IntoIter<T>>;
+/// Records for [`Core::decode`], each with what was noted of it.
+pub(super) type Visited<T> = std::iter::Zip<IntoIter<(LaneId, Place, Option<Bytes>)>, IntoIter<T>>;
 
 impl Walk {
     pub fn new(core: &Core, destination: DestinationId, selection: Selection) -> Self {
@@ -142,6 +143,6 @@ impl Walk {
             picked.into_iter().for_each(|(lane, place)| reading.add_under_lock(core, inner, lane, place));
             Ok(())
         })?;
-        Ok(if notes.is_empty() { None } else { Some(reading.messages(core)?.into_iter().zip(notes)) })
+        Ok(if notes.is_empty() { None } else { Some(reading.records(core)?.into_iter().zip(notes)) })
     }
 }
