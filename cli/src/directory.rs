@@ -34,7 +34,8 @@ impl Directory {
 pub fn explain(error: Error) -> anyhow::Error {
     match error {
         Error::Locked(path) => anyhow!(
-            "{} is in use by another process. If that is a broker, stop it, or reach it with `stowlog admin`",
+            "{} is in use by another process. If that is a broker, stop it, or use `stowlog stat --http ADDR` \
+            or `stowlog admin`",
             path.display()
         ),
         Error::Io(cause) if cause.kind() == io::ErrorKind::BrokenPipe => io::Error::from(cause.kind()).into(),

@@ -60,7 +60,9 @@ fn a_bad_line_is_named_and_nothing_changes() -> Result<()> {
     ));
     assert!(files(directory.path()) == before);
     let missing = directory.path().join("missing");
-    assert!(options().import(&missing, &b"nonsense"[..]).is_err() && !missing.exists());
+    for input in ["nonsense", ""] {
+        assert!(options().import(&missing, input.as_bytes()).is_err() && !missing.exists());
+    }
     Ok(())
 }
 

@@ -37,6 +37,9 @@ pub(super) fn load(store: &Store, mut input: impl BufRead) -> Result<TransferSta
             }
         })
     });
+    if loaded.is_ok() && number == 0 {
+        return Err(Error::Invalid("the input is empty; the export may have failed"));
+    }
     loaded.and_then(|()| loader.finish()).map_err(|error| match error {
         Error::Invalid(_) | Error::TooLarge { .. } => {
             Error::BadLine { line: number, cause: error.to_string().into() }
@@ -61,8 +64,12 @@ fn parse(bytes: &[u8]) -> Result<Option<Line<'_>>> {
         .map_err(|_| Error::Invalid("it is not UTF-8; save the file in that encoding"))?;
     let text = text.trim_start_matches('\u{feff}').trim_ascii_end();
     let line = (!text.is_empty()).then(|| serde_json::from_str(text)).transpose();
-    // Its own count of lines starts again with each of ours.
-    line.map_err(|error| bad(error.to_string().replace(" at line 1 column ", " at column ")))
+    line.map_err(|error| {
+        let advice =
+            if error.is_syntax() { "; each line must be one JSON object, and end in LF or CRLF" } else { "" };
+        // Its own count of lines starts again with each of ours.
+        bad(error.to_string().replace(" at line 1 column ", " at column ") + advice)
+    })
 }
 
 fn plain_lines(block: &[u8], now_ms: u64) -> Parsed {
