@@ -74,7 +74,8 @@ fn writers_and_compaction_carry_on() -> Result<()> {
 
 fn append(store: &Store, numbers: std::ops::Range<u64>) -> Result<()> {
     let queue = store.queue("jobs")?;
-    numbers.map(|number| queue.send(numbered(number))).last().expect("there are sends").wait().map(drop)
+    numbers.for_each(|number| drop(queue.send(numbered(number))));
+    store.flush().wait()
 }
 
 #[test]

@@ -58,7 +58,8 @@ fn garbage_is_charged_to_whoever_pins_it() -> stowlog::Result<()> {
     topic.subscribe("absent").wait()?;
     let present = topic.subscribe("present").wait()?;
     for (to, count) in (0..40).flat_map(|_| [(&*busy, 9), (&*topic, 1)]).chain([(&*dense, 400)]) {
-        (0..count).map(|_| to.send(vec![7; 16_000])).last().expect("there are sends").wait()?;
+        (0..count).for_each(|_| drop(to.send(vec![7; 16_000])));
+        store.flush().wait()?;
     }
     busy.purge().wait()?;
     present.purge().wait()?;

@@ -54,7 +54,7 @@ fn a_size_keeps_the_latest_and_the_rest_is_reclaimed() -> Result<()> {
     let store = open(&machine)?;
     let queue = store.queue("orders")?;
     queue.set_policy(Policy { retain_bytes: Some(8), ..Policy::default() }).wait()?;
-    (0..3000).map(|number| queue.send(format!("{number:04}"))).last().expect("there are sends").wait()?;
+    (0..3000).for_each(|number| drop(queue.send(format!("{number:04}"))));
     queue.purge().wait()?;
     machine.advance(MINUTE);
     assert_eq!(replayed(&store, &queue)?, "29982999");
