@@ -440,7 +440,7 @@ impl Machine {
     }
 
     /// Checks that the store works once the faults stop, that it gives all its space back when emptied,
-    /// and that misdirected writes never make it deliver a wrong byte.
+    /// and that misdirected writes and flipped bits never make it deliver a wrong byte.
     pub fn finish(mut self) -> Tally {
         self.boot(Fault::None, 2);
         self.simulation.restart();
@@ -456,7 +456,7 @@ impl Machine {
             stats.journal_bytes <= (100 << 10) + 3 * u64::from(SEGMENT_BYTES) && on_disk < 1 << 20,
             "{on_disk} bytes, {stats:?}"
         );
-        self.misdirect(store);
+        self.damage(store);
         self.tally
     }
 
@@ -470,7 +470,7 @@ impl Machine {
         Ok(())
     }
 
-    fn misdirect(&mut self, store: Store) {
+    fn damage(&mut self, store: Store) {
         let body = |tag: u64| tag.to_le_bytes().repeat(400);
         self.simulation.set_faults(Faults { misdirected_write: 0.05, ..Faults::default() });
         let fill = |queue: stowlog::Queue| {
@@ -484,6 +484,18 @@ impl Machine {
         drop(store.queue(crate::model::NAMES[0]).and_then(fill));
         drop(store);
         self.simulation.set_faults(Faults::default());
+        let disk = self.simulation.disk();
+        let journal = disk
+            .list("journal")
+            .expect("the disk can be listed")
+            .into_iter()
+            .map(|name| format!("journal/{name}"));
+        for name in journal.chain(["index/tree".into()]) {
+            let bits = 8 * disk.file_len(&name).expect("the file exists") as usize;
+            if bits > 0 && self.workload.dice.one_in(3) {
+                self.simulation.flip_bit(&name, self.workload.dice.roll(0..bits) as u64);
+            }
+        }
         let cursors = self.open().and_then(|store| cursors_of(&store)).unwrap_or_default();
         for message in cursors.values().flat_map(|cursor| cursor.browse()).flatten() {
             assert_eq!(message.body()[..], body(tag_of(&message)), "a damaged byte was delivered");
