@@ -405,6 +405,9 @@ impl Machine {
                     self.change_models(|model| model.give_back(&write.leases()));
                     continue;
                 }
+                Err(Error::DiskFull) if !self.is_failing() => {
+                    panic!("{write:?} was refused for lack of room")
+                }
                 Err(error) => {
                     if matches!(error, Error::OutcomeUnknown(_)) {
                         prefixes.extend(self.models.iter().cloned());

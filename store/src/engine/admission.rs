@@ -3,12 +3,13 @@
 use std::future::poll_fn;
 use std::task::{Poll, Waker};
 
-use super::{Core, Halt, Inner, Sequencer, Status};
+use super::{Core, Flow, Halt, Inner, Sequencer, Status};
 use crate::completion::{Admission, Slot};
 use crate::{Completion, Error, Result};
 
 /// The lock is released after this many plans from the queue, so that consumers get a turn.
 const PLANS_AT_ONCE: usize = 256;
+const CHECKPOINTS_AWAITED: u64 = 4;
 const PLANS_HELPED: usize = 16;
 /// About what a waiting plan takes in memory, apart from its messages.
 const PLAN_BYTES: usize = 512;
@@ -19,6 +20,27 @@ type Attempt = Box<dyn FnMut(&Core, &mut Inner, &Waker) -> Poll<()> + Send>;
 pub(crate) struct Waiting {
     attempt: Attempt,
     bytes: usize,
+}
+
+/// How long a plan that finds the disk full waits for maintenance before it is refused.
+struct Patience {
+    /// It waits until all that this many releases freed has been reclaimed.
+    releases: u64,
+    /// A release waits for this checkpoint too. Where the reserve has run low, it is a checkpoint that
+    /// starts the next segment, and frees the one that releases have filled (invariant 10).
+    checkpoint: Option<u64>,
+}
+
+impl Patience {
+    fn new(inner: &Inner) -> Self {
+        Self { releases: inner.state.releases, checkpoint: None }
+    }
+
+    fn lasts(&mut self, flow: &mut Flow) -> bool {
+        let (done, is_release) = (flow.report.checkpoints, std::mem::take(&mut flow.pace.release_is_starved));
+        is_release && !flow.pace.stalled && done < *self.checkpoint.get_or_insert(done + CHECKPOINTS_AWAITED)
+            || flow.pace.reclaimed.is_none_or(|reclaimed| reclaimed < self.releases)
+    }
 }
 
 impl Core {
@@ -37,9 +59,10 @@ impl Core {
         let is_next = inner.flow.waiting.is_empty()
             || self.admit_into(&mut inner, &mut finished, PLANS_HELPED, &self.clerk_waker)
                 == Poll::Ready(false);
-        let releases = inner.state.releases;
+        let mut patience = Patience::new(inner);
         if is_next
-            && let Poll::Ready(admission) = self.attempt(&mut inner, &mut plan, &self.clerk_waker, releases)
+            && let Poll::Ready(admission) =
+                self.attempt(&mut inner, &mut plan, &self.clerk_waker, &mut patience)
         {
             drop(inner);
             return Completion::admitted(admission);
@@ -61,10 +84,10 @@ impl Core {
         mut plan: impl FnMut(&mut Sequencer<'_>) -> Result<T, Halt> + Send + 'static,
         deliver: impl FnOnce(Admission<T>, &mut Inner) + Send + 'static,
     ) {
-        let (releases, mut deliver, bytes) =
-            (inner.state.releases, Some(deliver), PLAN_BYTES + message_bytes);
+        let (mut patience, mut deliver, bytes) =
+            (Patience::new(inner), Some(deliver), PLAN_BYTES + message_bytes);
         let attempt = move |core: &Core, inner: &mut Inner, waker: &Waker| {
-            let admission = core.attempt(inner, &mut plan, waker, releases);
+            let admission = core.attempt(inner, &mut plan, waker, &mut patience);
             admission.map(|admission| deliver.take().expect("a plan is admitted once")(admission, inner))
         };
         if inner.flow.waiting.is_empty() {
@@ -119,18 +142,15 @@ impl Core {
         Poll::Ready(!inner.flow.waiting.is_empty())
     }
 
-    /// The disk counts as full only once all that the first `releases` freed has been reclaimed.
     fn attempt<T>(
         &self,
         inner: &mut Inner,
         plan: &mut impl FnMut(&mut Sequencer<'_>) -> Result<T, Halt>,
         waker: &Waker,
-        releases: u64,
+        patience: &mut Patience,
     ) -> Poll<Admission<T>> {
         match self.attempt_once(inner, plan, waker) {
-            Poll::Ready(Err(Error::DiskFull))
-                if inner.flow.pace.reclaimed.is_none_or(|done| done < releases) =>
-            {
+            Poll::Ready(Err(Error::DiskFull)) if patience.lasts(&mut inner.flow) => {
                 inner.flow.pace.reclaim_wanted = true;
                 self.bells.maintainer.ring();
                 Poll::Pending

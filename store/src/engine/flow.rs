@@ -50,6 +50,8 @@ pub(crate) struct Pace {
     pub watch: Watch,
     /// A write has found the disk full.
     pub reclaim_wanted: bool,
+    /// The last batch that the journal refused was a release.
+    pub release_is_starved: bool,
     /// All the space that this many releases made reclaimable has been reclaimed.
     pub reclaimed: Option<u64>,
     /// The last checkpoint found no room.

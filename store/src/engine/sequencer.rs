@@ -131,6 +131,7 @@ impl<'a> Sequencer<'a> {
             else {
                 return Err(Halt::Wait);
             };
+            self.flow.pace.release_is_starved = batch.is_err() && need.class == Class::Release;
             self.batch = Some(batch?);
         }
         self.opened = true;
