@@ -59,7 +59,7 @@ impl Core {
         let is_next = inner.flow.waiting.is_empty()
             || self.admit_into(&mut inner, &mut finished, PLANS_HELPED, &self.clerk_waker)
                 == Poll::Ready(false);
-        let mut patience = Patience::new(inner);
+        let mut patience = Patience::new(&inner);
         if is_next
             && let Poll::Ready(admission) =
                 self.attempt(&mut inner, &mut plan, &self.clerk_waker, &mut patience)
