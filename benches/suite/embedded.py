@@ -61,7 +61,8 @@ class Runner:
             timeouts = ARTEMIS_BUFFER_NANOSECONDS if system == "artemis-journal" else [0]
             shapes = [(writers, timeout) for writers in row.writers for timeout in timeouts]
             if len(shapes) > 1:
-                shapes.sort(key=lambda shape: self.once(system, row, *shape, TRIAL_SECONDS)["messages_per_second"])
+                trial = partial(self.once, system, row, seconds=TRIAL_SECONDS)
+                shapes.sort(key=lambda shape: trial(*shape)["messages_per_second"])
             self.best[system, row] = shapes[-1]
         writers, setting = self.best[system, row]
         run = self.once(system, row, writers, setting, self.settings.seconds)
@@ -77,7 +78,9 @@ class Runner:
         if system in JAVA_STORES:
             return self.ask_java(system, row.workload, *shape, setting)
         with self.settings.scratch() as directory:
-            peer = partial(figures_of, install.RUST_PEERS, system, directory, timeout=seconds + OVERRUN_SECONDS)
+            peer = partial(
+                figures_of, install.RUST / "stowlog-peers", system, directory, timeout=seconds + OVERRUN_SECONDS
+            )
             if row.workload == "drain":
                 peer("fill", *shape)
                 os.sync()
@@ -158,7 +161,7 @@ def measure_trees(settings: Settings, results: Results) -> None:
     def run(system: str) -> Figures:
         install.require(system)
         with settings.scratch() as directory:
-            return figures_of(install.RUST_PEERS, system, directory)
+            return figures_of(install.RUST / "stowlog-trees", system, directory)
 
     for _ in range(settings.repeats):
         for system in filter(settings.wants, TREES):

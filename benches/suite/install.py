@@ -14,7 +14,7 @@ ARTEMIS_VERSION = "2.40.0"
 ARTEMIS = PEERS / f"apache-artemis-{ARTEMIS_VERSION}"
 CONDA_PACKAGES = {"rabbitmq-server": "4.2.5", "redis-server": "8.8.0"}
 CONDA = PEERS / "conda"
-RUST_PEERS = PEERS / "rust/release/stowlog-peers"
+RUST = PEERS / "rust/release"
 JARS = {"activemq": PEERS / "activemq", "artemis": ARTEMIS / "lib"}
 
 
@@ -59,12 +59,12 @@ def conda(package: str) -> str:
 
 
 @cache
-def build_rust_peers() -> None:
-    output_of("cargo", "build", "--release", "--target-dir", PEERS / "rust", cwd=SOURCES / "rust")
+def build(program: str) -> None:
+    output_of("cargo", "build", "--release", "-p", program, "--target-dir", PEERS / "rust", cwd=SOURCES / "rust")
 
 
-def crate(name: str) -> str:
-    build_rust_peers()
+def crate(program: str, name: str) -> str:
+    build(program)
     packages = tomllib.loads((SOURCES / "rust/Cargo.lock").read_text())["package"]
     return str(next(package["version"] for package in packages if package["name"] == name))
 
@@ -77,7 +77,8 @@ def fio() -> str:
 
 INSTALLERS: dict[str, Callable[[], str]] = {
     "fio": fio,
-    **{name: partial(crate, name) for name in ("raft-engine", "okaywal", "fjall", "redb", "stowlog-index")},
+    **{name: partial(crate, "stowlog-peers", name) for name in ("raft-engine", "okaywal", "fjall")},
+    **{name: partial(crate, "stowlog-trees", name) for name in ("redb", "stowlog-index")},
     "kahadb": activemq,
     "artemis-journal": artemis,
     "activemq": activemq,

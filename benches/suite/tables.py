@@ -73,7 +73,7 @@ def store_tables(results: Results) -> Iterator[str]:
     if "store" in results.parts:
         limits = [("synced 4 KiB writes a second", "syncs", 1), ("durable writes, MiB/s", "write", MIB)]
         limits += [("reads, MiB/s", "read", MIB)]
-        rows = ([title, raw("stowlog", *limit), raw("fio", *limit)] for title, *limit in limits)
+        rows = ([title, raw("stowlog", name, unit), raw("fio", name, unit)] for title, name, unit in limits)
         yield table(["the raw disk", "`stowlog bench disk`", "fio"], rows)
     for run in results.cell("store", "disk", "stowlog").get("runs", [])[:1]:
         yield f"Warning: {run['warning']}." if run["warning"] else ""
@@ -114,8 +114,9 @@ def broker_tables(results: Results) -> Iterator[str]:
 
 def wide_tables(results: Results) -> Iterator[str]:
     def line(row: str) -> list[str]:
-        rate, plain = (results.median("wide", name, "stowlog") for name in (row, "plain"))
-        remark = f"{rate / plain:.2f} of the plain rate" if rate and plain else "–"
+        unit = "bytes" if row == "huge" else "messages"
+        rate, plain = (results.median("wide", name, "stowlog", f"{unit}_per_second") for name in (row, "plain"))
+        remark = f"{rate / plain:.2f} of the plain row's {unit}" if rate and plain else "–"
         if (share := results.median("wide", row, "stowlog", "ratio_to_disk")) is not None:
             remark = f"{share:.0%} of that disk's bandwidth"
         if (share := results.median("wide", row, "stowlog", "core_share")) is not None:

@@ -7,7 +7,6 @@ use anyhow::Result;
 use fjall::{Database, Keyspace, KeyspaceCreateOptions, KvSeparationOptions, PersistMode};
 
 use crate::load::{Load, Log, Writer};
-use crate::trees::key;
 
 const SEPARATE_FROM_BYTES: usize = 4 << 10;
 
@@ -21,6 +20,10 @@ pub fn open(directory: &Path, load: &Load) -> Result<Fjall> {
     let separation = (load.size >= SEPARATE_FROM_BYTES).then(KvSeparationOptions::default);
     let options = || KeyspaceCreateOptions::default().with_kv_separation(separation);
     Ok(Fjall { messages: database.keyspace("messages", options)?, database })
+}
+
+fn key(writer: u64, sequence: u64) -> [u8; 16] {
+    (u128::from(writer) << 64 | u128::from(sequence)).to_be_bytes()
 }
 
 impl Log for Fjall {

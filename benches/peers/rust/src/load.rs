@@ -8,8 +8,6 @@ use anyhow::{Context, Result, ensure};
 const BODY_STARTS: usize = 1 << 20;
 const MAX_FILL_BYTES: u64 = 2 << 30;
 
-pub type Figures = Vec<(&'static str, f64)>;
-
 #[derive(Clone, Copy, PartialEq)]
 pub enum Workload {
     /// The log may forget old messages as it goes.
@@ -67,7 +65,7 @@ impl Load {
         &self.noise[sequence as usize * 7919 % BODY_STARTS..][..self.size]
     }
 
-    pub fn measure(&self, log: &impl Log) -> Result<Figures> {
+    pub fn measure(&self, log: &impl Log) -> Result<()> {
         let (written_before, started) = (written_bytes()?, Instant::now());
         let messages = std::thread::scope(|scope| {
             let start = |number| scope.spawn(move || self.write(log, number, started));
@@ -75,10 +73,10 @@ impl Load {
             threads.into_iter().map(|thread| thread.join().expect("a writer panicked")).sum::<Result<u64>>()
         })? as f64;
         log.sync()?;
-        Ok(vec![
-            ("messages_per_second", messages / started.elapsed().as_secs_f64()),
-            ("written_per_body_byte", (written_bytes()? - written_before) / (messages * self.size as f64)),
-        ])
+        let rate = messages / started.elapsed().as_secs_f64();
+        let written = (written_bytes()? - written_before) / (messages * self.size as f64);
+        println!(r#"{{"messages_per_second":{rate},"written_per_body_byte":{written}}}"#);
+        Ok(())
     }
 
     fn write(&self, log: &impl Log, number: u64, started: Instant) -> Result<u64> {

@@ -1,14 +1,13 @@
 //! stowlog's index beside redb: the same keys, the same cache, and a sync at each commit.
+//! `benches/run index` calls it.
 
 use std::path::Path;
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use redb::{ReadableDatabase, ReadableTable, TableDefinition};
 use stowlog_disk::{Disk, DiskOptions};
 use stowlog_index::{Config, PageCache};
-
-use crate::load::Figures;
 
 const ENTRIES: u64 = 200_000;
 const ENTRIES_PER_COMMIT: usize = 20_000;
@@ -18,31 +17,39 @@ const TABLE: TableDefinition<&[u8], &[u8]> = TableDefinition::new("entries");
 
 type Key = [u8; 16];
 
-pub fn key(prefix: u64, sequence: u64) -> Key {
+fn key(prefix: u64, sequence: u64) -> Key {
     (u128::from(prefix) << 64 | u128::from(sequence)).to_be_bytes()
 }
 
-pub trait Tree {
+trait Tree {
     fn put_and_commit(&mut self, keys: &[Key]) -> Result<()>;
     /// Returns how many were found.
     fn get(&self, keys: &[Key]) -> Result<u64>;
     fn scan(&self) -> Result<u64>;
 }
 
-/// Entries a second, for each kind of work.
-pub fn measure(tree: &mut impl Tree) -> Result<Figures> {
+fn main() -> Result<()> {
+    match &std::env::args().skip(1).collect::<Vec<_>>()[..] {
+        [tree, directory] if tree == "redb" => measure(&mut open_redb(directory.as_ref())?),
+        [tree, directory] if tree == "stowlog-index" => measure(&mut open_stowlog(directory.as_ref())?),
+        _ => bail!("usage: stowlog-trees redb|stowlog-index DIRECTORY"),
+    }
+}
+
+/// Prints the entries a second for each kind of work, as a JSON object.
+fn measure(tree: &mut impl Tree) -> Result<()> {
     let keys = |prefix| (0..ENTRIES).map(|sequence| key(prefix, sequence)).collect::<Vec<_>>();
     let (sorted, mut shuffled) = (keys(0), keys(1));
     fastrand::Rng::with_seed(1).shuffle(&mut shuffled);
     let mut put = |keys: &[Key]| {
         keys.chunks(ENTRIES_PER_COMMIT).try_for_each(|keys| tree.put_and_commit(keys)).map(|()| ENTRIES)
     };
-    Ok(vec![
-        ("put in order", rate(ENTRIES, || put(&sorted))?),
-        ("put at random", rate(ENTRIES, || put(&shuffled))?),
-        ("get at random", rate(ENTRIES, || tree.get(&shuffled))?),
-        ("scan", rate(2 * ENTRIES, || tree.scan())?),
-    ])
+    let (in_order, at_random) = (rate(ENTRIES, || put(&sorted))?, rate(ENTRIES, || put(&shuffled))?);
+    let (get, scan) = (rate(ENTRIES, || tree.get(&shuffled))?, rate(2 * ENTRIES, || tree.scan())?);
+    println!(
+        r#"{{"put in order":{in_order},"put at random":{at_random},"get at random":{get},"scan":{scan}}}"#
+    );
+    Ok(())
 }
 
 fn rate(expected: u64, work: impl FnOnce() -> Result<u64>) -> Result<f64> {
@@ -51,7 +58,7 @@ fn rate(expected: u64, work: impl FnOnce() -> Result<u64>) -> Result<f64> {
     Ok(expected as f64 / started.elapsed().as_secs_f64())
 }
 
-pub fn open_stowlog(directory: &Path) -> Result<stowlog_index::Tree> {
+fn open_stowlog(directory: &Path) -> Result<stowlog_index::Tree> {
     let config = Config { cache: PageCache::new(CACHE_BYTES), ..Config::default() };
     Ok(stowlog_index::Tree::create(&Disk::open(directory, DiskOptions::default())?, "tree", config)?)
 }
@@ -76,7 +83,7 @@ impl Tree for stowlog_index::Tree {
     }
 }
 
-pub fn open_redb(directory: &Path) -> Result<redb::Database> {
+fn open_redb(directory: &Path) -> Result<redb::Database> {
     Ok(redb::Builder::new().set_cache_size(CACHE_BYTES).create(directory.join("tree"))?)
 }
 
