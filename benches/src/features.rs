@@ -15,7 +15,10 @@ type Run = fn(&mut Trial) -> Result<()>;
 pub const FEATURES: &[(&str, &str, Run)] = &[
     ("plain", "send, then receive and acknowledge", |trial| round_trip(trial, plain)),
     ("transactions", "acknowledge and send on, 10 to a transaction", |trial| {
-        forward(trial, 10, |transaction, _| Ok(drop(transaction.commit())))
+        forward(trial, 10, |transaction, _| {
+            drop(transaction.commit());
+            Ok(())
+        })
     }),
     ("large-transaction", "acknowledge and send on, all in one transaction", |trial| {
         forward(trial, trial.messages, |transaction, _| Ok(transaction.commit().wait().map(drop)?))

@@ -30,7 +30,7 @@ def plot(results: Results, part: str, path: Path) -> None:
             median, colour = statistics.median(values), "#3274b5" if system == "stowlog" else "#b4b9bf"
             whisker = [[median - min(values)], [max(values) - median]]
             axes.bar_label(axes.barh(system, median, xerr=whisker, color=colour), [f"{median:,.0f}"], padding=4)
-        axes.set_title(titles[row], loc="left", fontsize=10, fontweight="bold")
+        axes.set_title(titles[row], loc="left", fontsize=10)
         axes.set_xticks([])
         axes.margins(x=0.2)
         axes.invert_yaxis()

@@ -47,6 +47,8 @@ struct Row {
     at_half_rate: Option<Measured>,
 }
 
+type Figure = fn(&Row) -> Option<f64>;
+
 pub fn run(scratch: &Scratch, io: IoMode, time: Duration) -> anyhow::Result<Overview> {
     let (mut modes, mut notes) = (vec![io], Vec::new());
     if io == IoMode::Auto {
@@ -133,7 +135,7 @@ impl fmt::Display for Overview {
 
 impl Report for Overview {
     fn charts(&self) -> Vec<Chart> {
-        let figures: [(&str, fn(&Row) -> Option<f64>); 4] = [
+        let figures: [(&str, Figure); 4] = [
             ("Messages a second", |row| Some(row.flat_out.messages_per_second)),
             ("Share of the raw limit, %", |row| Some(100.0 * row.ratio_to_disk)),
             ("p99 latency at half the rate, µs", |row| row.percentiles().map(|[_, p99, _]| p99)),
