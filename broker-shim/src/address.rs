@@ -5,6 +5,8 @@ use std::str::FromStr;
 
 use serde::Deserialize;
 
+use crate::routing::PRIVATE_PREFIX;
+
 /// The longest name of a destination or a pattern.
 const MAX_NAME_BYTES: usize = 512;
 /// Topics under this name carry the broker's own announcements.
@@ -60,6 +62,15 @@ impl Address {
         self.name.starts_with(TEMPORARY_PREFIX)
     }
 
+    fn is_private(&self) -> bool {
+        self.name.starts_with(PRIVATE_PREFIX)
+    }
+
+    /// Whether advisories tell of it.
+    pub(crate) fn is_announced(&self) -> bool {
+        !self.is_advisory() && !self.is_private()
+    }
+
     pub(crate) fn is_virtual_topic(&self) -> bool {
         self.kind == Kind::Topic && self.name.starts_with(VIRTUAL_TOPIC_PREFIX)
     }
@@ -74,7 +85,8 @@ impl Address {
     /// Whether everything that `other` names is also named by this. No wildcard reaches a temporary
     /// destination, and only one that starts with `ActiveMQ.Advisory.` reaches an advisory topic.
     pub fn covers(&self, other: &Address) -> bool {
-        if self.kind != other.kind || other.is_temporary() || self.is_advisory() != other.is_advisory() {
+        let is_hidden = other.is_temporary() || other.is_private();
+        if self.kind != other.kind || is_hidden || self.is_advisory() != other.is_advisory() {
             return false;
         }
         let (mut ours, mut theirs) = (self.name.split('.'), other.name.split('.'));
@@ -117,6 +129,8 @@ impl FromStr for Address {
             "a name has no commas or control characters"
         } else if name.rsplit('.').skip(1).any(|segment| segment == ">") {
             "`>` may only be the last segment"
+        } else if name.starts_with(PRIVATE_PREFIX) {
+            "the name is reserved for the broker"
         } else if name.starts_with(TEMPORARY_PREFIX) != temporary {
             "temporary destinations are named by the broker"
         } else {

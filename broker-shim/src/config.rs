@@ -112,6 +112,8 @@ pub struct Limits {
     pub subscriptions: usize,
     /// Open transactions on one connection.
     pub transactions: usize,
+    /// Unacknowledged messages on one connection. At this limit, deliveries wait.
+    pub unacknowledged: usize,
     /// The time from connecting to being logged in.
     #[serde(with = "humantime_serde")]
     pub login_time: Duration,
@@ -127,6 +129,7 @@ impl Default for Limits {
             destinations: 100_000,
             subscriptions: 2_000,
             transactions: 64,
+            unacknowledged: 250_000,
             login_time: Duration::from_secs(10),
         }
     }

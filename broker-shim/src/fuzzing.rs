@@ -60,7 +60,8 @@ pub fn selector(bytes: &[u8]) {
     let headers = headers.lines().filter_map(|line| line.split_once(':'));
     let message = headers.fold(Message::from(""), |message, (name, value)| message.with_header(name, value));
     let negation = Selector::parse(&format!("NOT ({})", selector.text()));
-    assert!(!(selector.matches(&message) && negation.is_ok_and(|negation| negation.matches(&message))));
+    let holds = |selector: Selector| selector.holds_for(stowlog::MessageId::from_parts([1, 2, 3]), &message);
+    assert!(!(holds(selector) && negation.is_ok_and(holds)));
 }
 
 /// An address reads back as it prints.

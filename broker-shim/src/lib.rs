@@ -39,6 +39,8 @@ mod stomp;
 mod tls;
 mod users;
 
+use std::pin::pin;
+use std::task::Context;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 pub use address::{Address, AddressError, Kind};
@@ -52,6 +54,11 @@ pub use users::{User, hash_password};
 
 fn epoch_millis(time: SystemTime) -> u64 {
     time.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64)
+}
+
+/// Has a busy task polled again, but only after the other sockets have been looked at.
+fn make_way(context: &mut Context) {
+    let _ = pin!(tokio::task::yield_now()).poll(context);
 }
 
 /// `true` or `false` in any case, since clients print their own language's booleans.

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 use tracing::Instrument;
 
 use crate::http::Http;
-use crate::routing::Refusal;
+use crate::routing::{Refusal, cron};
 use crate::shared::Shared;
 use crate::socket::Socket;
 use crate::{Config, Error, stomp};
@@ -50,10 +50,10 @@ impl Server {
         let max_connections = config.limits.connections.min(spare as usize);
 
         let front = Builder::new_current_thread().enable_all().build().map_err(Error::System)?;
-        // A lone client may block one worker on its write, so there is always another.
-        let threads = std::thread::available_parallelism().map_or(2, |cores| cores.get().max(2));
-        let workers =
-            Builder::new_multi_thread().worker_threads(threads).event_interval(8).enable_all().build();
+        // The store's threads need cores too, and workers that share one only wake each other.
+        let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2));
+        let threads = std::env::var("BR_THREADS").map_or(threads, |text| text.parse().unwrap());
+        let workers = Builder::new_multi_thread().worker_threads(threads).enable_all().build();
         let workers = workers.map_err(Error::System)?;
 
         let is_locked = |error: &Error| matches!(error, Error::Store(stowlog::Error::Locked { .. }));
@@ -88,6 +88,7 @@ impl Server {
     pub fn run_until(self, stop: impl Future) -> Result<(), Error> {
         let (hub, tls) = (&self.shared.hub, self.shared.tls.is_some());
         tracing::info!(stomp = %self.address, tls, io = hub.store.io_path(), self.max_connections, "listening");
+        self.workers.spawn(cron::run(hub.clone()));
         let health = self.front.block_on(async {
             tokio::select! {
                 _ = stop => Ok(()),

@@ -16,7 +16,7 @@ pub(crate) const STEPS_PER_POLL: usize = 1024;
 /// number, so that a busy consumer never waits for a mark, and a quiet one has few messages flagged in vain.
 const MARK_STRIDE: std::ops::RangeInclusive<u64> = 16..=8192;
 
-type Filter = Box<dyn FnMut(&Message) -> Verdict + Send>;
+type Filter = Box<dyn FnMut(MessageId, &Message) -> Verdict + Send>;
 
 /// What a consumer's filter makes of a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -95,7 +95,16 @@ impl Consumer {
 
     /// Has `filter` judge each message, once, however deep it lies. It runs with no lock held.
     #[must_use]
-    pub fn with_filter(mut self, filter: impl FnMut(&Message) -> Verdict + Send + 'static) -> Self {
+    pub fn with_filter(self, mut filter: impl FnMut(&Message) -> Verdict + Send + 'static) -> Self {
+        self.with_id_filter(move |_, message| filter(message))
+    }
+
+    /// As [`Consumer::with_filter`], for a filter that also needs the message's id.
+    #[must_use]
+    pub fn with_id_filter(
+        mut self,
+        filter: impl FnMut(MessageId, &Message) -> Verdict + Send + 'static,
+    ) -> Self {
         self.filter = Some(Box::new(filter));
         self
     }
@@ -173,8 +182,11 @@ impl Consumer {
                 .0
                 .arrived();
             let judged = self.chosen.take() == Some(place.id(lane));
-            let verdict =
-                self.filter.as_mut().filter(|_| !judged).map_or(Verdict::Take, |filter| filter(&message));
+            let verdict = self
+                .filter
+                .as_mut()
+                .filter(|_| !judged)
+                .map_or(Verdict::Take, |filter| filter(place.id(lane), &message));
             let claim = claim
                 .map_or_else(|| core.with(|inner| self.claim(inner, track, place.sequence, verdict)), Ok)?;
             match claim {

@@ -4,9 +4,8 @@ use serde_json::{Value, json};
 use stowlog::{Message, MessageId};
 
 use super::registry::{Place, Places, Registry};
-use super::sender::copy_for;
 use super::writes::detach;
-use super::{Hub, RECIPIENT_HEADER};
+use super::{Hub, Letter, RECIPIENT_HEADER};
 use crate::address::ADVISORY_PREFIX;
 use crate::{Address, Kind};
 
@@ -100,13 +99,13 @@ pub fn replay(hub: &Hub, listener: &Place, subscription_key: u64) {
     let tell = |topic: Address, message: &dyn Fn() -> Message| {
         if listener.address.covers(&topic) {
             let message = message().with_header(RECIPIENT_HEADER, &recipient);
-            detach(listener.destination().send(copy_for(listener, &topic, message)));
+            detach(listener.destination().send(Letter::from(message).copy_for(listener, &topic)));
         }
     };
     for visitor in hub.visitors.lock().values() {
         tell(topic("Connection"), &|| connection_message(visitor, true));
     }
-    for place in hub.registry.places().iter().filter(|place| !place.address.is_advisory()) {
+    for place in hub.registry.places().iter().filter(|place| place.address.is_announced()) {
         let advise =
             |advisory: Advisory| tell(advisory.topic(&place.address), &|| advisory.message(&place.address));
         advise(Advisory::Destination { exists: true });
@@ -144,6 +143,6 @@ fn listeners(registry: &Registry, topic: &Address) -> Places {
 
 fn send(registry: &Registry, topic: &Address, message: impl Fn() -> Message) {
     for place in listeners(registry, topic) {
-        detach(place.destination().send(copy_for(&place, topic, message())));
+        detach(place.destination().send(Letter::from(message()).copy_for(&place, topic)));
     }
 }

@@ -190,8 +190,8 @@ fn filtered(
         return cursor.consumer();
     }
     let unwanted = if cursor.destination().is_topic() { Verdict::Discard } else { Verdict::Skip };
-    cursor.consumer().with_filter(move |message: &Message| {
-        let is_wanted = seat.selector.as_ref().is_none_or(|selector| selector.matches(message))
+    cursor.consumer().with_id_filter(move |id, message: &Message| {
+        let is_wanted = seat.selector.as_ref().is_none_or(|selector| selector.holds_for(id, message))
             && muted_sender.as_deref().is_none_or(|muted| message.header(SENDER_HEADER) != Some(muted))
             && recipient
                 .as_deref()

@@ -6,10 +6,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 use stowlog::{Event, Store};
+use tokio::sync::Notify;
 
 use super::Refusal;
 use super::advisory::{self, Advisory, Visitor};
 use super::registry::{Place, Registry};
+use super::relay::Relay;
 use crate::{Address, Config, Kind, Limits};
 
 pub struct Hub {
@@ -20,6 +22,9 @@ pub struct Hub {
     pub(super) visitors: Mutex<HashMap<String, Arc<Visitor>>>,
     /// How many connections have been announced as sending to each destination.
     pub(super) producers: Mutex<HashMap<Address, usize>>,
+    pub(super) relay: Arc<Relay>,
+    /// Tells the task that fires cron jobs that their queue exists.
+    pub(super) has_jobs: Notify,
     last_key: AtomicU64,
 }
 
@@ -31,6 +36,8 @@ impl Hub {
             limits: config.limits.clone(),
             visitors: Mutex::default(),
             producers: Mutex::default(),
+            relay: Relay::new(),
+            has_jobs: Notify::new(),
             last_key: AtomicU64::new(0),
         }
     }
@@ -83,7 +90,7 @@ impl Hub {
     }
 
     pub(super) fn advise(&self, about: &Address, advisory: Advisory) {
-        if self.registry.has_advisory_topics() && !about.is_advisory() {
+        if self.registry.has_advisory_topics() && about.is_announced() {
             advisory::publish(&self.registry, about, advisory);
         }
     }

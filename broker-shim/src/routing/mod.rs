@@ -4,14 +4,17 @@
 //! A store's waker only ever locks an inbox, and nothing calls the store with an inbox locked.
 
 mod advisory;
+pub(crate) mod cron;
 mod dispatch;
 mod durable;
 mod feed;
 mod groups;
 mod hub;
 mod inbox;
+mod letter;
 mod refusal;
 mod registry;
+mod relay;
 mod rota;
 mod sender;
 mod session;
@@ -23,6 +26,7 @@ mod writes;
 
 pub(crate) use durable::DurableName;
 pub(crate) use hub::Hub;
+pub(crate) use letter::Letter;
 pub(crate) use refusal::Refusal;
 pub(crate) use registry::{Place, Stored};
 pub(crate) use session::Session;
@@ -30,7 +34,7 @@ pub(crate) use subscription::{AckMode, Outcome, Request};
 pub(crate) use subscriptions::{Handle, Outgoing, Parcel};
 pub(crate) use temporaries::Temporaries;
 
-/// Headers with this prefix are the broker's notes to itself. Clients neither set nor see them.
+/// Headers and queues with this prefix are the broker's own. Clients neither make nor see them.
 pub(crate) const PRIVATE_PREFIX: &str = "stowlog.private.";
 /// On a copy for a wildcard or a virtual topic's queue: the topic that it was sent to.
 pub(crate) const TOPIC_HEADER: &str = "stowlog.private.topic";

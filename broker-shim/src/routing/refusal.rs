@@ -19,6 +19,11 @@ pub enum Refusal {
     Unknown { what: &'static str, name: String },
     #[error("the {what} {name:?} is already in use")]
     InUse { what: &'static str, name: String },
+    /// Its owner has left, which is no fault of the sender's.
+    #[error("there is no temporary destination {0}")]
+    Departed(Address),
+    #[error("AMQ_SCHEDULED_CRON gives no time to send at: {0}")]
+    Cron(String),
     #[error("{0}")]
     Invalid(&'static str),
 }

@@ -31,6 +31,8 @@ pub struct Place {
     pub address: Address,
     /// The address in print, to save formatting it for each message.
     pub label: String,
+    /// Whether a client that sends to the label means this destination and nothing else.
+    pub is_plain: bool,
     pub stored: Stored,
     /// Locked while a change is announced, so that counts are announced in order.
     pub consumers: Mutex<Vec<Arc<Visitor>>>,
@@ -177,13 +179,11 @@ impl Registry {
         // Waiting for this lock could deadlock with an advisory, which holds it and reads the names.
         let has_consumers = place.consumers.try_lock().is_some_and(|consumers| !consumers.is_empty());
         // Whoever ends one of these uses raises the suspicion again.
-        if has_consumers
-            || !topic.subscriptions().is_empty()
-            || topic.delayed_count().is_ok_and(|count| count > 0)
-        {
+        if has_consumers || !topic.subscriptions().is_empty() {
             return false;
         }
-        if !is_held && topic.subscriber_count() == 0 {
+        let has_delayed = topic.delayed_count().is_ok_and(|count| count > 0);
+        if !is_held && !has_delayed && topic.subscriber_count() == 0 {
             // Unwrapping it shuts out a sender that is just now following a cached route to it.
             match names.places.remove(address).map(Arc::try_unwrap) {
                 Some(Ok(place)) => {
@@ -213,7 +213,10 @@ impl Registry {
         };
         let (key, label) = (self.generation.fetch_add(1, Ordering::AcqRel), address.to_string());
         let (consumers, configured) = (Mutex::default(), Once::new());
-        let place = Arc::new(Place { key, address: address.clone(), label, stored, consumers, configured });
+        let is_plain = label.parse().is_ok_and(|parsed: Address| parsed == address)
+            && !(address.is_pattern() || address.is_temporary() || label.contains('?'));
+        let place =
+            Arc::new(Place { key, address: address.clone(), label, is_plain, stored, consumers, configured });
         if let Some(topics) = copied_topics(&address) {
             names.copiers.push((topics, Arc::downgrade(&place)));
         }

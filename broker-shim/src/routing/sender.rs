@@ -3,12 +3,12 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Weak};
 
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 use stowlog::Message;
 
 use super::advisory::{Advisory, Visitor};
 use super::registry::{Place, Stored};
-use super::{Hub, Refusal, TOPIC_HEADER, Temporaries};
+use super::{Hub, Letter, Refusal, Temporaries};
 use crate::users::{Identity, Right};
 use crate::{Address, Kind};
 
@@ -39,16 +39,14 @@ pub struct Sender {
     routes: HashMap<String, Arc<Route>>,
     generation: u64,
     announced: HashSet<Address>,
-}
-
-/// The message as `place` keeps it. A copy must also keep the topic that it was sent to.
-pub fn copy_for(place: &Place, sent_to: &Address, message: Message) -> Message {
-    if place.address != *sent_to { message.with_header(TOPIC_HEADER, &sent_to.to_string()) } else { message }
+    /// Reused, so that looking up a queue allocates nothing.
+    sought: Address,
 }
 
 impl Sender {
     pub fn new(hub: Arc<Hub>, visitor: Arc<Visitor>, identity: Identity) -> Self {
-        Self { hub, visitor, identity, routes: HashMap::new(), generation: 0, announced: HashSet::new() }
+        let (routes, announced, sought) = (HashMap::new(), HashSet::new(), Address::new(Kind::Queue, ""));
+        Self { hub, visitor, identity, routes, generation: 0, announced, sought }
     }
 
     /// A topic that nobody hears is not created, unless the message `is_for_later`, when somebody may.
@@ -56,9 +54,13 @@ impl Sender {
         &mut self,
         temporaries: &mut Temporaries,
         destination: &str,
-        message: Message,
+        letter: Letter,
         is_for_later: bool,
     ) -> Result<Copies, Refusal> {
+        if let Some(place) = self.plain_queue(destination) {
+            let copy = letter.copy_for(&place, &place.address);
+            return Ok(smallvec![(place, copy)]);
+        }
         let route = self.route(temporaries, destination, is_for_later)?;
         let mut targets = SmallVec::<[(Arc<Place>, &Address); 2]>::new();
         for leg in &route.legs {
@@ -67,7 +69,7 @@ impl Sender {
             if targets.len() - first < leg.places.len() {
                 // A destination went away just now, so the route is out of date.
                 self.routes.clear();
-                return self.copies(temporaries, destination, message, is_for_later);
+                return self.copies(temporaries, destination, letter, is_for_later);
             }
             if leg.advises_if_unheard
                 && !targets[first..].iter().any(|(place, _)| is_heard(place, &leg.address))
@@ -75,12 +77,34 @@ impl Sender {
                 self.hub.advise(&leg.address, Advisory::NoConsumer);
             }
         }
-        let messages = std::iter::repeat_n(message, targets.len());
-        let copies = targets.into_iter().zip(messages).map(|((place, sent_to), message)| {
-            let copy = copy_for(&place, sent_to, message);
+        let letters = std::iter::repeat_n(letter, targets.len());
+        let copies = targets.into_iter().zip(letters).map(|((place, sent_to), letter)| {
+            let copy = letter.copy_for(&place, sent_to);
             (place, copy)
         });
         Ok(copies.collect())
+    }
+
+    /// One existing queue, of which no advisory is due, needs no route. That keeps a session as quick
+    /// when it writes to more queues than it can remember routes for.
+    fn plain_queue(&mut self, destination: &str) -> Option<Arc<Place>> {
+        let (name, registry) = (destination.strip_prefix("/queue/")?, &self.hub.registry);
+        if registry.has_advisory_topics() || name.len() > MAX_CACHED_NAME_BYTES {
+            return None;
+        }
+        name.clone_into(&mut self.sought.name);
+        registry
+            .find(&self.sought)
+            .filter(|place| place.is_plain && self.identity.may(Right::Send, &place.address))
+    }
+
+    /// The addresses that `destination` names, if this session may send to them.
+    pub fn addresses(
+        &mut self,
+        temporaries: &mut Temporaries,
+        destination: &str,
+    ) -> Result<Vec<Address>, Refusal> {
+        Ok(self.route(temporaries, destination, false)?.legs.iter().map(|leg| leg.address.clone()).collect())
     }
 
     fn route(
@@ -107,6 +131,12 @@ impl Sender {
             if address.is_advisory() || !(address.is_temporary() || self.identity.may(Right::Send, address)) {
                 return Err(Refusal::Forbidden { action: "send to", address: address.clone() });
             }
+        }
+        if let [only] = &addresses[..]
+            && only.is_temporary()
+            && self.hub.registry.find(only).is_none()
+        {
+            return Err(Refusal::Departed(only.clone()));
         }
         let legs = addresses.into_iter().map(|address| self.leg(address, creates_topics));
         let route = Arc::new(Route { legs: legs.collect::<Result<_, _>>()?, creates_topics });

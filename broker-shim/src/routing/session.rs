@@ -4,16 +4,17 @@ use std::collections::hash_map::Entry;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use stowlog::{Lease, Message, MessageId};
+use stowlog::{Lease, MessageId, Transaction};
 
 use super::advisory::{self, Visitor};
+use super::cron::{self, Timetable};
 use super::durable::{Durable, DurableName};
 use super::sender::Sender;
 use super::subscription::{Outcome, Request, Subscription};
 use super::subscriptions::{Handle, Outgoing, Subscriptions};
 use super::transactions::Transactions;
 use super::writes::{Write, Writes};
-use super::{Hub, Refusal, SENDER_HEADER, Temporaries};
+use super::{Hub, Letter, Refusal, SENDER_HEADER, Temporaries};
 use crate::users::{Identity, Right};
 use crate::{Address, Kind};
 
@@ -49,7 +50,7 @@ impl Session {
             subscriptions: Subscriptions::new(hub.clone(), visitor.clone(), identity.clone()),
             temporaries: Temporaries::default(),
             transactions: Transactions::default(),
-            writes: Writes::default(),
+            writes: Writes::new(&hub.relay),
             is_closed: false,
             hub,
             identity,
@@ -70,15 +71,14 @@ impl Session {
     pub fn send(
         &mut self,
         destination: &str,
-        mut message: Message,
-        is_delayed: bool,
+        mut letter: Letter,
         transaction: Option<&str>,
     ) -> Result<(), Refusal> {
         if self.subscriptions.has_no_local() {
-            message = message.with_header(SENDER_HEADER, &self.visitor.connection_id);
+            letter.message = letter.message.with_header(SENDER_HEADER, &self.visitor.connection_id);
         }
-        let is_for_later = is_delayed || transaction.is_some();
-        let mut copies = self.sender.copies(&mut self.temporaries, destination, message, is_for_later)?;
+        let is_for_later = letter.is_delayed || transaction.is_some();
+        let mut copies = self.sender.copies(&mut self.temporaries, destination, letter, is_for_later)?;
         if let Some(name) = transaction {
             return self.transactions.send(name, copies);
         }
@@ -89,6 +89,37 @@ impl Session {
         }
         let Some((place, message)) = copies.pop() else { return Ok(()) };
         self.writes.push(Write::Send(place.destination().send(message)))
+    }
+
+    /// Has the message sent at the times of a cron entry, until the job is removed.
+    pub fn add_job(
+        &mut self,
+        destination: &str,
+        letter: Letter,
+        timetable: Timetable,
+        transaction: Option<&str>,
+    ) -> Result<(), Refusal> {
+        let (addresses, hub) = (self.sender.addresses(&mut self.temporaries, destination)?, self.hub.clone());
+        self.transact(transaction, |all| cron::add(&hub, all, &addresses, letter, timetable))
+    }
+
+    pub fn remove_job(&mut self, id: &str, transaction: Option<&str>) -> Result<(), Refusal> {
+        let (hub, identity) = (self.hub.clone(), self.identity.clone());
+        self.transact(transaction, |all| cron::remove(&hub, all, &identity, id))
+    }
+
+    /// Adds to the client's transaction of this name, or else to one that is committed at once.
+    fn transact(
+        &mut self,
+        name: Option<&str>,
+        add: impl FnOnce(&mut Transaction) -> Result<(), Refusal>,
+    ) -> Result<(), Refusal> {
+        if let Some(name) = name {
+            return add(self.transactions.named(name)?);
+        }
+        let mut all = self.hub.store.transaction();
+        add(&mut all)?;
+        self.writes.push(Write::Commit(all.commit()))
     }
 
     pub fn subscribe(&mut self, request: &Request) -> Result<(), Refusal> {

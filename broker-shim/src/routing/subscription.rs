@@ -192,6 +192,10 @@ impl Subscription {
         }
     }
 
+    pub fn held(&self) -> usize {
+        self.held.len()
+    }
+
     pub fn hold(&mut self, lease: Lease, from: &Place) {
         let is_transient = from.address.kind == Kind::Topic && self.durable_name.is_none();
         self.delivered += 1;
@@ -199,7 +203,7 @@ impl Subscription {
     }
 
     /// Hands over the messages that an acknowledgement of `id` covers, and makes room for as many.
-    pub fn release(&mut self, id: MessageId) -> Option<impl Iterator<Item = Held> + '_> {
+    pub fn release(&mut self, id: MessageId) -> Option<impl ExactSizeIterator<Item = Held> + '_> {
         let last = self.held.iter().position(|held| held.lease.id() == id)?;
         let first = if self.ack == AckMode::Cumulative { 0 } else { last };
         let credit =

@@ -17,6 +17,8 @@ use crate::users::{Identity, Right};
 
 /// Turns that feeds get before the session's task lets others run.
 const TURNS_PER_POLL: usize = 256;
+/// What a turn counts for if it moves nothing, since it may have passed over many messages.
+const FRUITLESS_TURNS: usize = 64;
 /// The most that a session's ids, destinations and selectors may add up to.
 const MAX_TEXT_BYTES: usize = 1 << 20;
 /// What an idle session may keep of its lists' capacity.
@@ -60,6 +62,8 @@ pub struct Subscriptions {
     ready: VecDeque<(u64, u64)>,
     notes: Vec<(u64, Note)>,
     feeds: usize,
+    /// The messages that await acknowledgement, over all the subscriptions.
+    held: usize,
     no_local: usize,
     text_bytes: usize,
 }
@@ -77,6 +81,7 @@ impl Subscriptions {
             ready,
             notes,
             feeds: 0,
+            held: 0,
             no_local: 0,
             text_bytes: 0,
         }
@@ -88,7 +93,11 @@ impl Subscriptions {
 
     /// Whether more room would move more messages.
     pub fn wants_room(&self) -> bool {
-        !self.ready.is_empty()
+        !self.ready.is_empty() && self.may_hold_more()
+    }
+
+    fn may_hold_more(&self) -> bool {
+        self.held < self.hub.limits.unacknowledged
     }
 
     pub fn has_no_local(&self) -> bool {
@@ -146,6 +155,7 @@ impl Subscriptions {
         self.text_bytes -= subscription.text_bytes();
         self.no_local -= usize::from(subscription.no_local);
         self.feeds -= subscription.feeds.len();
+        self.held -= subscription.held();
         subscription.close(&self.hub, &self.visitor);
         Ok(())
     }
@@ -165,7 +175,9 @@ impl Subscriptions {
     ) -> Result<(), Refusal> {
         let mut release = |subscription: &mut Subscription| {
             let key = subscription.seat.key;
-            subscription.release(id).map(|mut covered| covered.try_for_each(|held| settle(key, held)))
+            let mut covered = subscription.release(id)?;
+            self.held -= covered.len();
+            Some(covered.try_for_each(|held| settle(key, held)))
         };
         let named = match handle {
             Handle::Key(key) => self.by_key.get_mut(&key),
@@ -185,6 +197,7 @@ impl Subscriptions {
 
     pub fn restore(&mut self, key: u64, messages: Vec<Held>) {
         if let Some(subscription) = self.by_key.get_mut(&key) {
+            self.held += messages.len();
             subscription.restore(messages);
         }
     }
@@ -197,7 +210,12 @@ impl Subscriptions {
         emit: &mut impl FnMut(Outgoing),
     ) -> Result<(), Refusal> {
         let mut notes = std::mem::take(&mut self.notes);
-        for _ in 0..TURNS_PER_POLL {
+        let mut turns = 0;
+        while turns < TURNS_PER_POLL {
+            turns += 1;
+            if !self.may_hold_more() {
+                room_bytes = 0;
+            }
             self.inbox.collect(&mut notes, room_bytes, context.waker());
             if notes.is_empty() && (room_bytes == 0 || self.ready.is_empty()) {
                 notes.shrink_to(IDLE_NOTES);
@@ -208,13 +226,15 @@ impl Subscriptions {
                 && let Some((key, place_key)) = self.ready.pop_front()
             {
                 self.inbox.stay_awake();
-                self.give_turn(key, place_key, &mut room_bytes, emit)?;
+                if self.give_turn(key, place_key, &mut room_bytes, emit)? {
+                    turns += FRUITLESS_TURNS;
+                }
             }
             for (key, note) in notes.drain(..) {
                 self.read_note(key, note, &mut room_bytes, emit)?;
             }
         }
-        context.waker().wake_by_ref();
+        crate::make_way(context);
         Ok(())
     }
 
@@ -232,6 +252,7 @@ impl Subscriptions {
                 let (id, redelivered) = (delivery.id(), delivery.redelivered());
                 let (message, lease) = delivery.into_parts();
                 let ack_key = (subscription.ack != AckMode::Auto).then_some(key);
+                self.held += usize::from(ack_key.is_some());
                 let mut lease = Some(lease);
                 lease
                     .take_if(|_| ack_key.is_some())
@@ -253,17 +274,18 @@ impl Subscriptions {
         Ok(())
     }
 
+    /// Returns whether the turn was fruitless, though the feed has more to look at.
     fn give_turn(
         &mut self,
         key: u64,
         place_key: u64,
         room_bytes: &mut usize,
         emit: &mut impl FnMut(Outgoing),
-    ) -> Result<(), Refusal> {
-        let Some(subscription) = self.by_key.get_mut(&key) else { return Ok(()) };
-        let Some(feed) = subscription.feeds.get_mut(&place_key) else { return Ok(()) };
+    ) -> Result<bool, Refusal> {
+        let Some(subscription) = self.by_key.get_mut(&key) else { return Ok(false) };
+        let Some(feed) = subscription.feeds.get_mut(&place_key) else { return Ok(false) };
         if !subscription.rota.admit(place_key, subscription.seat.has_credit()) {
-            return Ok(());
+            return Ok(false);
         }
         let ack_key = (subscription.ack != AckMode::Auto).then_some(key);
         let (messages, turn) = feed.take_turn(*room_bytes, subscription.ends, |message, place| {
@@ -278,7 +300,8 @@ impl Subscriptions {
         }
         subscription.resume_a_feed();
         match turn {
-            Ok(Turn::Busy | Turn::Idle) => return Ok(()),
+            Ok(Turn::Busy) => return Ok(messages == 0),
+            Ok(Turn::Idle) => return Ok(false),
             Ok(Turn::Finished) => {}
             Err(Error::Deleted) if subscription.is_watching => {}
             Err(error) => return Err(error.into()),
@@ -286,6 +309,6 @@ impl Subscriptions {
         self.feeds -= 1;
         subscription.detach(&self.hub, &self.visitor, place_key);
         subscription.end_if_dry();
-        Ok(())
+        Ok(false)
     }
 }

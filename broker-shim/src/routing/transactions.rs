@@ -51,6 +51,10 @@ impl Transactions {
         Ok(())
     }
 
+    pub fn named(&mut self, name: &str) -> Result<&mut stowlog::Transaction, Refusal> {
+        Ok(&mut self.find(name)?.sends)
+    }
+
     pub fn settle(&mut self, name: &str, key: u64, held: Held, outcome: Outcome) -> Result<(), Refusal> {
         let what = "uncommitted acknowledgements on a connection";
         Refusal::unless_below(self.acknowledgements, MAX_ACKNOWLEDGEMENTS, what)?;

@@ -2,10 +2,12 @@
 
 use std::collections::VecDeque;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 
 use stowlog::{Completion, Lease, Sent, Store};
 
+use super::relay::{Listener, Relay};
 use super::{Outcome, Refusal};
 
 /// A session with this many unconfirmed writes takes no more requests.
@@ -53,14 +55,21 @@ pub fn detach<T>(mut completion: Completion<T>) {
     }
 }
 
-#[derive(Default)]
 pub struct Writes {
     waiting: VecDeque<Write>,
     finished: u64,
+    listener: Listener,
     store_has_room: Option<Task>,
+    /// How many writes had begun when the store was last found to have room.
+    admitted: u64,
 }
 
 impl Writes {
+    pub(super) fn new(relay: &Arc<Relay>) -> Self {
+        let listener = Listener::new(relay);
+        Self { waiting: VecDeque::new(), finished: 0, listener, store_has_room: None, admitted: 0 }
+    }
+
     /// How many writes have begun. A request is confirmed when `finished` reaches the count just after it.
     pub fn started(&self) -> u64 {
         self.finished + self.waiting.len() as u64
@@ -95,7 +104,9 @@ impl Writes {
     /// Ready once all writes have finished, or when the oldest fails. That one does not count as finished.
     pub fn poll(&mut self, context: &mut Context) -> Poll<Result<(), Refusal>> {
         while let Some(oldest) = self.waiting.front_mut() {
-            let result = ready!(oldest.poll(context));
+            let waker =
+                if oldest.is_done() { context.waker() } else { self.listener.instead_of(context.waker()) };
+            let result = ready!(oldest.poll(&mut Context::from_waker(waker)));
             self.waiting.pop_front();
             result.inspect_err(|_| self.abandon())?;
             self.finished += 1;
@@ -124,13 +135,13 @@ impl Writes {
             return Poll::Pending;
         }
         // A session with nothing in flight is not the one that is outrunning the disk.
-        if in_transaction || !self.waiting.is_empty() {
+        if in_transaction || self.finished.max(self.admitted) < self.started() {
             // If the store has stopped, the next write says so.
             let _ = ready!(
                 Pin::new(self.store_has_room.get_or_insert_with(|| Box::pin(store.ready()))).poll(context)
             );
         }
-        self.store_has_room = None;
+        (self.store_has_room, self.admitted) = (None, self.started());
         Poll::Ready(())
     }
 

@@ -5,9 +5,10 @@ mod like;
 mod parse;
 mod tokens;
 
+use std::cell::LazyCell;
 use std::time::SystemTime;
 
-use stowlog::Message;
+use stowlog::{Message, MessageId, Stored};
 
 use crate::epoch_millis;
 use evaluate::Value;
@@ -45,11 +46,17 @@ impl Selector {
         &self.text
     }
 
+    pub fn matches(&self, stored: &Stored) -> bool {
+        self.holds_for(stored.id(), stored)
+    }
+
     /// Whether the condition is true of the message. Unknown, as with a missing header, is not true.
-    pub fn matches(&self, message: &Message) -> bool {
+    pub fn holds_for(&self, id: MessageId, message: &Message) -> bool {
+        let id = LazyCell::new(|| id.to_string());
         let time = |time: SystemTime| Value::Integer(epoch_millis(time) as i64);
         let lookup = |field: &Field| match field {
             Field::Header(name) => message.header(name).map_or(Value::Null, Value::Text),
+            Field::MessageId => Value::Text(&id),
             Field::Priority => Value::Integer(message.priority().into()),
             Field::Timestamp => time(message.timestamp()),
             Field::Expiration => message.expiry().map_or(Value::Integer(0), time),
@@ -74,7 +81,8 @@ mod tests {
         let headers = [("n", "10"), ("m", "9"), ("s", "a%é"), ("yes", "True"), ("a-b", "x"), ("type", "new")];
         let message =
             headers.iter().fold(Message::from("").with_priority(7), |m, (k, v)| m.with_header(k, v));
-        Selector::parse(text).unwrap_or_else(|error| panic!("{text}: {error}")).matches(&message)
+        let selector = Selector::parse(text).unwrap_or_else(|error| panic!("{text}: {error}"));
+        selector.holds_for(MessageId::from_parts([1, 2, 10]), &message)
     }
 
     #[test]
@@ -88,6 +96,7 @@ mod tests {
             "missing = 1 OR TRUE",
             "NOT (missing = 1 AND FALSE)",
             "JMSPriority = 7 AND JMSType = 'new' AND JMSDeliveryMode = 'PERSISTENT' AND JMSExpiration = 0",
+            "JMSMessageID = '1-2-a'",
             "convert_string_expressions:n > 9",
             "9223372036854775807 + n > 0",
         ] {
@@ -109,8 +118,7 @@ mod tests {
         let (deep, negated) = (format!("{}a{}", "(".repeat(500), ")".repeat(500)), "NOT ".repeat(500) + "a");
         let mistakes =
             ["", "a =", "a = = 1", "a = 'x", "(a", "a b", "1 + 2", "'x'", "a IN ()", "a LIKE b", "a AND 1"];
-        for text in
-            mistakes.into_iter().chain(["a LIKE 'x!' ESCAPE '!'", "JMSMessageID = 'x'", &deep, &negated])
+        for text in mistakes.into_iter().chain(["a LIKE 'x!' ESCAPE '!'", "JMSRedelivered", &deep, &negated])
         {
             assert!(Selector::parse(text).is_err(), "{text}");
         }

@@ -14,6 +14,7 @@ const KEYWORDS: [&str; 8] = ["AND", "OR", "NOT", "BETWEEN", "LIKE", "IN", "IS", 
 #[derive(Debug)]
 pub enum Field {
     Header(String),
+    MessageId,
     Priority,
     Timestamp,
     Expiration,
@@ -261,8 +262,9 @@ impl<'a> Parser<'a> {
             "JMSType" => Field::Header("type".into()),
             "JMSCorrelationID" => Field::Header("correlation-id".into()),
             "JMSReplyTo" => Field::Header("reply-to".into()),
-            "JMSMessageID" | "JMSDestination" | "JMSRedelivered" | "JMSXDeliveryCount" => {
-                return self.fail("a selector sees only what the sender set");
+            "JMSMessageID" => Field::MessageId,
+            "JMSDestination" | "JMSRedelivered" | "JMSXDeliveryCount" => {
+                return self.fail("a selector sees the message, and not how it is delivered");
             }
             _ => Field::Header(name.into()),
         })

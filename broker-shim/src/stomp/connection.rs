@@ -15,7 +15,7 @@ use super::login::{self, Welcome};
 use super::replies::{Failure, Replies};
 use super::{Decoder, Fault, Version, commands};
 use crate::http::Meter;
-use crate::routing::Session;
+use crate::routing::{Refusal, Session};
 use crate::shared::Shared;
 use crate::socket::{Filled, Input, Output, Socket};
 
@@ -155,7 +155,7 @@ impl<'a> Connection<'a> {
             is_busy |= timer.poll(context).is_ready();
         }
         if is_busy {
-            context.waker().wake_by_ref();
+            crate::make_way(context);
         }
         Ok(())
     }
@@ -193,11 +193,15 @@ impl<'a> Connection<'a> {
         input.consume(|bytes, own_body| {
             while let Some(frame) = decoder.decode(bytes)? {
                 let (receipt, first_write) = (frame.header("receipt"), session.writes.started());
-                commands::run(session, replies.version, &frame, own_body)
-                    .map_err(|fault| Failure { fault, receipt: receipt.map(Into::into) })?;
+                let objection = match commands::run(session, replies.version, &frame, own_body) {
+                    Ok(()) => None,
+                    // Closing would give the request back, and so cut off each service that answered it.
+                    Err(fault @ Fault::Refused(Refusal::Departed(_))) => Some(Box::new(fault)),
+                    Err(fault) => return Err(Failure { fault, receipt: receipt.map(Into::into) }.into()),
+                };
                 meter.count_request(frame.command, first_write..session.writes.started());
                 if let Some(id) = receipt {
-                    replies.owe_receipt(id, first_write..session.writes.started());
+                    replies.owe_receipt(id, first_write..session.writes.started(), objection);
                 }
                 if frame.command == "DISCONNECT" {
                     return Err(Ending::Orderly);

@@ -6,26 +6,42 @@ use bytes::Bytes;
 use stowlog::Message;
 
 use super::{Fault, Frame, Head, Version, flag, number, required};
-use crate::routing::{PRIVATE_PREFIX, Parcel, Session, TOPIC_HEADER, Temporaries};
+use crate::routing::cron::{JOB_ID_HEADER, Timetable};
+use crate::routing::{Letter, PRIVATE_PREFIX, Parcel, Session, TOPIC_HEADER, Temporaries};
 use crate::socket::Output;
 use crate::{Address, Kind, epoch_millis};
 
+/// Where ActiveMQ takes requests about scheduled messages.
+const SCHEDULER_TOPIC: &str = "/topic/ActiveMQ.Scheduler.Management";
+
+/// Whether a MESSAGE has this header only from the broker. Those that describe one delivery come back
+/// in a SEND when a client forwards all that it received.
+fn is_the_brokers(name: &str) -> bool {
+    let is_of_delivery = matches!(
+        name,
+        "message-id" | "subscription" | "ack" | "redelivered" | "browser" | "JMSXGroupFirstForConsumer"
+    );
+    let is_of_message = matches!(
+        name,
+        "destination" | "content-length" | "priority" | "timestamp" | "expires" | "persistent"
+    );
+    is_of_delivery || is_of_message || name.starts_with(PRIVATE_PREFIX)
+}
+
 pub fn send(session: &mut Session, frame: &Frame, body: Bytes) -> Result<(), Fault> {
-    let mut message = Message::new(body);
-    let (mut is_delayed, mut period, mut repeats) = (false, Duration::ZERO, 0);
+    let (destination, transaction) = (required(frame, "destination")?, frame.header("transaction"));
+    if destination == SCHEDULER_TOPIC {
+        return match required(frame, "AMQ_SCHEDULER_ACTION")? {
+            "REMOVE" => Ok(session.remove_job(required(frame, JOB_ID_HEADER)?, transaction)?),
+            other => Err(Fault::bad_value("AMQ_SCHEDULER_ACTION", "REMOVE", other)),
+        };
+    }
+    let (mut message, mut duplicate_key, mut cron) = (Message::new(body), None, None);
+    let (mut is_delayed, mut delay, mut period, mut repeats) = (false, Duration::ZERO, Duration::ZERO, 0);
     for (name, value) in frame.headers() {
         let millis = || number(name, value).map(Duration::from_millis);
         match name {
-            "destination" | "receipt" | "transaction" | "content-length" => {}
-            // These describe one delivery. They come back when a client forwards all that it received.
-            "message-id"
-            | "subscription"
-            | "ack"
-            | "redelivered"
-            | "browser"
-            | "original-destination"
-            | "dlqDeliveryFailureCause"
-            | "JMSXGroupFirstForConsumer" => {}
+            "receipt" | "transaction" | "original-destination" | "dlqDeliveryFailureCause" => {}
             "persistent" => message = message.with_persistence(flag(name, value)?),
             "priority" => match number(name, value) {
                 Ok(priority @ 0..=9) => message = message.with_priority(priority),
@@ -34,7 +50,10 @@ pub fn send(session: &mut Session, frame: &Frame, body: Bytes) -> Result<(), Fau
             "expires" | "timestamp" | "AMQ_SCHEDULED_DELAY" | "AMQ_SCHEDULED_TIME" if millis()?.is_zero() => {
             }
             "expires" => message = message.with_expiry(UNIX_EPOCH + millis()?),
-            "AMQ_SCHEDULED_DELAY" => (message, is_delayed) = (message.with_delay(millis()?), true),
+            "AMQ_SCHEDULED_DELAY" => {
+                delay = millis()?;
+                (message, is_delayed) = (message.with_delay(delay), true)
+            }
             "AMQ_SCHEDULED_TIME" => {
                 (message, is_delayed) = (message.with_delivery_at(UNIX_EPOCH + millis()?), true)
             }
@@ -42,12 +61,8 @@ pub fn send(session: &mut Session, frame: &Frame, body: Bytes) -> Result<(), Fau
             "AMQ_SCHEDULED_REPEAT" => {
                 repeats = if value.trim() == "-1" { u32::MAX } else { number(name, value)? }
             }
-            "AMQ_SCHEDULED_CRON" => {
-                return Err(Fault::Other(
-                    "AMQ_SCHEDULED_CRON is not supported: use a delay, a period and a repeat",
-                ));
-            }
-            "_AMQ_DUPL_ID" => message = message.with_duplicate_key(value),
+            "AMQ_SCHEDULED_CRON" => cron = Some(value).filter(|entry| !entry.trim().is_empty()),
+            "_AMQ_DUPL_ID" => duplicate_key = Some(value),
             "_AMQ_LVQ_NAME" => message = message.with_last_value_key(value).with_header(name, value),
             "timestamp" => message = message.with_timestamp(UNIX_EPOCH + millis()?),
             "JMSXGroupSeq" => {
@@ -56,7 +71,7 @@ pub fn send(session: &mut Session, frame: &Frame, body: Bytes) -> Result<(), Fau
             "reply-to" => {
                 message = message.with_header(name, session.public_name(value)?.as_deref().unwrap_or(value))
             }
-            _ if name.starts_with(PRIVATE_PREFIX) => {}
+            _ if is_the_brokers(name) => {}
             _ => message = message.with_header(name, value),
         }
     }
@@ -66,7 +81,13 @@ pub fn send(session: &mut Session, frame: &Frame, body: Bytes) -> Result<(), Fau
         }
         (message, is_delayed) = (message.with_repeat(period, repeats), true);
     }
-    Ok(session.send(required(frame, "destination")?, message, is_delayed, frame.header("transaction"))?)
+    let letter = Letter { message, duplicate_key, is_delayed };
+    let Some(entry) = cron else { return Ok(session.send(destination, letter, transaction)?) };
+    if repeats == u32::MAX {
+        return Err(Fault::Other("with AMQ_SCHEDULED_CRON, each firing's AMQ_SCHEDULED_REPEAT must end"));
+    }
+    let timetable = Timetable { entry: entry.into(), delay, period, repeats };
+    Ok(session.add_job(destination, letter, timetable, transaction)?)
 }
 
 pub fn deliver(output: &mut Output, version: Version, parcel: &Parcel, temporaries: &Temporaries) {
@@ -94,7 +115,8 @@ pub fn deliver(output: &mut Output, version: Version, parcel: &Parcel, temporari
     } else if place.address.kind == Kind::Queue {
         head.optional("original-destination", sent_to);
     }
-    for (name, value) in message.headers().filter(|(name, _)| !name.starts_with(PRIVATE_PREFIX)) {
+    // Old clients trim names, and a message that came through the library may have any header.
+    for (name, value) in message.headers().filter(|(name, _)| !is_the_brokers(name.trim())) {
         head.any(name, if name == "reply-to" { temporaries.localise(value) } else { value });
     }
     head.end();

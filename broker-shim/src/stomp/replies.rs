@@ -33,6 +33,8 @@ struct Receipt {
     id: CompactString,
     /// The numbers of the writes that its frame began.
     writes: Range<u64>,
+    /// Why it is an ERROR instead, though the connection goes on.
+    objection: Option<Box<Fault>>,
 }
 
 impl Receipt {
@@ -55,8 +57,8 @@ impl Replies {
         Self { version, output, receipts: VecDeque::new(), owed_bytes: 0, unwritten: VecDeque::new() }
     }
 
-    pub fn owe_receipt(&mut self, id: &str, writes: Range<u64>) {
-        let receipt = Receipt { id: id.into(), writes };
+    pub(super) fn owe_receipt(&mut self, id: &str, writes: Range<u64>, objection: Option<Box<Fault>>) {
+        let receipt = Receipt { id: id.into(), writes, objection };
         self.owed_bytes += receipt.bytes();
         self.receipts.push_back(receipt);
     }
@@ -85,9 +87,11 @@ impl Replies {
             && let Some(receipt) = self.receipts.pop_front()
         {
             self.owed_bytes -= receipt.bytes();
-            Head::new(self.output.buffer(), self.version, "RECEIPT")
-                .text("receipt-id", &receipt.id)
-                .finish(b"");
+            let (bytes, version) = (self.output.buffer(), self.version);
+            match receipt.objection {
+                None => Head::new(bytes, version, "RECEIPT").text("receipt-id", &receipt.id).finish(b""),
+                Some(fault) => fault.write_to(bytes, version, Some(&receipt.id)),
+            }
         }
     }
 

@@ -1,0 +1,221 @@
+//! Messages that are sent again and again, at the times of a cron entry.
+//!
+//! A job is a delayed message in a private queue. When it falls due, one transaction acknowledges it,
+//! sends its copies and schedules it again, so no crash loses or doubles a firing. It lasts for as long
+//! as the store's metadata gives its destinations.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use chrono::{DateTime, Local, SubsecRound};
+use croner::parser::CronParser;
+use serde::{Deserialize, Serialize};
+use stowlog::{Delivery, Error, Message, Transaction};
+
+use super::letter::{Letter, scoped_key};
+use super::registry::Stored;
+use super::{Hub, PRIVATE_PREFIX, Refusal};
+use crate::users::{Identity, Right};
+use crate::{Address, Kind};
+
+const JOB_QUEUE: &str = "stowlog.private.cron";
+const JOB_HEADER: &str = "stowlog.private.job";
+/// The header that names a job, on its copies and in a request to remove it.
+pub const JOB_ID_HEADER: &str = "scheduledJobId";
+const MAX_ENTRY_BYTES: usize = 512;
+/// Over a century, and short enough to add to any date.
+const MAX_LIFETIME: Duration = Duration::from_secs(1 << 32);
+/// The pause after a firing that the store could not take, as when the disk is full.
+const RETRY_PERIOD: Duration = Duration::from_secs(1);
+
+/// When a job's copies are sent: `delay` after each time in `entry`, and then `repeats` more times.
+#[derive(Serialize, Deserialize)]
+pub struct Timetable {
+    pub entry: String,
+    pub delay: Duration,
+    pub period: Duration,
+    pub repeats: u32,
+}
+
+impl Timetable {
+    /// The entry is read in the machine's time zone.
+    fn next_after(&self, time: SystemTime) -> Result<SystemTime, Refusal> {
+        Refusal::unless_below(self.entry.len(), MAX_ENTRY_BYTES, "bytes in a cron entry")?;
+        let entry = CronParser::builder().sloppy_ranges(true).build().parse(&self.entry);
+        let after = DateTime::<Local>::from(time).trunc_subsecs(0);
+        let next = entry.and_then(|entry| entry.find_next_occurrence(&after, false));
+        next.map(SystemTime::from).map_err(|error| Refusal::Cron(error.to_string()))
+    }
+}
+
+/// What a job knows besides the headers and the body. These settings are for its copies alone.
+#[derive(Serialize, Deserialize)]
+struct Job {
+    id: String,
+    timetable: Timetable,
+    is_persistent: bool,
+    lifetime: Option<Duration>,
+    last_value_key: Option<String>,
+}
+
+fn job_queue() -> Address {
+    Address::new(Kind::Queue, JOB_QUEUE)
+}
+
+fn key_of(id: &str) -> String {
+    format!("{JOB_QUEUE}.{id}")
+}
+
+/// The job's destinations, or none if it has been removed.
+fn destinations_of(hub: &Hub, id: &str) -> Result<Vec<Address>, Error> {
+    let labels = hub.store.metadata(key_of(id))?.unwrap_or_default();
+    Ok(String::from_utf8_lossy(&labels).split(',').filter_map(|label| label.parse().ok()).collect())
+}
+
+/// The body, the priority and the client's headers.
+fn contents_of(message: &Message) -> Message {
+    let is_the_clients = |name: &str| !name.starts_with(PRIVATE_PREFIX) && name != JOB_ID_HEADER;
+    let bare = Message::new(message.body().clone()).with_priority(message.priority());
+    let headers = message.headers().filter(|(name, _)| is_the_clients(name));
+    headers.fold(bare, |copy, (name, value)| copy.with_header(name, value))
+}
+
+/// Adds a new job to a transaction.
+pub fn add(
+    hub: &Hub,
+    transaction: &mut Transaction,
+    destinations: &[Address],
+    letter: Letter,
+    timetable: Timetable,
+) -> Result<(), Refusal> {
+    let (now, message) = (SystemTime::now(), &letter.message);
+    let labels = destinations.iter().map(Address::to_string).collect::<Vec<_>>().join(",");
+    let mut stored = contents_of(message).with_delivery_at(timetable.next_after(now)?);
+    let mut id = uuid::Uuid::new_v4().to_string();
+    if let Some(key) = letter.duplicate_key {
+        id = scoped_key(&labels, key);
+        stored = stored.with_duplicate_key(&id);
+    }
+    transaction.put_metadata(key_of(&id), labels)?;
+    let job = Job {
+        id,
+        timetable,
+        is_persistent: message.is_persistent(),
+        lifetime: message.expiry().map(|expiry| expiry.duration_since(now).unwrap_or_default()),
+        last_value_key: message.last_value_key().map(String::from),
+    };
+    let stored = stored.with_header(JOB_HEADER, &serde_json::to_string(&job).expect("a job is plain data"));
+    transaction.send(hub.open(&job_queue())?.destination(), stored)?;
+    hub.has_jobs.notify_one();
+    Ok(())
+}
+
+/// Adds the end of a job to a transaction. That takes the right to send to its destinations.
+pub fn remove(hub: &Hub, transaction: &mut Transaction, who: &Identity, id: &str) -> Result<(), Refusal> {
+    let is_forbidden = |address: &Address| !address.is_temporary() && !who.may(Right::Send, address);
+    match destinations_of(hub, id)?.into_iter().find(is_forbidden) {
+        Some(address) => Err(Refusal::Forbidden { action: "remove a job for", address }),
+        None => Ok(transaction.remove_metadata(key_of(id))?),
+    }
+}
+
+/// Fires jobs as they fall due, until the store closes.
+pub async fn run(hub: Arc<Hub>) {
+    loop {
+        match fire_all(&hub).await {
+            Ok(()) => hub.has_jobs.notified().await,
+            Err(Refusal::Store(Error::Closed)) => return,
+            Err(refusal) => {
+                tracing::warn!(%refusal, "cannot fire a cron job");
+                tokio::time::sleep(RETRY_PERIOD).await;
+            }
+        }
+    }
+}
+
+/// Returns at once if there has never been a job.
+async fn fire_all(hub: &Hub) -> Result<(), Refusal> {
+    let Some(place) = hub.registry.find(&job_queue()) else { return Ok(()) };
+    let Stored::Queue(queue, _) = &place.stored else { return Ok(()) };
+    let mut consumer = queue.consumer();
+    loop {
+        let due = consumer.recv_async().await?;
+        let Some(job) = due.header(JOB_HEADER).and_then(|text| serde_json::from_str::<Job>(text).ok()) else {
+            due.reject("not a cron job").await?;
+            continue;
+        };
+        let mut firing = hub.store.transaction();
+        let has_destination = job.send_copies(hub, &mut firing, &due)?;
+        let next = job.timetable.next_after(SystemTime::now()).ok().filter(|_| has_destination);
+        match next {
+            Some(next) => firing.send(queue, Message::clone(&due).with_delivery_at(next))?,
+            None => firing.remove_metadata(key_of(&job.id))?,
+        }
+        let (message, lease) = due.into_parts();
+        firing.ack_id(queue.cursor(), lease.id())?;
+        match firing.commit().await {
+            // A full destination misses this firing, and does not hold up other jobs.
+            Err(error @ Error::LimitReached(_)) => {
+                tracing::warn!(%error, job = job.id, "a cron job has missed a firing");
+                let mut skipping = hub.store.transaction();
+                next.into_iter()
+                    .try_for_each(|next| skipping.send(queue, message.clone().with_delivery_at(next)))?;
+                skipping.ack(lease)?;
+                skipping.commit().await?
+            }
+            result => result?,
+        };
+    }
+}
+
+impl Job {
+    /// Says whether the job has a destination left. A queue that has been deleted stays so.
+    fn send_copies(&self, hub: &Hub, firing: &mut Transaction, due: &Delivery) -> Result<bool, Refusal> {
+        let Timetable { delay, period, repeats, .. } = self.timetable;
+        let mut message = (contents_of(due).with_header(JOB_ID_HEADER, &self.id))
+            .with_persistence(self.is_persistent)
+            .with_delay(delay)
+            .with_repeat(period, repeats);
+        if let Some(lifetime) = self.lifetime {
+            let span = period.saturating_mul(repeats).saturating_add(delay).saturating_add(lifetime);
+            message = message.with_expiry(SystemTime::now() + span.min(MAX_LIFETIME));
+        }
+        if let Some(key) = &self.last_value_key {
+            message = message.with_last_value_key(key);
+        }
+        let (letter, mut has_destination) = (Letter::from(message), false);
+        for address in destinations_of(hub, &self.id)? {
+            let is_lasting_topic = address.kind == Kind::Topic && !address.is_temporary();
+            let place =
+                if is_lasting_topic { Some(hub.open(&address)?) } else { hub.registry.find(&address) };
+            has_destination |= place.is_some();
+            for place in hub.registry.copiers(&address).into_iter().chain(place) {
+                firing.send(place.destination(), letter.clone().copy_for(&place, &address))?;
+            }
+        }
+        Ok(has_destination)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use chrono::TimeZone;
+
+    use super::*;
+
+    #[test]
+    fn the_next_firing_is_the_first_that_is_strictly_later() {
+        let at =
+            |hour, minute| SystemTime::from(Local.with_ymd_and_hms(2030, 1, 15, hour, minute, 0).unwrap());
+        let next = |entry: &str, time| {
+            let (delay, period) = Default::default();
+            Timetable { entry: entry.into(), delay, period, repeats: 0 }.next_after(time).ok()
+        };
+        assert_eq!(next("0 * * * *", at(9, 0)), Some(at(10, 0)));
+        assert_eq!(next("0 * * * *", at(10, 0) - Duration::from_millis(1)), Some(at(10, 0)));
+        assert_eq!(next("0/15 9-17 * * 1-5", at(9, 15) + Duration::from_millis(3)), Some(at(9, 30)));
+        for entry in ["", "0 0 30 2 *", "60 * * * *", "*/0 * * * *", "é * * * *", "* * *"] {
+            assert_eq!(next(entry, at(9, 0)), None, "{entry}");
+        }
+    }
+}
