@@ -114,3 +114,20 @@ def test_tls_carries_messages_for_clients_that_trust_the_certificate(start, tmp_
 
     assert receive(status=1) == receive("--tls-ca", other, status=1) == b""
     assert receive("--tls-ca", ours, status=0).splitlines() == lines
+
+
+def test_only_those_who_may_send_can_add_or_remove_a_cron_job(bus):
+    with pytest.raises(Refused, match="not allowed to send"):
+        log_in(bus, "shop").send("/queue/pay", "x", AMQ_SCHEDULED_CRON="* * * * * *")
+    root = log_in(bus, "root")
+    root.send("/queue/pay", "x", AMQ_SCHEDULED_CRON="* * * * * *")
+    request = {"AMQ_SCHEDULER_ACTION": "REMOVE", "scheduledJobId": root.subscribe("/queue/pay").get()["scheduledJobId"]}
+    with pytest.raises(Refused, match="not allowed to remove"):
+        log_in(bus, "shop").send("/topic/ActiveMQ.Scheduler.Management", "", request)
+    root.send("/topic/ActiveMQ.Scheduler.Management", "", request)
+
+
+def test_a_queue_that_exists_is_guarded_as_a_new_one_is(bus):
+    log_in(bus, "root").send("/queue/pay", "x")
+    with pytest.raises(Refused, match="not allowed to send"):
+        log_in(bus, "shop").send("/queue/pay", "x")

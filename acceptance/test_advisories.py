@@ -78,3 +78,9 @@ def test_unheard_topics_do_not_count_towards_the_limit(start):
     for n in range(10):
         stowlog("send", f"/topic/sensor.{n},/topic/void.{n}", "--broker", bus.broker.address, input=b"x")
         assert feed.get()["destination"] == f"/topic/sensor.{n}"
+
+
+def test_a_topic_goes_once_its_last_delayed_message_has_fallen_due(crashable):
+    watcher = watch(crashable, "Topic")
+    crashable.send(crashable.topic, "unheard", AMQ_SCHEDULED_DELAY=2500)
+    assert [news(watcher)[1]["operationType"] for _ in range(2)] == [0, 1]

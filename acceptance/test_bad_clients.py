@@ -138,3 +138,28 @@ def test_running_out_of_file_descriptors_is_survived(crashable):
     bus.send(bus.queue, "5")
     bus.drop_all()
     assert texts(bus.drain(bus.queue)) == numbers(6)
+
+
+def test_aborting_acknowledgements_does_not_get_a_client_past_its_limit(start):
+    bus = start(config="[limits]\nunacknowledged = 3")
+    bus.send_all(bus.queue, numbers(10))
+    worker = bus.subscribe(bus.queue, prefetch=1)
+    held = [worker.get()]
+    for _ in range(3):
+        name = worker.client.begin()
+        held[-1].ack(name)
+        held.append(worker.get())
+        worker.client.abort(name)
+    held[-1].ack()
+    worker.assert_quiet()
+    held[0].ack()
+    assert worker.get().text == "4"
+
+
+def test_open_transactions_wait_on_the_disk_and_not_in_memory(crashable):
+    client, body = crashable.connect(), bytes(4 * MIB)
+    for name in numbers(64):
+        client.send(crashable.queue, body, transaction=client.begin(name))
+    assert crashable.broker.peak_memory_mib() < 200
+    client.commit("63")
+    assert crashable.subscribe(crashable.queue).get().body == body

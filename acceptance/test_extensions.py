@@ -7,7 +7,7 @@ from harness import DLQ, Inbox, Refused, nack_until_dead, numbers, texts
 
 @pytest.mark.parametrize(
     "header",
-    ["priority:10", "expires:soon", "persistent:yes", "AMQ_SCHEDULED_DELAY:-1", "AMQ_SCHEDULED_CRON:0 * * * *"],
+    ["priority:10", "expires:soon", "persistent:yes", "AMQ_SCHEDULED_DELAY:-1", "AMQ_SCHEDULED_CRON:0 0 30 2 *"],
 )
 def test_a_bad_value_is_named_and_nothing_is_stored(bus, header):
     raw = bus.raw().login()
@@ -128,3 +128,37 @@ def test_a_header_cannot_forge_another_for_an_old_client(bus):
     old = bus.raw().login("1.0")
     old.frame("SUBSCRIBE", f"destination:{bus.queue}")
     assert "admin" not in old.expect("MESSAGE")[0]
+
+
+def test_a_padded_name_cannot_pass_for_one_of_the_brokers_headers(bus):
+    bus.raw().login().frame("SEND", f"destination:{bus.queue}", " browser:end", "redelivered :true")
+    old = bus.raw().login("1.0")
+    old.frame("SUBSCRIBE", f"destination:{bus.queue}")
+    assert not {"browser", "redelivered"} & {name.strip() for name in old.expect("MESSAGE")[0]}
+
+
+@pytest.mark.parametrize("key", ["_AMQ_DUPL_ID", "_AMQ_LVQ_NAME"])
+def test_a_queue_that_collects_several_topics_keeps_their_keys_apart(bus, key):
+    queue = f"/queue/Consumer.all.VirtualTopic.{bus.name}.>"
+    bus.subscribe(queue).client.close()
+    for name in "aabc":
+        bus.send(f"/topic/VirtualTopic.{bus.name}.{name}", name, {key: "same"})
+    assert texts(bus.subscribe(queue).take(3)) == ["a", "b", "c"]
+
+
+def test_a_message_can_be_selected_by_its_id(bus):
+    bus.send_all(bus.queue, "abc")
+    selector = f"JMSMessageID = '{bus.browse(bus.queue)[1]['message-id']}'"
+    assert texts(bus.browse(bus.queue, selector=selector)) == ["b"]
+    assert bus.subscribe(bus.queue, selector=selector).get().text == "b"
+
+
+def test_a_service_stays_connected_when_its_caller_has_gone(bus):
+    caller = bus.connect()
+    caller.send(bus.queue, "request", {"reply-to": "/temp-queue/replies"})
+    caller.close()
+    service, reply_to = bus.raw().login(), f"destination:{bus.browse(bus.queue)[0]['reply-to']}"
+    service.frame("SEND", reply_to)
+    service.frame("SEND", reply_to, "receipt:late")
+    service.frame("SEND", f"destination:{bus.queue}", "receipt:next")
+    assert [service.expect(command)[0]["receipt-id"] for command in ("ERROR", "RECEIPT")] == ["late", "next"]
