@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 use stowlog::{Event, Store};
@@ -22,6 +22,8 @@ pub struct Hub {
     pub(super) visitors: Mutex<HashMap<String, Arc<Visitor>>>,
     /// How many connections have been announced as sending to each destination.
     pub(super) producers: Mutex<HashMap<Address, usize>>,
+    /// About how much the open transactions keep in memory.
+    pub(super) transaction_bytes: Arc<AtomicUsize>,
     pub(super) relay: Arc<Relay>,
     /// Tells the task that fires cron jobs that their queue exists.
     pub(super) has_jobs: Notify,
@@ -36,6 +38,7 @@ impl Hub {
             limits: config.limits.clone(),
             visitors: Mutex::default(),
             producers: Mutex::default(),
+            transaction_bytes: Arc::default(),
             relay: Relay::new(),
             has_jobs: Notify::new(),
             last_key: AtomicU64::new(0),

@@ -41,5 +41,5 @@ impl Letter<'_> {
 /// A key of fixed length that stands for `key` within `scope` alone.
 pub fn scoped_key(scope: &str, key: &str) -> String {
     let hash = digest(&SHA256, format!("{scope}\n{key}").as_bytes());
-    format!("{:032x}", u128::from_be_bytes(*hash.as_ref().first_chunk().expect("a digest has 32 bytes")))
+    hex::encode(&hash.as_ref()[..16])
 }

@@ -100,22 +100,25 @@ impl Session {
         transaction: Option<&str>,
     ) -> Result<(), Refusal> {
         let (addresses, hub) = (self.sender.addresses(&mut self.temporaries, destination)?, self.hub.clone());
-        self.transact(transaction, |all| cron::add(&hub, all, &addresses, letter, timetable))
+        self.transact(transaction, letter.message.size(), |all| {
+            cron::add(&hub, all, &addresses, letter, timetable)
+        })
     }
 
     pub fn remove_job(&mut self, id: &str, transaction: Option<&str>) -> Result<(), Refusal> {
         let (hub, identity) = (self.hub.clone(), self.identity.clone());
-        self.transact(transaction, |all| cron::remove(&hub, all, &identity, id))
+        self.transact(transaction, id.len(), |all| cron::remove(&hub, all, &identity, id))
     }
 
     /// Adds to the client's transaction of this name, or else to one that is committed at once.
     fn transact(
         &mut self,
         name: Option<&str>,
+        bytes: usize,
         add: impl FnOnce(&mut Transaction) -> Result<(), Refusal>,
     ) -> Result<(), Refusal> {
         if let Some(name) = name {
-            return add(self.transactions.named(name)?);
+            return self.transactions.extend(name, bytes, add);
         }
         let mut all = self.hub.store.transaction();
         add(&mut all)?;
@@ -219,7 +222,7 @@ impl Session {
     }
 
     pub fn begin(&mut self, name: &str) -> Result<(), Refusal> {
-        self.transactions.begin(&self.hub.store, name, self.hub.limits.transactions)
+        self.transactions.begin(&self.hub, name)
     }
 
     pub fn commit(&mut self, name: &str) -> Result<(), Refusal> {
