@@ -50,9 +50,8 @@ impl Server {
         let max_connections = config.limits.connections.min(spare as usize);
 
         let front = Builder::new_current_thread().enable_all().build().map_err(Error::System)?;
-        // The store's threads need cores too, and workers that share one only wake each other.
-        let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2));
-        let threads = std::env::var("BR_THREADS").map_or(threads, |text| text.parse().unwrap());
+        // A lone client may block one worker on its write, so there is always another.
+        let threads = std::thread::available_parallelism().map_or(2, |cores| cores.get().max(2));
         let workers = Builder::new_multi_thread().worker_threads(threads).enable_all().build();
         let workers = workers.map_err(Error::System)?;
 
