@@ -10,6 +10,7 @@ use crate::{Class, Location, Pool, Record, Result, Segment, Value, segment};
 /// count only once a checkpoint lists them, so dropping the log frees the segments that it took.
 pub struct SideLog {
     pool: Arc<Pool>,
+    class: Class,
     current: Option<(Arc<Segment>, File)>,
     /// Where the frame in `buffer` goes.
     offset: u32,
@@ -25,6 +26,7 @@ impl SideLog {
     pub fn new(pool: &Arc<Pool>, resume: Option<(Arc<Segment>, u32)>) -> Result<Self> {
         Ok(Self {
             pool: pool.clone(),
+            class: Class::Maintenance,
             current: resume
                 .as_ref()
                 .map(|(segment, _)| segment.file().map(|file| (segment.clone(), file)))
@@ -35,6 +37,13 @@ impl SideLog {
             unsynced: false,
             written: resume.into_iter().map(|(segment, end)| (segment, end, false)).collect(),
         })
+    }
+
+    /// Takes segments as a write of `class` would, and not down to the last.
+    #[must_use]
+    pub fn with_class(mut self, class: Class) -> Self {
+        self.class = class;
+        self
     }
 
     /// Adds a new record.
@@ -112,9 +121,8 @@ impl SideLog {
     fn next_segment(&mut self, frame_bytes: usize) -> Result<()> {
         self.sync()?;
         let pool = &self.pool;
-        let take = poll_fn(|context| {
-            pool.poll_take(Class::Maintenance, pool.block_bytes + frame_bytes, context.waker())
-        });
+        let take =
+            poll_fn(|context| pool.poll_take(self.class, pool.block_bytes + frame_bytes, context.waker()));
         let fresh = pool.runtime.block_on(take, None).expect("there is no time-out")?;
         let previous = self.current.as_ref().map(|(segment, _)| (segment.id(), self.offset));
         self.offset = pool.block_bytes as u32;

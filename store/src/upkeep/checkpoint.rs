@@ -7,7 +7,7 @@ use std::ops::Range;
 use stowlog_journal::{Position, SideLog};
 use stowlog_pager::Spill;
 
-use super::compaction::Compaction;
+use super::compaction::{COLD_CLASS, Compaction};
 use super::places::Places;
 use super::snapshot::{Change, SnapshotWriter};
 use super::{Anchor, Ledger};
@@ -51,7 +51,7 @@ impl Ledger {
         if let Some(compaction) = compaction {
             let resume =
                 cold_number.and_then(|number| Some((pool.get(number)?, self.usage.0.get(&number)?.end)));
-            let log = cold.insert(SideLog::new(pool, resume)?);
+            let log = cold.insert(SideLog::new(pool, resume)?.with_class(COLD_CLASS));
             compaction.step(core, &mut places, log)?;
             let filled = log.sync()?;
             cold_number = filled.last().map(|(segment, _)| segment.id().number);

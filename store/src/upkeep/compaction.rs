@@ -19,6 +19,9 @@ const ENTRIES_PER_STEP: usize = 4096;
 /// One step reads no more than this many segments' worth.
 const SEGMENTS_READ_PER_STEP: usize = 2;
 
+/// Copies leave the last two spares, without which no checkpoint could start a segment or a snapshot.
+pub(super) const COLD_CLASS: Class = Class::Release;
+
 /// How hard to look for something to reclaim.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub(crate) enum Zeal {
@@ -40,8 +43,14 @@ pub(crate) struct Compaction {
 }
 
 impl Compaction {
-    /// Chooses among the segments that `is_closed` accepts, if enough can be gained.
-    pub fn choose(core: &Core, usage: &Usage, zeal: Zeal, is_closed: impl Fn(u64) -> bool) -> Option<Self> {
+    /// Chooses among the segments that `is_closed` accepts, if enough can be gained by copying at most `room` bytes.
+    pub fn choose(
+        core: &Core,
+        usage: &Usage,
+        zeal: Zeal,
+        room: u64,
+        is_closed: impl Fn(u64) -> bool,
+    ) -> Option<Self> {
         let (pool, live) = (core.journal.pool(), usage.live_bytes());
         let segment_bytes = u64::from(pool.segment_bytes());
         let closed = || usage.0.iter().filter(|(number, _)| is_closed(**number));
@@ -63,11 +72,7 @@ impl Compaction {
             })
             .collect();
         sparse.sort_by_key(|(_, used)| percent(used, used.bytes));
-        // On a full disk the copies must fit the reserve, and leave a segment for the snapshot.
-        let room = pool
-            .limit(Class::Maintenance)
-            .map(|spares| spares.saturating_sub(1) as u64 * segment_bytes / 8 * 7);
-        let most = (live / 8).max(4 * segment_bytes).min(room.unwrap_or(u64::MAX));
+        let most = (live / 8).max(4 * segment_bytes).min(room);
         let (mut victims, mut copied, mut freed) = (BTreeSet::new(), 0, 0);
         for (number, used) in sparse {
             if copied + u64::from(used.live_bytes) <= most {
@@ -91,6 +96,15 @@ impl Compaction {
         for number in std::mem::take(&mut self.filled) {
             usage.0.entry(number).and_modify(|used| used.packed_bytes = used.live_bytes);
         }
+    }
+
+    /// What it has yet to copy.
+    pub fn remaining_bytes(&self, usage: &Usage) -> u64 {
+        self.victims
+            .iter()
+            .filter_map(|number| usage.0.get(number))
+            .map(|used| u64::from(used.live_bytes))
+            .sum()
     }
 
     pub fn is_done(&self, usage: &Usage) -> bool {

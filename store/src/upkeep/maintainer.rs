@@ -9,7 +9,7 @@ use stowlog_disk::Step;
 use stowlog_pager::Spill;
 
 use super::Ledger;
-use super::compaction::{Compaction, Zeal};
+use super::compaction::{COLD_CLASS, Compaction, Zeal};
 use crate::engine::{Core, Inner, Status, Watch};
 use crate::{Error, Result};
 
@@ -194,7 +194,17 @@ impl Maintainer {
     fn plan_compaction(&mut self, zeal: Zeal) {
         self.compaction.iter_mut().for_each(|compaction| compaction.mark_packed(&mut self.ledger.usage));
         let usage = &self.ledger.usage;
-        if let Some(mut done) = self.compaction.take_if(|compaction| compaction.is_done(usage)) {
+        // On a full disk the copies must fit the spares, with some to spare for padding, or nothing is freed.
+        let (pool, cold) =
+            (self.core.journal.pool(), self.ledger.anchor.cold.and_then(|number| usage.0.get(&number)));
+        let in_cold = cold.map_or(0, |cold| u64::from(cold.bytes.saturating_sub(cold.end)));
+        let room = pool
+            .limit(COLD_CLASS)
+            .map_or(u64::MAX, |spares| (spares as u64 * u64::from(pool.segment_bytes()) + in_cold) / 4 * 3);
+        if let Some(mut done) = self
+            .compaction
+            .take_if(|compaction| compaction.is_done(usage) || compaction.remaining_bytes(usage) > room)
+        {
             self.spared.append(&mut done.spared);
         }
         if self.compaction.is_none() && self.ledger.unswept.is_empty() && self.core.tuning.compacts {
@@ -204,7 +214,7 @@ impl Maintainer {
                     || number >= self.closed_unit;
                 !is_open && !self.spared.contains(&number)
             };
-            self.compaction = Compaction::choose(&self.core, usage, zeal, is_closed);
+            self.compaction = Compaction::choose(&self.core, usage, zeal, room, is_closed);
         }
     }
 
