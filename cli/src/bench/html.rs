@@ -7,7 +7,7 @@ const STYLE: &str = "\
     main { display: grid; gap: 0 3rem; grid-template-columns: repeat(auto-fill, minmax(min(32rem, 100%), 1fr)) }
     h2 { font-size: 1rem; margin: 1.5rem 0 .5rem }
     table { width: 100%; font-size: .85rem; font-variant-numeric: tabular-nums }
-    th { width: 42%; text-align: left; font-weight: normal }
+    th { width: 50%; text-align: left; font-weight: normal }
     td:last-child { width: 5rem; text-align: right }
     svg { display: block; width: 100%; height: 1rem; fill: #3274b5 }";
 
@@ -47,4 +47,15 @@ pub fn page(text: &str, charts: &[Chart]) -> String {
 
 fn escape(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_stays_text() {
+        let page = page("/queue/<b>&", &[Chart::new("<b>", [("<b>", 0.0)])]);
+        assert!(page.contains("/queue/&lt;b>&amp;") && !page.contains("<b>") && !page.contains("NaN"));
+    }
 }

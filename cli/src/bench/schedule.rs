@@ -27,3 +27,16 @@ impl Schedule {
         self.start + Duration::from_secs_f64(turn as f64 / self.per_second)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn producers_take_evenly_spaced_turns() {
+        let start = Instant::now();
+        let after = |producer, sequence| Schedule::new(start, 4, producer, 2).due(sequence) - start;
+        let turns = [after(0, 0), after(1, 0), after(0, 1), after(1, 1)];
+        assert_eq!(turns, [0, 250, 500, 750].map(Duration::from_millis));
+    }
+}

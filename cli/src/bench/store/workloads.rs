@@ -175,3 +175,30 @@ fn forget_cached_pages(disk: &Disk) -> anyhow::Result<()> {
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TIME: Duration = Duration::from_millis(100);
+
+    #[test]
+    fn every_workload_accounts_for_its_messages() {
+        for workload in [Workload::Append, Workload::Both, Workload::Drain] {
+            for in_flight in [1, 100] {
+                let plan = Plan::new(workload, 100, 2, Some(in_flight), TIME);
+                let measured = measure(&Disk::memory(), plan).unwrap();
+                assert_eq!(measured.latency.is_none(), workload == Workload::Drain);
+                assert!(workload == Workload::Drain || measured.written_per_body_byte > 1.0);
+            }
+        }
+    }
+
+    #[test]
+    fn a_writer_that_falls_behind_its_schedule_is_charged_for_the_wait() {
+        let disk = Disk::slow_memory(Duration::from_millis(10), u64::MAX);
+        let plan = Plan::new(Workload::Append, 100, 1, Some(1), 3 * TIME).at_rate(1_000_000);
+        let Measured { latency, messages, .. } = measure(&disk, plan).unwrap();
+        assert!(latency.unwrap().max_us >= messages as f64 * 9_900.0);
+    }
+}
