@@ -147,6 +147,12 @@ impl Machine {
         })
     }
 
+    fn faults(&self) -> Faults {
+        let errors = if self.has_errors { 0.01 } else { 0.0 };
+        let (read_error, write_error, sync_error) = (errors, errors / 2.0, errors / 2.0);
+        Faults { read_error, write_error, sync_error, short_transfer: 0.02, misdirected_write: 0.0 }
+    }
+
     fn open(&mut self) -> Result<Store> {
         self.options().open_on(self.simulation.disk(), self.simulation.runtime())
     }
@@ -156,15 +162,7 @@ impl Machine {
     pub fn boot(&mut self, fault: Fault, bursts: usize) -> bool {
         self.simulation.restart();
         self.has_errors = matches!(fault, Fault::Errors);
-        let errors = if self.has_errors { 0.01 } else { 0.0 };
-        let (read_error, write_error, sync_error) = (errors, errors / 2.0, errors / 2.0);
-        self.simulation.set_faults(Faults {
-            read_error,
-            write_error,
-            sync_error,
-            short_transfer: 0.02,
-            misdirected_write: 0.0,
-        });
+        self.simulation.set_faults(self.faults());
         match fault {
             Fault::PowerCut(operations) => self.simulation.crash_after(operations),
             Fault::Kill(operations) => self.simulation.kill_after(operations),
@@ -252,6 +250,12 @@ impl Machine {
         self.simulation.set_capacity(u64::MAX);
         self.disk_is_full = false;
         self.simulation.advance(SETTLE);
+        // Failed reads can put the work off for any length of time, but it is done once they stop.
+        if self.has_errors {
+            self.simulation.set_faults(Faults::default());
+            self.simulation.advance(SETTLE);
+            self.simulation.set_faults(self.faults());
+        }
         session.store.flush().wait()?;
         let tick = self.tick;
         self.change_models(|model| model.settle(tick));

@@ -15,6 +15,8 @@ use crate::options::Tuning;
 use crate::state::State;
 use crate::{Durability, Error};
 
+const MANY_LANES: usize = 1024;
+
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) enum Status {
     #[default]
@@ -45,6 +47,8 @@ pub(crate) struct Pace {
     pub finished_at_bytes: u64,
     /// The dirty bytes that the running checkpoint has taken.
     pub frozen_bytes: usize,
+    /// How many lanes the last checkpoint had to change.
+    pub frozen_lanes: usize,
     /// The length of the segment being written.
     pub segment_bytes: u32,
     pub watch: Watch,
@@ -65,11 +69,16 @@ pub(crate) struct Pace {
 }
 
 impl Pace {
-    /// A journal with large segments is being written at gigabytes a second, and replays as quickly.
+    /// A journal with large segments is being written at gigabytes a second, and replays as quickly. And
+    /// a checkpoint costs something for each lane, which many lanes must spread over more messages.
     fn checkpoint_bytes(&self, tuning: &Tuning) -> u64 {
         let in_a_rush =
             self.segment_bytes > tuning.segment_bytes && self.segment_bytes == tuning.rush_segment_bytes;
-        tuning.checkpoint_bytes.saturating_mul(if in_a_rush { 4 } else { 1 })
+        tuning.checkpoint_bytes.saturating_mul(if in_a_rush || self.frozen_lanes >= MANY_LANES {
+            4
+        } else {
+            1
+        })
     }
 
     pub fn checkpoint_is_due(&self, state: &State, tuning: &Tuning) -> bool {

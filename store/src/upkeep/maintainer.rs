@@ -162,6 +162,7 @@ impl Maintainer {
             let frozen = state.freeze(&self.ledger.unswept);
             flow.pace.end_bytes = flow.pace.replayed_bytes + core.journal.stats().appended_bytes;
             (flow.pace.frozen_at_bytes, flow.pace.frozen_bytes) = (flow.pace.end_bytes, frozen.bytes);
+            flow.pace.frozen_lanes = frozen.lanes.len();
             Poll::Ready(Ok::<_, Error>((frozen, at, commit, core.spill.current_unit())))
         })?;
         self.dirty_since = None;
