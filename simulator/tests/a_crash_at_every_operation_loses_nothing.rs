@@ -3,7 +3,7 @@
 use stowlog_simulator::{Dice, Fault, Machine};
 
 const SEED: u64 = 11;
-const BURSTS: usize = 8;
+const BURSTS: usize = 12;
 
 #[test]
 fn nor_does_a_second_crash_during_each_recovery() {

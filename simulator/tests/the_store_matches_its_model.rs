@@ -22,10 +22,3 @@ fn a_seed_replays_exactly() {
         [(); 2].map(|()| format!("{:?}", (run(Dice::from_seed(99)), run_bytes(b"any bytes will do"))));
     assert_eq!(first, second);
 }
-
-#[test]
-fn releases_go_through_when_compaction_and_refused_sends_have_run_the_reserves_low() {
-    for seed in [6134, 7965, 8876] {
-        assert!(run(Dice::from_seed(seed)).refused_as_full > 0);
-    }
-}

@@ -190,3 +190,22 @@ fn a_crash_at_each_step_of_compacting_freeing_reusing_and_creating_segments_bloc
         }
     }
 }
+
+#[test]
+fn refused_sends_and_the_compaction_that_they_start_never_use_up_the_room_for_acknowledgements() {
+    let machine = Machine::new(|options| options);
+    let queue = machine.store.queue("jobs").unwrap();
+    fill(&queue, 400, 20_000);
+    machine.store.compact().wait().unwrap();
+    machine.simulation.advance(Duration::from_secs(10));
+    machine.simulation.set_capacity(0);
+    let mut consumer = queue.consumer();
+    let mut deliveries: Vec<_> = (0..400).map(|_| consumer.recv().unwrap()).collect();
+    let (mut order, mut refused) = (fastrand::Rng::with_seed(1), 0);
+    while !deliveries.is_empty() {
+        deliveries.swap_remove(order.usize(..deliveries.len())).ack().wait().unwrap();
+        refused += usize::from(matches!(queue.send(vec![0; 20_000]).wait(), Err(Error::DiskFull)));
+    }
+    assert!(refused > 20, "{refused}");
+    assert_eq!(queue.purge().wait().unwrap() as usize, 400 - refused);
+}
