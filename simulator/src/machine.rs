@@ -257,6 +257,10 @@ impl Machine {
             self.simulation.set_faults(self.faults());
         }
         session.store.flush().wait()?;
+        // If only reads have met the crash, the store runs on, but the work that needs them is not done.
+        if self.simulation.has_crashed() {
+            return Err(Error::Closed);
+        }
         let tick = self.tick;
         self.change_models(|model| model.settle(tick));
         self.unsynced.clear();

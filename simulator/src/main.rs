@@ -1,22 +1,34 @@
-//! `simulate SEED [CRASHES]` runs one seed, or the seeds from it on until that many crashes have been simulated.
+//! `simulate SEED [CRASHES]` runs one seed, or on every core the seeds from it on, until that many crashes
+//! have been simulated.
 
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
 use stowlog_simulator::{Dice, Tally, run};
 
 fn main() {
-    let mut numbers =
-        std::env::args().skip(1).map(|word| word.parse::<u64>().expect("usage: simulate SEED [CRASHES]"));
+    let number = |word: String| word.parse::<u64>().expect("usage: simulate SEED [CRASHES]");
+    let mut numbers = std::env::args().skip(1).map(number);
     let (first, crashes) = (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0));
-    let (began, mut total) = (Instant::now(), Tally::default());
-    for seed in first.. {
-        total.add(run(Dice::from_seed(seed)));
-        let done = total.crashes >= crashes;
-        if done || (seed - first + 1) % 1000 == 0 {
-            println!("seeds {first} to {seed} pass after {:.0?}: {total:?}", began.elapsed());
+    let (began, next, total) = (Instant::now(), AtomicU64::new(first), Mutex::new(Tally::default()));
+    let work = || {
+        loop {
+            let seed = next.fetch_add(1, Relaxed);
+            let tally = std::panic::catch_unwind(|| run(Dice::from_seed(seed)))
+                .unwrap_or_else(|_| std::process::exit(1));
+            let mut total = total.lock().expect("a failure ends the process");
+            total.add(tally);
+            if total.crashes >= crashes {
+                return;
+            }
+            if seed % 1000 == 999 {
+                println!("{} crashes after {:.0?}", total.crashes, began.elapsed());
+            }
         }
-        if done {
-            return;
-        }
-    }
+    };
+    let threads = if crashes > 0 { std::thread::available_parallelism().map_or(1, usize::from) } else { 1 };
+    std::thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(work))));
+    let (last, total) = (next.into_inner() - 1, total.into_inner().expect("a failure ends the process"));
+    println!("seeds {first} to {last} pass after {:.0?}: {total:?}", began.elapsed());
 }
