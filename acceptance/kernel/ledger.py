@@ -21,8 +21,8 @@ def body(number: int) -> bytes:
 class Ledger:
     """Most messages are consumed, so segments are reused. The rest stay, so segments are compacted."""
 
-    def __init__(self) -> None:
-        self.numbers = itertools.count()
+    def __init__(self, sends: int | None = None) -> None:
+        self.numbers = itertools.islice(itertools.count(), sends)
         self.confirmed: set[int] = set()
         self.acks_sent: set[int] = set()
         self.acks_confirmed: set[int] = set()
@@ -48,8 +48,7 @@ class Ledger:
             work(link)
 
     def produce(self, link: Raw) -> None:
-        for sent in itertools.count():
-            number = next(self.numbers)
+        for sent, number in enumerate(self.numbers):
             queue, content = QUEUES[number % KEEP_ONE_IN == 1], body(number)
             link.frame(
                 "SEND", f"destination:{queue}", f"receipt:{number}", f"content-length:{len(content)}", body=content

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from harness import eventually, stowlog
+from harness import Raw, eventually, stowlog
 
 from .ledger import Ledger
 from .volume import mounted
@@ -14,11 +14,11 @@ from .volume import mounted
 SMALL = ("--max-disk", "64MiB", "--memory", "16MiB")
 
 
-def crash_repeatedly(kind, io, rounds, cut_power, config=""):
+def crash_repeatedly(kind, io, rounds, cut_power):
     """Returns the ledger and the first faults."""
     ledger, dice = Ledger(), random.Random(rounds)
     with mounted(kind) as volume:
-        broker = volume.broker("--io", io, *SMALL, config=config)
+        broker = volume.broker("--io", io, *SMALL)
         for _ in range(rounds):
             goal = len(ledger.confirmed) + dice.randrange(1, 1500)
             with ledger.working(broker.port):
@@ -32,7 +32,7 @@ def crash_repeatedly(kind, io, rounds, cut_power, config=""):
             if cut_power:
                 volume.unmount()
                 volume.mount()
-            broker = volume.broker("--io", io, *SMALL, config=config)
+            broker = volume.broker("--io", io, *SMALL)
             if faults := ledger.audit(broker.port):
                 return ledger, faults
         assert broker.stop() == 0
@@ -58,8 +58,26 @@ def test_a_power_cut_loses_nothing(kind, io, figure):
     check(figure, f"power cut, {kind}, {io}", 10, *crash_repeatedly(kind, io, 10, cut_power=True))
 
 
+def unsynced_faults(kind):
+    """Sends a few megabytes to a new store that does not sync, and cuts the power."""
+    ledger = Ledger(sends=300)
+    with mounted(kind) as volume:
+        broker = volume.broker(config='durability = "1h"')
+        link = Raw(broker.port).login()
+        ledger.produce(link)
+        volume.cut_power()
+        broker.stop(signal.SIGKILL)
+        link.drop()
+        volume.unmount()
+        volume.mount()
+        return ledger.audit(volume.broker().port)
+
+
 @pytest.mark.parametrize("kind", ["ext4", "xfs"])
 def test_without_syncs_a_power_cut_does_lose_messages(kind):
-    """The control: the same check must fail when receipts do not wait for a sync."""
-    _, faults = crash_repeatedly(kind, "auto", 10, cut_power=True, config='durability = "1h"')
-    assert any(fault.endswith("is lost") for fault in faults)
+    """The control: the same check must fail when receipts do not wait for a sync.
+
+    A loop device keeps every direct write, so the cut loses only what lies in space that the file system has not
+    yet logged as written. Hence a new store, and further tries in case the file system commits its log by itself.
+    """
+    assert any(fault.endswith("is lost") for _ in range(5) for fault in unsynced_faults(kind))
