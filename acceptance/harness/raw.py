@@ -34,6 +34,8 @@ class Raw:
         rest = b""
         while (byte := self.stream.read(1)) not in (b"\0", b""):
             rest += byte
+        if not byte:
+            return None, {}, b""
         assert not (rest and "content-length" in headers), "the body is longer than its content-length"
         return line.decode().strip(), headers, body + rest
 
