@@ -30,6 +30,8 @@ mod destination;
 mod engine;
 mod error;
 mod event;
+#[cfg(test)]
+mod fixture_is_complete;
 mod id;
 mod intent;
 mod limits;

@@ -1,12 +1,25 @@
 //! A store written in each released format opens whole, with its index and without.
 //!
-//! `fixtures/format-1` was made by [`write_fixture`], and never changes. To add one for a new format, set
-//! `STOWLOG_NEW_FIXTURE` to its directory, and run this file.
+//! A released format's fixture never changes. `STOWLOG_NEW_FIXTURE=1 cargo test -p stowlog --test
+//! stores_of_each_format_open` writes the one that [`NEWEST`] names, and `src/fixture_is_complete.rs` checks
+//! that it has every kind of record.
 
 use std::path::Path;
+use std::sync::Once;
+use std::thread::sleep;
 use std::time::{Duration, UNIX_EPOCH};
 
 use stowlog::{Cursor, Message, Options, Overflow, Policy, Store};
+use stowlog_disk::{Disk, DiskOptions};
+use stowlog_index::{Config, Tree};
+
+const NEWEST: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1");
+/// Long enough that nothing in a fixture ever falls due or expires.
+const AGES: Duration = Duration::from_secs(1 << 35);
+/// More than fit in one entry of the index.
+const BACKLOG: usize = 100;
+/// The key that says which messages of lane 0 have yet to be swept.
+const UNSWEPT_KEY: [u8; 9] = [0x44, 0, 0, 0, 0, 0, 0, 0, 0];
 
 fn copy(from: &Path, to: &Path, parts: &[&str]) {
     for part in parts {
@@ -29,17 +42,16 @@ fn policy() -> Policy {
     }
 }
 
-/// Uses every kind of record, with names that start with `part`.
+/// Names start with `part`.
 fn write_part(store: &Store, part: &str) -> stowlog::Result<()> {
-    let (queue, topic, far) =
-        (store.queue(part)?, store.topic(part)?, UNIX_EPOCH + Duration::from_secs(1 << 35));
+    let (queue, topic, far) = (store.queue(part)?, store.topic(part)?, UNIX_EPOCH + AGES);
     queue.set_policy(policy()).wait()?;
     for body in ["dead", "acknowledged", "released", "held", "failed once"] {
         queue.send(body).wait()?;
     }
     let mut consumer = queue.consumer();
     consumer.recv()?.reject("first").wait()?;
-    std::thread::sleep(Duration::from_millis(100));
+    sleep(Duration::from_millis(100));
     consumer.recv()?.reject("second").wait()?;
     let [acknowledged, released, held, failed] = [(); 4].map(|()| consumer.recv().unwrap());
     failed.reject("once").wait().and(acknowledged.ack().wait())?;
@@ -74,7 +86,24 @@ fn write_part(store: &Store, part: &str) -> stowlog::Result<()> {
     store.temporary_queue("temporary")?;
     let mut transaction = store.transaction();
     transaction.put_metadata(format!("{part} value"), "kept").and(transaction.remove_metadata("absent"))?;
-    transaction.commit().wait().map(drop)
+    transaction.commit().wait()?;
+    write_waiting(store, part)
+}
+
+/// Leaves messages that are retained, backing off, due again, and simply waiting.
+fn write_waiting(store: &Store, part: &str) -> stowlog::Result<()> {
+    let queue = store.queue(&format!("{part} waiting"))?;
+    let policy = Policy { backoff: AGES, max_backoff: AGES, retain_for: Some(AGES), ..Policy::default() };
+    queue.set_policy(policy).wait()?;
+    queue.send("retained").wait().and(queue.send("resting").wait())?;
+    let mut consumer = queue.consumer();
+    consumer.recv()?.ack().wait().and(consumer.recv()?.reject("once").wait())?;
+    queue.send(Message::new("repeating").with_delay(Duration::from_millis(1)).with_repeat(AGES, 2)).wait()?;
+    // The message fires, and the consumed one is noted, in the background.
+    sleep(Duration::from_secs(3));
+    let mut transaction = store.transaction();
+    (0..BACKLOG).try_for_each(|number| transaction.send(&queue, number.to_string()))?;
+    transaction.prepare(format!("{part} committed")).wait()?.commit().wait().map(drop)
 }
 
 /// One part is checkpointed and compacted, and the other is left to be replayed, as after a crash.
@@ -86,13 +115,30 @@ fn write_fixture(target: &Path) {
         tuning.checkpoint_after = Duration::MAX;
     });
     let store = options.open(&directory).unwrap();
-    write_part(&store, "compacted")
-        .and(store.compact().wait())
-        .and_then(|()| write_part(&store, "replayed"))
-        .unwrap();
+    // What a checkpoint has seen must then be deleted, so that the snapshot has every kind of change.
+    let doomed = store.queue("doomed").unwrap();
+    doomed.send(Message::new("doomed").with_duplicate_key("key")).wait().unwrap();
+    write_part(&store, "compacted").and(store.compact().wait()).unwrap();
     assert!(store.stats().compacted_bytes > 0);
-    std::thread::sleep(Duration::from_secs(3));
+    doomed.delete().wait().and_then(|_| store.close()).unwrap();
+
+    let store = options.open(&directory).unwrap();
+    write_part(&store, "replayed").unwrap();
+    sleep(Duration::from_secs(1));
+    assert_eq!(store.stats().checkpoints, 0);
+    std::fs::remove_dir_all(target).ok();
     copy(directory.path(), target, &["journal", "index"]);
+    add_unswept_key(target);
+}
+
+/// The store leaves such a key only while it purges a million messages, which no fixture has room for.
+fn add_unswept_key(target: &Path) {
+    let disk = Disk::open(target, DiskOptions::default()).unwrap();
+    let mut tree = Tree::open_latest(&disk, "index/tree", Config::default()).unwrap();
+    let version = tree.version().unwrap();
+    let mut transaction = tree.begin();
+    transaction.put(&UNSWEPT_KEY, &postcard::to_stdvec(&(0u64..1)).unwrap()).unwrap();
+    transaction.commit(version).unwrap();
 }
 
 fn bodies(cursor: &Cursor) -> Vec<String> {
@@ -137,18 +183,52 @@ fn check_part(store: &Store, part: &str) {
     assert!(store.forget(format!("{part} settled")).wait().unwrap());
 }
 
-#[test]
-fn with_their_index_and_without() {
-    std::env::var_os("STOWLOG_NEW_FIXTURE").inspect(|target| write_fixture(target.as_ref()));
-    for parts in [&["journal", "index"][..], &["journal"]] {
-        let directory = tempfile::tempdir().unwrap();
-        copy(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-1"), directory.path(), parts);
-        let store = Store::open(&directory).unwrap();
-        assert_eq!(
-            store.queues().iter().map(|queue| queue.name()).collect::<Vec<_>>(),
-            ["DLQ", "compacted", "replayed"]
-        );
-        assert_eq!(bodies(store.queue("DLQ").unwrap().cursor()), ["dead", "dead"]);
-        ["compacted", "replayed"].into_iter().for_each(|part| check_part(&store, part));
+fn check_waiting(store: &Store, part: &str) {
+    let queue = store.find_queue(&format!("{part} waiting")).unwrap();
+    let mut consumer = queue.consumer();
+    let ready: Vec<_> = std::iter::from_fn(|| consumer.try_recv().unwrap()).collect();
+    let expected = std::iter::once("repeating".into()).chain((0..BACKLOG).map(|number| number.to_string()));
+    assert_eq!(
+        ready.iter().map(|message| message.body().clone()).collect::<Vec<_>>(),
+        expected.collect::<Vec<_>>()
+    );
+    assert_eq!(bodies(queue.cursor())[0], "resting");
+    assert_eq!(queue.delayed().map(|delayed| delayed.unwrap().repeats).collect::<Vec<_>>(), [1]);
+    let target = store.queue(&format!("{part} again")).unwrap();
+    queue.replay(.., &target).unwrap();
+    assert_eq!(bodies(target.cursor()), ["retained"]);
+}
+
+/// Opens a copy of these folders of the fixture, and reads it all.
+fn check(folders: &[&str]) {
+    static WRITTEN: Once = Once::new();
+    if std::env::var_os("STOWLOG_NEW_FIXTURE").is_some() {
+        WRITTEN.call_once(|| write_fixture(NEWEST.as_ref()));
     }
+    let directory = tempfile::tempdir().unwrap();
+    copy(NEWEST.as_ref(), directory.path(), folders);
+    let verify = || assert!(Options::new().verify(&directory, |_, _| {}).unwrap().is_sound());
+    verify();
+    let store = Store::open(&directory).unwrap();
+    assert_eq!(
+        store.queues().iter().map(|queue| queue.name()).collect::<Vec<_>>(),
+        ["DLQ", "compacted", "compacted waiting", "replayed", "replayed waiting"]
+    );
+    assert_eq!(bodies(store.queue("DLQ").unwrap().cursor()), ["dead", "dead"]);
+    for part in ["compacted", "replayed"] {
+        check_part(&store, part);
+        check_waiting(&store, part);
+    }
+    store.close().unwrap();
+    verify();
+}
+
+#[test]
+fn with_their_index() {
+    check(&["journal", "index"]);
+}
+
+#[test]
+fn by_rebuilding_their_index() {
+    check(&["journal"]);
 }

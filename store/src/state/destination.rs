@@ -13,6 +13,7 @@ const MAX_REVISITS: usize = 4096;
 
 /// Where a transaction that has moved to the disk stands.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(strum::VariantNames))]
 pub(crate) enum Phase {
     Open,
     Prepared { xid: Vec<u8> },
@@ -27,6 +28,7 @@ impl Phase {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(strum::VariantNames))]
 pub(crate) enum Kind {
     /// A queue or a topic.
     Named(Address),

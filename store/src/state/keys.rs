@@ -15,6 +15,7 @@ const VOLATILE: u8 = 0x80;
 
 /// Each tag, with the rest of its key and its value.
 #[derive(Clone, Copy, PartialEq)]
+#[cfg_attr(test, derive(Debug, strum::VariantArray))]
 pub(crate) enum Tag {
     /// → the store's counters
     Counters = 1,

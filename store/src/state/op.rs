@@ -16,6 +16,7 @@ pub(crate) const OP_BYTES: usize = Record::size(MAX_FIXED_BYTES, 0);
 /// An op is its record's key, in postcard, and only an [`Op::Append`] has a value. One too long for a
 /// key is its record's value instead, under an empty key. The order of the variants is part of the format.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(strum::VariantNames))]
 pub(crate) enum Op<'a> {
     /// The value is the message, in which the envelope takes `envelope_bytes`.
     Append {

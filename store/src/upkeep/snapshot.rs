@@ -15,6 +15,7 @@ use crate::{Error, Result};
 const RECORD_BYTES: usize = 128;
 
 #[derive(Serialize, Deserialize)]
+#[cfg_attr(test, derive(strum::VariantNames, strum::IntoStaticStr))]
 pub(crate) enum Change<'a> {
     Put {
         #[serde(borrow)]

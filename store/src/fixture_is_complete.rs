@@ -1,0 +1,63 @@
+//! The checked-in store of the newest format has every kind of record, so a change to any kind fails a test.
+//! `tests/stores_of_each_format_open.rs` writes it and reads it.
+
+use strum::{VariantArray, VariantNames};
+
+use crate::state::keys::Tag;
+use crate::state::{Kind, Op, Phase};
+use crate::upkeep::snapshot::{Chain, Change, SnapshotEnd};
+use crate::{Error, Options, Store};
+
+fn fixture() -> Store {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1");
+    Options::new().read_only(true).open(path).unwrap()
+}
+
+fn assert_has_all(names: &[&str], has: impl Fn(&str) -> bool) {
+    let missing: Vec<_> = names.iter().filter(|name| !has(name)).collect();
+    assert!(missing.is_empty(), "the fixture lacks {missing:?}");
+}
+
+#[test]
+fn every_op_is_replayed() {
+    let mut records = Vec::new();
+    let listed = fixture().records(|record| {
+        records.push(record);
+        Ok::<_, Error>(())
+    });
+    listed.unwrap();
+    let replayed = &records[records.iter().rposition(|record| record.kind == "boot").unwrap()..];
+    assert_has_all(Op::VARIANTS, |op| replayed.iter().any(|record| record.kind == op.to_lowercase()));
+    for (field, names) in [("kind: ", Kind::VARIANTS), ("phase: ", Phase::VARIANTS)] {
+        let spellings = |name: &str| [format!("{field}{name}"), format!("Staging({name}")];
+        assert_has_all(names, |name| {
+            replayed.iter().any(|record| spellings(name).iter().any(|text| record.detail.contains(text)))
+        });
+    }
+}
+
+/// A rebuilt index has no `Unswept` key, so this also shows that opening uses the index which is there.
+#[test]
+fn the_index_has_every_kind_of_key() {
+    let store = fixture();
+    let tree = store.running.lock().state.table.tree().clone();
+    let tags: Vec<_> = tree.range(b"", None).map(|entry| entry.unwrap().0[0]).collect();
+    let missing: Vec<_> = Tag::VARIANTS.iter().filter(|tag| !tags.contains(&(**tag as u8))).collect();
+    assert!(missing.is_empty(), "the fixture lacks {missing:?}");
+}
+
+#[test]
+fn the_snapshot_has_every_kind_of_change() {
+    let (store, mut changes) = (fixture(), Vec::<&str>::new());
+    let (pool, (segment, end)) =
+        (store.running.journal.pool(), store.running.lock().flow.report.snapshot.unwrap());
+    let note = |change: Change<'_>| {
+        changes.push(change.into());
+        Ok(())
+    };
+    Chain::find(pool, SnapshotEnd { segment, end, base_bytes: 0 })
+        .unwrap()
+        .visit(pool, note, |_| {})
+        .unwrap();
+    assert_has_all(Change::VARIANTS, |name| changes.contains(&name));
+}
