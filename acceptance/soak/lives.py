@@ -4,6 +4,7 @@ import contextlib
 import signal
 import threading
 import time
+import traceback
 from collections import Counter
 from collections.abc import Iterator
 
@@ -35,7 +36,8 @@ class Soak:
             except Exception as error:
                 # A drained consumer waits in vain, and a client may be cut off once the end has come.
                 if not (isinstance(error, OSError) and (draining or ended.is_set())):
-                    self.faults.append(f"{type(error).__name__}: {error}")
+                    path = " > ".join(frame.name for frame in traceback.extract_tb(error.__traceback__)[1:])
+                    self.faults.append(f"{error!r} in {path}")
 
         threads = [threading.Thread(target=run, args=[c], daemon=True) for c in self.traffic.clients(draining)]
         for thread in threads:
