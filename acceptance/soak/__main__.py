@@ -1,7 +1,9 @@
 """Soaks the broker in mixed traffic, with kills. Fails unless the ledger balances and all that it uses levels off."""
 
 import argparse
+import os
 import random
+import re
 import signal
 import sys
 import tempfile
@@ -18,6 +20,7 @@ from .traffic import CONFIG
 SHORT_LIVES, LONG_LIVES = 0.1, (0.35, 0.45)
 SHORT_LIFE_SECONDS = (0.1, 8)
 LEAST_MINUTES = 2
+PAGE = Path(__file__).parents[2] / "docs/durability.md"
 
 
 def run(soak: Soak, seconds: float) -> list[str]:
@@ -40,8 +43,8 @@ def run(soak: Soak, seconds: float) -> list[str]:
 def summary(soak: Soak, minutes: float) -> str:
     totals, settled = soak.totals, sum(account.settled for account in soak.traffic.accounts.values())
     return (
-        f"In {minutes:g} minutes: {totals['kills']} kills, {settled:,} messages acknowledged and "
-        f"{soak.traffic.connections:,} connections dropped.\n"
+        f"In {minutes:g} minutes on {os.cpu_count()} cores: {totals['kills']} kills, "
+        f"{settled:,} messages acknowledged and {soak.traffic.connections:,} connections dropped.\n"
         f"The store wrote {totals['stowlog_appended_bytes_total'] / MIB:,.0f} MiB, made "
         f"{totals['stowlog_checkpoints_total']:,} checkpoints and compacted "
         f"{totals['stowlog_compacted_bytes_total'] / MIB:,.0f} MiB."
@@ -52,6 +55,7 @@ def main() -> int:
     parser = argparse.ArgumentParser("acceptance/soak/run", description=__doc__)
     parser.add_argument("minutes", type=float, nargs="?", default=30, help="how long to run (default: 30)")
     parser.add_argument("--dir", default="/var/tmp", help="an absolute path with 1 GiB free (default: /var/tmp)")
+    parser.add_argument("--write", action="store_true", help="put the result in docs/durability.md")
     args = parser.parse_args()
     if not args.minutes >= LEAST_MINUTES:
         parser.error(f"nothing levels off in under {LEAST_MINUTES} minutes")
@@ -65,7 +69,11 @@ def main() -> int:
         finally:
             broker.stop(signal.SIGKILL)
     verdict = [f"FAILED: {fault}" for fault in soak.faults] or ["The ledger balanced, and everything levelled off."]
-    print(*table, "", summary(soak, args.minutes), *verdict, sep="\n")
+    report = "\n".join([*table, "", summary(soak, args.minutes), *verdict, ""])
+    print(report, end="")
+    if args.write:
+        place = re.compile("(?<=<!-- begin soak -->\n).*(?=<!-- end soak -->)", re.S)
+        PAGE.write_text(place.sub(lambda _: report, PAGE.read_text()))
     return bool(soak.faults)
 
 
