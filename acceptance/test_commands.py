@@ -94,3 +94,11 @@ def test_a_stopped_brokers_subscriptions_mean_the_same_to_the_commands(crashable
 def test_receiving_from_a_misspelt_directory_creates_nothing(tmp_path):
     assert b"no store" in stowlog("receive", "/queue/a", "--data", tmp_path / "typo", status=1).stderr
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_first_mistake_gets_its_remedy(bus, tmp_path):
+    assert b"HOST:PORT" in stowlog("send", "/queue/a", "--broker", "localhost", status=2).stderr
+    assert b"HOST:PORT" in stowlog("broker", "--data", tmp_path, "--stomp", "61613", status=1).stderr
+    assert b"--broker ADDR" in stowlog("send", "/queue/a", "--data", bus.broker.data, status=1).stderr
+    refused = stowlog("bench", "--dir", tmp_path, "--html", tmp_path / "missing/report.html", status=1)
+    assert (refused.stdout, b"cannot write" in refused.stderr) == (b"", True)

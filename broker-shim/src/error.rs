@@ -23,7 +23,7 @@ pub enum Error {
     #[error("{0} is open to other machines: add users to the configuration file, or pass --allow-anonymous")]
     Unguarded(SocketAddr),
     /// The address cannot be resolved or bound.
-    #[error("cannot listen on {address}: {cause}; choose another address with {option}")]
+    #[error("cannot listen on {address}: {cause}; choose another address with {option} HOST:PORT")]
     Listen {
         /// The command's option that sets the address.
         option: &'static str,

@@ -86,7 +86,8 @@ impl Server {
     /// their receipts and closes the store.
     pub fn run_until(self, stop: impl Future) -> Result<(), Error> {
         let (hub, tls) = (&self.shared.hub, self.shared.tls.is_some());
-        tracing::info!(stomp = %self.address, tls, io = hub.store.io_path(), self.max_connections, "listening");
+        let max_connections = self.max_connections;
+        tracing::info!(stomp = %self.address, tls, io = hub.store.io_path(), max_connections, "listening");
         self.workers.spawn(cron::run(hub.clone()));
         let health = self.front.block_on(async {
             tokio::select! {

@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use stowlog_broker::client::{Client, Login};
+use stowlog_broker::Error;
+use stowlog_broker::client::{Client, ClientError, Login};
 
 /// Marks a message that was not followed by a line feed, so that `receive` adds none.
 pub const UNENDED_HEADER: &str = "stowlog.unended";
@@ -14,7 +15,7 @@ pub const UNENDED_HEADER: &str = "stowlog.unended";
 #[command(group = clap::ArgGroup::new("endpoint").required(true).args(["broker", "data"]))]
 pub struct Endpoint {
     /// A running broker's STOMP address, such as 127.0.0.1:61613
-    #[arg(long, value_name = "ADDR")]
+    #[arg(long, value_name = "ADDR", value_parser = host_and_port)]
     broker: Option<String>,
     /// A store's directory that no broker is using
     #[arg(long, value_name = "DIR")]
@@ -30,12 +31,23 @@ pub struct Endpoint {
 impl Endpoint {
     pub fn connect(&self) -> anyhow::Result<Client> {
         if let Some(directory) = &self.data {
-            return Ok(Client::open(directory)?);
+            return Client::open(directory).map_err(|error| match error {
+                ClientError::Local(Error::Store(stowlog::Error::Locked(path))) => anyhow!(
+                    "{} is in use by another process. If that is a broker, use `--broker ADDR`",
+                    path.display()
+                ),
+                error => error.into(),
+            });
         }
         let login = login(self.user.as_deref(), self.tls_ca.clone())?;
         let address = self.broker.as_deref().unwrap_or_default();
         Client::connect(address, &login).with_context(|| address.to_owned())
     }
+}
+
+fn host_and_port(text: &str) -> Result<String, &'static str> {
+    let has_port = text.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
+    has_port.then(|| text.into()).ok_or("expected HOST:PORT, such as 127.0.0.1:61613")
 }
 
 /// The login that `--user` and `--tls-ca` ask for.

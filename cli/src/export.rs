@@ -24,7 +24,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args, json: bool) -> anyhow::Result<()> {
-    let (store, path) = (args.directory.read()?, args.file.filter(|path| path != "-"));
+    let (store, path) = (args.directory.read()?, args.file.filter(|path| path.as_os_str() != "-"));
     let file = match &path {
         // The messages are as private here as they are in the store.
         Some(path) => OpenOptions::new()

@@ -25,7 +25,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args, json: bool) -> anyhow::Result<()> {
-    let file = match args.file.filter(|path| path != "-") {
+    let file = match args.file.filter(|path| path.as_os_str() != "-") {
         Some(path) => File::open(&path).with_context(|| format!("cannot open {}", path.display()))?,
         None => File::from(io::stdin().as_fd().try_clone_to_owned()?),
     };

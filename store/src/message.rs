@@ -254,3 +254,21 @@ impl From<&str> for Message {
         body.as_bytes().into()
     }
 }
+
+impl From<&String> for Message {
+    fn from(body: &String) -> Self {
+        body.as_bytes().into()
+    }
+}
+
+impl From<&Vec<u8>> for Message {
+    fn from(body: &Vec<u8>) -> Self {
+        body.as_slice().into()
+    }
+}
+
+impl<const BYTES: usize> From<&[u8; BYTES]> for Message {
+    fn from(body: &[u8; BYTES]) -> Self {
+        body.as_slice().into()
+    }
+}

@@ -12,8 +12,9 @@ mod store;
 mod usage;
 
 use std::fmt::Display;
+use std::fs::File;
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -67,6 +68,10 @@ trait Report: Display + Serialize {
 
 pub fn run(args: Args, json: bool) -> anyhow::Result<()> {
     let Args { target, dir, seconds, io, html } = args;
+    if let Some(path) = &html {
+        // Found out now, and not after the measuring. An earlier report stays until then.
+        File::options().create(true).append(true).open(path).with_context(|| cannot_write(path))?;
+    }
     let (scratch, time) = (Scratch::new(&dir)?, seconds.unwrap_or(Duration::from_secs(2)));
     let output = Output { json, html };
     match target {
@@ -88,10 +93,14 @@ impl Output {
         let printed = writeln!(io::stdout(), "{text}");
         if let Some(path) = &self.html {
             std::fs::write(path, html::page(&report.to_string(), &report.charts()))
-                .with_context(|| format!("cannot write {}", path.display()))?;
+                .with_context(|| cannot_write(path))?;
         }
         Ok(printed?)
     }
+}
+
+fn cannot_write(path: &Path) -> String {
+    format!("cannot write {}", path.display())
 }
 
 fn parse_seconds(text: &str) -> anyhow::Result<Duration> {
