@@ -218,6 +218,13 @@ impl Store {
         self.running.with(|_| Ok(()))
     }
 
+    /// Calls `callback` with the cause if a failure stops the open store, or has done so, even one of a
+    /// write that nobody waits for. It runs on the thread that runs callbacks.
+    pub fn on_stop(&self, callback: impl FnOnce(Error) + Send + 'static) {
+        self.running.lock().flow.on_stop.push(Box::new(callback));
+        self.running.bells.clerk.ring();
+    }
+
     /// Finishes the writes that were submitted, and releases the directory. Every handle then returns
     /// [`Error::Closed`].
     pub fn close(&self) -> Result<()> {

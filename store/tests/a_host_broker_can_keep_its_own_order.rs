@@ -58,3 +58,22 @@ fn a_recovered_transaction_lists_its_intents() -> Result<()> {
     assert_eq!((destination.name(), subscription.as_str(), *id), ("news", "reader", held));
     Ok(())
 }
+
+#[test]
+fn it_hears_of_a_failed_write_that_nobody_waits_for() -> Result<()> {
+    let simulation = stowlog_disk::Simulation::new(1);
+    let store = stowlog::Options::new().open_on(simulation.disk(), simulation.runtime())?;
+    let (queue, (sender, causes)) = (store.queue("jobs")?, std::sync::mpsc::channel());
+    let stops_heard = || {
+        let sender = sender.clone();
+        store.on_stop(move |cause| sender.send(cause).unwrap());
+        simulation.advance(std::time::Duration::from_secs(1));
+        causes.try_iter().filter(|cause| matches!(cause, stowlog::Error::Stopped(_))).count()
+    };
+    assert_eq!(stops_heard(), 0);
+    simulation.set_faults(stowlog_disk::Faults { sync_error: 1.0, ..Default::default() });
+    drop(queue.send("lost"));
+    assert_eq!(stops_heard(), 2);
+    assert_eq!(stops_heard(), 1, "one who asks late is told, and the others are not told again");
+    Ok(())
+}

@@ -24,7 +24,12 @@ pub(crate) fn step(core: &Core) -> Step {
         release_everyone(&mut inner);
         core.bells.maintainer.ring();
     }
+    let on_stop = if stopped { std::mem::take(&mut inner.flow.on_stop) } else { Vec::new() };
     drop(inner);
+    for callback in on_stop {
+        let cause = core.journal.health().expect_err("the journal has stopped").into();
+        core.journal.callbacks().push(async move { callback(cause) });
+    }
     match (core.admit(&core.clerk_waker), spilled) {
         (Poll::Ready(true), _) | (_, Ok(true)) => Step::Again,
         (_, Ok(false)) => Step::Idle,

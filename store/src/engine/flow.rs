@@ -124,6 +124,7 @@ pub(crate) struct Flow {
     /// The destinations that have yet to drop their oldest messages.
     pub overfull: BTreeSet<DestinationId>,
     pub last_consumer: u64,
+    pub on_stop: Vec<Box<dyn FnOnce(Error) + Send>>,
 }
 
 impl Flow {
