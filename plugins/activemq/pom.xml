@@ -46,6 +46,24 @@
       <scope>test</scope>
     </dependency>
     <dependency>
+      <groupId>org.apache.activemq</groupId>
+      <artifactId>activemq-amqp</artifactId>
+      <version>${activemq.version}</version>
+      <scope>test</scope>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.activemq</groupId>
+      <artifactId>activemq-mqtt</artifactId>
+      <version>${activemq.version}</version>
+      <scope>test</scope>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.qpid</groupId>
+      <artifactId>protonj2-client</artifactId>
+      <version>1.5.0</version>
+      <scope>test</scope>
+    </dependency>
+    <dependency>
       <groupId>org.springframework</groupId>
       <artifactId>spring-jms</artifactId>
       <version>${spring.version}</version>
@@ -103,7 +121,7 @@
             </goals>
             <configuration>
               <executable>cargo</executable>
-              <commandlineArgs>build --release --package stowlog-activemq --target-dir "${cargo.target}"</commandlineArgs>
+              <commandlineArgs>build --locked --release --package stowlog-activemq --target-dir "${cargo.target}"</commandlineArgs>
             </configuration>
           </execution>
           <execution>
@@ -142,6 +160,7 @@
         <version>3.5.2</version>
         <configuration>
           <argLine>-Xmx512m -XX:+UseSerialGC -XX:TieredStopAtLevel=1</argLine>
+          <runOrder>alphabetical</runOrder>
           <workingDirectory>${project.build.directory}</workingDirectory>
           <forkedProcessTimeoutInSeconds>1200</forkedProcessTimeoutInSeconds>
         </configuration>

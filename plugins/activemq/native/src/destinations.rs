@@ -58,7 +58,7 @@ natives! {
     }
 
     fn awaitMessage(_env, cursor: jlong) {
-        // Dropping the delivery gives the message back. A damaged one is reported when Java browses.
+        // Dropping the delivery gives the message back. The store has logged a damaged one.
         let mut consumer = handles::cursor(cursor)?.1.consumer();
         loop {
             match consumer.recv() {

@@ -8,6 +8,7 @@
 mod bridge;
 mod destinations;
 mod handles;
+mod listeners;
 mod reading;
 mod stores;
 mod writing;

@@ -13,7 +13,6 @@ use crate::handles::{self, Object, Owner};
 const PAGE_BYTES: usize = 256 << 10;
 
 /// The tags that are not priorities, as in `Entry.java`.
-const DAMAGED: i8 = -1;
 const TOPIC: i8 = 1;
 const ACK: i8 = 2;
 
@@ -78,12 +77,11 @@ natives! {
     fn read(env, reader: jlong, max_entries: jint) -> jbyteArray {
         let (reader, mut page) = (handles::reader(reader)?.1, Vec::new());
         let mut reader = reader.lock().map_err(|_| Failure::Closed)?;
-        for entry in reader.by_ref().take(max_entries.max(1) as usize) {
+        // The store has logged a damaged message. It is passed over, so that the others flow.
+        let intact = reader.by_ref().filter(|entry| !matches!(entry, Err(Error::Damaged(_))));
+        for entry in intact.take(max_entries.max(1) as usize) {
             match entry {
                 Ok(entry) => entry.write(&mut page),
-                Err(Error::Damaged(damage)) => {
-                    Entry { tag: DAMAGED, ..Entry::pair(damage.to_string(), "") }.write(&mut page);
-                }
                 Err(Error::Deleted) => break,
                 Err(error) => return Err(error.into()),
             }

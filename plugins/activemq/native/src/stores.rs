@@ -2,12 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use jni::objects::{JLongArray, JString};
+use jni::objects::{JLongArray, JObject, JString};
 use jni::sys::{jboolean, jbyteArray, jlong};
 use stowlog::{Error, Options};
 
 use crate::bridge::{text, to_java};
 use crate::handles;
+use crate::listeners::Listener;
 
 /// A broker that was killed gives up ActiveMQ's lock a moment before the store's.
 const LOCK_PATIENCE: Duration = Duration::from_secs(2);
@@ -40,6 +41,12 @@ natives! {
     fn hasFailed(_env, store: jlong) -> jboolean {
         let health = handles::store(store).map(|(_, store)| store.health());
         Ok((!matches!(health, Ok(Ok(()) | Err(Error::Closed)) | Err(_))).into())
+    }
+
+    fn onStop(env, store: jlong, listener: JObject<'_>) {
+        let listener = Listener::new(env, &listener)?;
+        handles::store(store)?.1.on_stop(move |cause| listener.tell(Some(&cause.to_string())));
+        Ok(())
     }
 
     fn flush(_env, store: jlong) {

@@ -13,6 +13,7 @@ use stowlog::{Completion, Cursor, Destination, Error, Message, MessageId, Sent, 
 
 use crate::bridge::{Failure, Result, bytes, longs, message_id};
 use crate::handles::{self, Object, Owner};
+use crate::listeners::Listener;
 
 const STEP_NUMBERS: usize = 5;
 const SEND: jlong = 0;
@@ -117,13 +118,6 @@ fn take_write(handle: jlong) -> Result<Completion<Vec<Sent>>> {
     }
 }
 
-/// Calls `AddFuture.settle` with the cause of the failure, or with null.
-fn settle(env: &mut JNIEnv<'_>, future: &JObject<'_>, failure: Option<Error>) -> jni::errors::Result<()> {
-    let cause = failure.map(|error| env.new_string(error.to_string())).transpose()?.unwrap_or_default();
-    let cause = env.auto_local(cause);
-    env.call_method(future, "settle", "(Ljava/lang/String;)V", &[(&cause).into()]).map(drop)
-}
-
 natives! {
     fn commit(
         env,
@@ -162,14 +156,8 @@ natives! {
     }
 
     fn onDone(env, write: jlong, future: JObject<'_>) {
-        let (java, future) = (env.get_java_vm()?, env.new_global_ref(future)?);
-        take_write(write)?.on_done(move |outcome| {
-            let Ok(mut env) = java.attach_current_thread_as_daemon() else { return };
-            if settle(&mut env, &future, outcome.err()).is_err() {
-                // This prints the exception and clears it. There is no Java caller to throw it to.
-                env.exception_describe().ok();
-            }
-        });
+        let future = Listener::new(env, &future)?;
+        take_write(write)?.on_done(move |outcome| future.tell(outcome.err().map(|e| e.to_string()).as_deref()));
         Ok(())
     }
 }

@@ -6,7 +6,7 @@
   <bean class="org.springframework.context.support.PropertySourcesPlaceholderConfigurer"/>
 
   <broker xmlns="http://activemq.apache.org/schema/core" brokerName="broker-${port}" dataDirectory="${activemq.data}"
-          useJmx="false" schedulerSupport="true">
+          useJmx="false" schedulerSupport="${scheduler:true}">
     <persistenceAdapter>
       <bean xmlns="http://www.springframework.org/schema/beans" class="stowlog.activemq.StowlogPersistenceAdapter">
         <property name="directory" value="${activemq.data}/stowlog"/>

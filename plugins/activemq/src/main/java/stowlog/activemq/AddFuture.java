@@ -2,24 +2,18 @@ package stowlog.activemq;
 
 import java.io.IOException;
 import java.util.concurrent.CompletableFuture;
+import java.util.function.Consumer;
 import org.apache.activemq.store.ListenableFuture;
 
 /** The outcome of an asynchronous add, which stowlog's callback thread settles. */
-final class AddFuture extends CompletableFuture<Object> implements ListenableFuture<Object> {
-    private final Engine engine;
-
-    AddFuture(Engine engine) {
-        this.engine = engine;
-    }
-
+final class AddFuture extends CompletableFuture<Object> implements ListenableFuture<Object>, Consumer<String> {
     /** Called from Rust, with null once the add is durable. */
-    void settle(String failure) {
+    @Override
+    public void accept(String failure) {
         if (failure == null) {
             complete(null);
         } else {
-            IOException error = new IOException(failure);
-            completeExceptionally(error);
-            engine.report(error);
+            completeExceptionally(new IOException(failure));
         }
     }
 

@@ -53,7 +53,7 @@ final class Batch {
         }
 
         ListenableFuture<Object> future() throws IOException {
-            AddFuture future = new AddFuture(engine);
+            AddFuture future = new AddFuture();
             Native.onDone(handle, future);
             return future;
         }

@@ -5,6 +5,7 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.util.List;
+import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.TimeUnit;
 import java.util.function.Consumer;
 import org.apache.activemq.openwire.OpenWireFormat;
@@ -58,6 +59,8 @@ final class Engine {
         formats = ThreadLocal.withInitial(() -> new OpenWireFormat(wireVersion));
         marks = new ProducerMarks(metadata(ProducerMarks.PREFIX));
         redeliveries = new Redeliveries(this);
+        // The handler may close the store, which waits for the callback thread.
+        Native.onStop(handle, cause -> CompletableFuture.runAsync(() -> report(new IOException(cause))));
     }
 
     List<Entry> metadata(String prefix) throws IOException {

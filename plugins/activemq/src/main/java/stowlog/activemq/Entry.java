@@ -10,7 +10,6 @@ import org.apache.activemq.util.ByteSequence;
 
 /** One item that a {@link Reader} yields. {@link Native} says what the parts mean for each kind of reader. */
 record Entry(Locator locator, byte tag, String label, ByteSequence body) {
-    private static final byte DAMAGED = -1;
     private static final byte TOPIC = 1;
     private static final byte ACK = 2;
 
@@ -37,11 +36,6 @@ record Entry(Locator locator, byte tag, String label, ByteSequence body) {
 
     ByteBuffer bodyBuffer() {
         return ByteBuffer.wrap(body.data, body.offset, body.length);
-    }
-
-    /** Whether this stands for a message that fails its checksum. The label then names the file and the offset. */
-    boolean isDamaged() {
-        return tag == DAMAGED;
     }
 
     boolean isAck() {

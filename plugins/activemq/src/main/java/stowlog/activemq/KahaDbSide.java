@@ -67,11 +67,6 @@ final class KahaDbSide implements Side {
     }
 
     @Override
-    public int wireVersion() {
-        return adapter.getBrokerService().getStoreOpenWireVersion();
-    }
-
-    @Override
     public JobScheduler scheduler() throws Exception {
         return jobs == null ? null : jobs.getJobScheduler(SCHEDULER);
     }

@@ -5,6 +5,9 @@ import java.io.InputStream;
 import java.io.UncheckedIOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.util.function.Consumer;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
 
 /**
  * The functions of the Rust library. Each {@code long} that names an object is a handle, which lasts until it is
@@ -29,10 +32,14 @@ final class Native {
         } catch (IOException e) {
             throw new UncheckedIOException("stowlog's library cannot be unpacked into java.io.tmpdir", e);
         }
+        Logger log = LoggerFactory.getLogger("stowlog");
+        logTo(log::error, log::warn, log::info);
     }
 
     private Native() {
     }
+
+    private static native void logTo(Consumer<String> error, Consumer<String> warn, Consumer<String> info);
 
     static native long open(String directory, long memoryBytes, long diskBytes, boolean readOnly) throws IOException;
 
@@ -42,6 +49,9 @@ final class Native {
 
     /** Whether the store has stopped after a failure of the disk. */
     static native boolean hasFailed(long store);
+
+    /** Has the store's callback thread report the cause, if the store stops. */
+    static native void onStop(long store, Consumer<String> listener) throws IOException;
 
     static native void flush(long store) throws IOException;
 

@@ -4,13 +4,10 @@ import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.util.ArrayList;
 import java.util.List;
-import org.slf4j.Logger;
-import org.slf4j.LoggerFactory;
 
 /** Iterates over a native reader, with one crossing for each page of entries. */
 final class Reader implements AutoCloseable {
     static final int PAGE_ENTRIES = 200;
-    private static final Logger LOG = LoggerFactory.getLogger(Reader.class);
 
     private final Engine engine;
     private final long handle;
@@ -34,18 +31,12 @@ final class Reader implements AutoCloseable {
         return entries;
     }
 
-    /** The next entry, or null at the end. A damaged message is logged and passed over, so that the others flow. */
+    /** The next entry, or null at the end. */
     Entry next() throws IOException {
-        while (true) {
-            if (!page.hasRemaining()) {
-                page = ByteBuffer.wrap(engine.watch(() -> Native.read(handle, pageEntries)));
-            }
-            Entry entry = page.hasRemaining() ? Entry.parse(page) : null;
-            if (entry == null || !entry.isDamaged()) {
-                return entry;
-            }
-            LOG.error("Not delivered: {}", entry.label());
+        if (!page.hasRemaining()) {
+            page = ByteBuffer.wrap(engine.watch(() -> Native.read(handle, pageEntries)));
         }
+        return page.hasRemaining() ? Entry.parse(page) : null;
     }
 
     @Override

@@ -5,6 +5,7 @@ import java.io.IOException;
 import java.util.List;
 import org.apache.activemq.Service;
 import org.apache.activemq.broker.BrokerService;
+import org.apache.activemq.broker.LockableServiceSupport;
 import org.apache.activemq.broker.scheduler.JobScheduler;
 import org.apache.activemq.store.PersistenceAdapter;
 import org.apache.activemq.util.ServiceStopper;
@@ -17,7 +18,9 @@ interface Side extends Closeable {
     PersistenceAdapter adapter();
 
     /** The version of OpenWire that its messages and jobs are kept in. */
-    int wireVersion();
+    default int wireVersion() {
+        return ((LockableServiceSupport) adapter()).getBrokerService().getStoreOpenWireVersion();
+    }
 
     /** Its scheduled jobs. For a source that has never had any, null. */
     JobScheduler scheduler() throws Exception;

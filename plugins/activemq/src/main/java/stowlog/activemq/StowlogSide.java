@@ -28,11 +28,6 @@ final class StowlogSide implements Side {
     }
 
     @Override
-    public int wireVersion() {
-        return adapter.getBrokerService().getStoreOpenWireVersion();
-    }
-
-    @Override
     public JobScheduler scheduler() throws IOException {
         Schedulers schedulers = new Schedulers(adapter);
         return isSource && !schedulers.has(SCHEDULER) ? null : schedulers.getJobScheduler(SCHEDULER);

@@ -61,7 +61,7 @@ final class Benchmark {
         try {
             List<String> options = List.of("-Xms3g", "-Xmx3g", "-XX:+UseParallelGC");
             Process process = new ProcessBuilder(BrokerProcess.java(options, Workloads.class, contender.name(),
-                directory.toString())).redirectError(ProcessBuilder.Redirect.INHERIT).start();
+                directory.toString(), "")).redirectError(ProcessBuilder.Redirect.INHERIT).start();
             Map<String, Double> figures = new LinkedHashMap<>();
             process.inputReader().lines().map(line -> line.split("\t"))
                 .forEach(row -> figures.put(row[0], Double.valueOf(row[1])));

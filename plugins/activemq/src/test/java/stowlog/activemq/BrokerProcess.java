@@ -1,9 +1,11 @@
 package stowlog.activemq;
 
+import static org.junit.Assert.assertEquals;
 import static org.junit.Assert.assertTrue;
 
 import java.io.File;
 import java.io.IOException;
+import java.net.BindException;
 import java.net.InetAddress;
 import java.net.ServerSocket;
 import java.nio.file.Files;
@@ -11,11 +13,17 @@ import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.ThreadLocalRandom;
+import java.util.concurrent.atomic.AtomicInteger;
 import org.apache.activemq.broker.BrokerFactory;
 
 /** A broker in a JVM of its own, started from an XML file, which can be killed. */
 final class BrokerProcess implements AutoCloseable {
+    static final String WAITING = "is locked by another server";
     private static final String READY = "the broker has started";
+    /** Ports come from below Linux's ephemeral range, so that no client is given that of a broker that is down. */
+    private static final AtomicInteger NEXT_PORT =
+        new AtomicInteger(ThreadLocalRandom.current().nextInt(20_000, 30_000));
 
     private final int port;
     private final List<String> command;
@@ -23,14 +31,20 @@ final class BrokerProcess implements AutoCloseable {
     private Process process;
 
     BrokerProcess(String xml, File data, String... properties) throws IOException {
-        try (ServerSocket free = new ServerSocket(0, 1, InetAddress.getLoopbackAddress())) {
-            port = free.getLocalPort();
-        }
+        port = freePort();
         List<String> options = new ArrayList<>(List.of("-Xmx256m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1",
             "-Dorg.slf4j.simpleLogger.defaultLogLevel=info", "-Dport=" + port, "-Dactivemq.data=" + data));
         options.addAll(List.of(properties));
         command = java(options, BrokerProcess.class, xml);
         log = data.toPath().resolve(port + ".log");
+    }
+
+    private static int freePort() throws IOException {
+        try (ServerSocket free = new ServerSocket(NEXT_PORT.getAndIncrement(), 1, InetAddress.getLoopbackAddress())) {
+            return free.getLocalPort();
+        } catch (BindException taken) {
+            return freePort();
+        }
     }
 
     /** The command that runs a class on this JVM's class path. */
@@ -46,6 +60,10 @@ final class BrokerProcess implements AutoCloseable {
     /** Runs a broker until the parent goes away. */
     public static void main(String[] args) throws Exception {
         CompletableFuture.runAsync(() -> Runtime.getRuntime().halt(Engine.unchecked(System.in::read)));
+        Thread.currentThread().setUncaughtExceptionHandler((thread, failure) -> {
+            failure.printStackTrace();
+            Runtime.getRuntime().halt(1);
+        });
         BrokerFactory.createBroker("xbean:" + args[0], true).waitUntilStarted();
         System.out.println(READY);
         Thread.currentThread().join();
@@ -73,9 +91,19 @@ final class BrokerProcess implements AutoCloseable {
     }
 
     BrokerProcess awaitLog(String text) throws Exception {
-        Clients.await(text, () -> !process.isAlive() || Files.readString(log).contains(text));
-        assertTrue(Files.readString(log), process.isAlive());
+        try {
+            Clients.await(text, () -> !process.isAlive() || Files.readString(log).contains(text));
+        } finally {
+            String lines = Files.readString(log);
+            assertTrue("\"" + text + "\" is not in the broker's log:\n" + lines, lines.contains(text));
+        }
         return this;
+    }
+
+    /** Has the kernel refuse the broker's writes past the first MiB of any file, which leaves it room for its log. */
+    void breakDisk() throws Exception {
+        ProcessBuilder limit = new ProcessBuilder("prlimit", "--pid=" + process.pid(), "--fsize=" + (1 << 20));
+        assertEquals(0, limit.start().waitFor());
     }
 
     /** Sends SIGKILL. */

@@ -7,12 +7,14 @@ import static org.junit.Assert.assertTrue;
 import jakarta.jms.Connection;
 import jakarta.jms.Destination;
 import jakarta.jms.JMSException;
+import jakarta.jms.Message;
 import jakarta.jms.MessageConsumer;
 import jakarta.jms.MessageProducer;
 import jakarta.jms.Session;
 import jakarta.jms.TextMessage;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Objects;
 import java.util.UUID;
 import java.util.concurrent.Callable;
 import java.util.concurrent.TimeUnit;
@@ -24,13 +26,13 @@ import org.apache.activemq.command.XATransactionId;
 
 /** What the tests do with plain JMS. Messages are texts, and numbered ones carry their number as {@code n} too. */
 final class Clients {
-    private static final long PATIENCE_SECONDS = 120;
+    static final long PATIENCE_MILLIS = 120_000;
 
     private Clients() {
     }
 
     static void await(String what, Callable<Boolean> condition) throws Exception {
-        long deadline = System.nanoTime() + TimeUnit.SECONDS.toNanos(PATIENCE_SECONDS);
+        long deadline = System.nanoTime() + TimeUnit.MILLISECONDS.toNanos(PATIENCE_MILLIS);
         while (!condition.call()) {
             assertTrue("gave up waiting for: " + what, System.nanoTime() < deadline);
             Thread.sleep(20);
@@ -84,11 +86,16 @@ final class Clients {
         }
     }
 
+    /** The next message, which is expected to come. */
+    static Message next(MessageConsumer consumer) throws JMSException {
+        return Objects.requireNonNull(consumer.receive(PATIENCE_MILLIS), "a message is missing");
+    }
+
     /** Receives the {@code count} messages that are expected, and then any that follow promptly. */
     static List<Integer> drain(MessageConsumer consumer, int count) throws JMSException {
         List<Integer> numbers = new ArrayList<>();
         try (consumer) {
-            while (consumer.receive(numbers.size() < count ? 30_000 : 200) instanceof TextMessage message) {
+            while (consumer.receive(numbers.size() < count ? PATIENCE_MILLIS : 200) instanceof TextMessage message) {
                 numbers.add(Integer.valueOf(message.getText()));
             }
         }

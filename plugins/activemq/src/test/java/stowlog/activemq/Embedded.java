@@ -36,6 +36,8 @@ final class Embedded extends TemporaryFolder {
     static final ActiveMQTopic TOPIC = new ActiveMQTopic("news");
 
     final PolicyEntry policy = new PolicyEntry();
+    /** The connector that each start opens, if any. */
+    String listen;
     BrokerService service;
     Connection connection;
     Session session;
@@ -62,6 +64,9 @@ final class Embedded extends TemporaryFolder {
         service.setDestinationPolicy(policies);
         service.setSchedulerSupport(true);
         service.setSchedulerDirectoryFile(path(scheduler).toFile());
+        if (listen != null) {
+            service.addConnector(listen);
+        }
         service.start();
         connection = Clients.connect(URL, "client");
         session = Clients.session(connection);
@@ -81,6 +86,10 @@ final class Embedded extends TemporaryFolder {
         service.getSystemUsage().getTempUsage().setLimit(1L << 30);
         service.getSystemUsage().getJobSchedulerUsage().setLimit(1L << 30);
         return service;
+    }
+
+    int port() throws Exception {
+        return service.getTransportConnectors().get(0).getConnectUri().getPort();
     }
 
     void stop() throws Exception {
@@ -132,7 +141,7 @@ final class Embedded extends TemporaryFolder {
             work.getXAResource().start(xid, XAResource.TMNOFLAGS);
             MessageConsumer consumer = work.createConsumer(QUEUE);
             for (int i = 0; i < count; i++) {
-                Clients.send(work, to, List.of(consumer.receive(30_000).getIntProperty("n")));
+                Clients.send(work, to, List.of(Clients.next(consumer).getIntProperty("n")));
             }
             work.getXAResource().end(xid, XAResource.TMSUCCESS);
             work.getXAResource().prepare(xid);

@@ -7,8 +7,10 @@ import static org.junit.Assert.assertThrows;
 import static org.junit.Assert.assertTrue;
 
 import jakarta.jms.JMSException;
+import java.io.ByteArrayOutputStream;
 import java.io.File;
 import java.io.IOException;
+import java.io.PrintStream;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.ArrayList;
@@ -193,7 +195,7 @@ public class MessageStoreKeepsItsContractTest {
     }
 
     @Test
-    public void aDamagedMessageIsNotDeliveredAndTheOthersAre() throws Exception {
+    public void aDamagedMessageIsLoggedAndOnlyTheOthersAreDelivered() throws Exception {
         add(0, 1, null);
         Message marked = message(PRODUCER, 1);
         marked.setCorrelationId("a mark to find on the disk");
@@ -207,8 +209,16 @@ public class MessageStoreKeepsItsContractTest {
                 Files.writeString(segment, bytes.replace("a mark to find", "a mask to find"), ISO_8859_1);
             }
         }
-        open();
-        assertEquals(List.of(0, 2), page(10));
+        PrintStream console = System.err;
+        ByteArrayOutputStream log = new ByteArrayOutputStream();
+        System.setErr(new PrintStream(log, true, ISO_8859_1));
+        try {
+            open();
+            assertEquals(List.of(0, 2), page(10));
+        } finally {
+            System.setErr(console);
+        }
+        assertTrue(log.toString(ISO_8859_1), log.toString(ISO_8859_1).matches("(?s).*ERROR stowlog - .*[.]seg.*"));
     }
 
     @Test

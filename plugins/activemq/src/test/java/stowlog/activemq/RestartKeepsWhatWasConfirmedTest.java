@@ -27,9 +27,9 @@ public class RestartKeepsWhatWasConfirmedTest {
         Clients.send(session, Embedded.QUEUE, Clients.range(0, 4));
         session.commit();
         MessageConsumer consumer = session.createConsumer(Embedded.QUEUE);
-        assertEquals(0, consumer.receive().getIntProperty("n"));
+        assertEquals(0, Clients.next(consumer).getIntProperty("n"));
         session.commit();
-        assertEquals(1, consumer.receive().getIntProperty("n"));
+        assertEquals(1, Clients.next(consumer).getIntProperty("n"));
         Clients.send(session, Embedded.QUEUE, List.of(99));
         broker.session.createProducer(Embedded.QUEUE).send(Clients.numbered(98), DeliveryMode.NON_PERSISTENT, 4, 0);
 
@@ -103,10 +103,10 @@ public class RestartKeepsWhatWasConfirmedTest {
         broker.restart();
         broker.send(Embedded.QUEUE, 0, 1);
         Session session = broker.connection.createSession(false, Session.CLIENT_ACKNOWLEDGE);
-        assertFalse(session.createConsumer(Embedded.QUEUE).receive().getJMSRedelivered());
+        assertFalse(Clients.next(session.createConsumer(Embedded.QUEUE)).getJMSRedelivered());
 
         broker.restart();
-        assertTrue(broker.session.createConsumer(Embedded.QUEUE).receive().getJMSRedelivered());
+        assertTrue(Clients.next(broker.session.createConsumer(Embedded.QUEUE)).getJMSRedelivered());
         Engine engine = ((StowlogPersistenceAdapter) broker.service.getPersistenceAdapter()).engine();
         Clients.await("the counter to be dropped", () -> engine.metadata("redelivered/").isEmpty());
     }

@@ -25,12 +25,14 @@ public class ScheduledJobsSurviveTest {
     @Test
     public void aRepeatingJobRunsItsCountAcrossARestart() throws Exception {
         broker.restart();
+        // On a slow machine, the job would otherwise be running as the broker stops.
+        broker.scheduler().stopDispatching();
         long sent = System.currentTimeMillis();
         broker.schedule(7, Map.of(ScheduledMessage.AMQ_SCHEDULED_DELAY, 1000L,
             ScheduledMessage.AMQ_SCHEDULED_PERIOD, 50L, ScheduledMessage.AMQ_SCHEDULED_REPEAT, 3));
         broker.restart();
         MessageConsumer consumer = broker.session.createConsumer(Embedded.QUEUE);
-        assertEquals(7, consumer.receive().getIntProperty("n"));
+        assertEquals(7, Clients.next(consumer).getIntProperty("n"));
         assertTrue("it ran early", System.currentTimeMillis() >= sent + 1000);
         assertEquals(List.of(7, 7, 7), Clients.drain(consumer, 3));
         Clients.await("the job to end", () -> broker.scheduler().getAllJobs().isEmpty());

@@ -19,6 +19,7 @@ import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
 import java.util.concurrent.Future;
+import java.util.concurrent.TimeUnit;
 import javax.transaction.xa.XAException;
 import javax.transaction.xa.XAResource;
 import javax.transaction.xa.Xid;
@@ -80,6 +81,14 @@ final class Traffic implements AutoCloseable {
         });
     }
 
+    /** Produces to whichever of a pair of brokers is up, and relays from there to {@code done}. */
+    void carry(Destination done, BrokerProcess first, BrokerProcess second) {
+        for (BrokerProcess broker : List.of(first, second)) {
+            relay(broker.url(), null, session -> session.createConsumer(Embedded.QUEUE), done, true);
+        }
+        produce(Embedded.QUEUE, first.url(), second.url());
+    }
+
     /** Moves messages in two phases, as a coordinator would that commits whatever it finds prepared. */
     void relayWithXa(String url, Destination from, Destination to) {
         retry(() -> {
@@ -136,7 +145,7 @@ final class Traffic implements AutoCloseable {
     /** Stops the producer, and returns the numbers that it had confirmed. The relays go on. */
     List<Integer> finish() throws Exception {
         producing = false;
-        int sent = producer.get();
+        int sent = producer.get(Clients.PATIENCE_MILLIS, TimeUnit.MILLISECONDS);
         Clients.await("all " + sent + " messages to arrive", () -> arrived.size() >= sent);
         return Clients.range(0, sent);
     }

@@ -14,7 +14,6 @@ import java.util.ArrayList;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
-import java.util.Objects;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
@@ -22,6 +21,7 @@ import java.util.concurrent.Future;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.concurrent.atomic.AtomicLong;
+import java.util.regex.Pattern;
 import java.util.stream.Stream;
 import org.apache.activemq.broker.BrokerService;
 import org.apache.activemq.command.ActiveMQBytesMessage;
@@ -84,14 +84,16 @@ final class Workloads {
         tcp = "tcp://127.0.0.1:" + broker.getTransportConnectors().get(0).getConnectUri().getPort();
     }
 
-    /** Takes a contender and a directory, and prints a name and a figure for each row. */
+    /** Takes a contender, a directory and a pattern, and prints a name and a figure for each row that matches. */
     public static void main(String[] args) {
         try {
             Benchmark.Contender contender = Benchmark.Contender.valueOf(args[0]);
             File directory = new File(args[1]);
             run(contender, directory, on -> on.send(on.tcp, QUEUE, 4, 1, FIRST_WARM_UP_MILLIS) + on.drain());
             for (Map.Entry<String, Row> row : rows(contender).entrySet()) {
-                System.out.println(row.getKey() + "\t" + run(contender, directory, row.getValue()));
+                if (Pattern.compile(args[2]).matcher(row.getKey()).find()) {
+                    System.out.println(row.getKey() + "\t" + run(contender, directory, row.getValue()));
+                }
             }
         } catch (Exception e) {
             e.printStackTrace();
@@ -207,7 +209,7 @@ final class Workloads {
     private static void receive(Session session, Destination from, int count) throws JMSException {
         try (MessageConsumer consumer = session.createConsumer(from)) {
             for (int i = 0; i < count; i++) {
-                Objects.requireNonNull(consumer.receive(60_000), "a message is missing");
+                Clients.next(consumer);
             }
         }
     }
