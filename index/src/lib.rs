@@ -32,6 +32,7 @@ mod view;
 mod writer;
 
 pub use error::{Damage, Error, Result};
+pub use node::compare_keys;
 pub use root::Version;
 pub use snapshot::{Range, Snapshot};
 pub use stowlog_pager::PageCache;

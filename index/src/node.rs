@@ -1,7 +1,7 @@
 //! The slotted page that serves as both leaf and branch.
 //!
 //! ```text
-//! page  | count | heap | garbage | run | shrank | offset of each cell ... free ... cell 1 | cell 0 |
+//! page  | count | heap | garbage | run | flags | offset of each cell ... free ... cell 1 | cell 0 |
 //! cell  | key length | payload length, and LINKED | key | payload |
 //! ```
 //!
@@ -27,12 +27,19 @@ const HEAP: usize = 2;
 const GARBAGE: usize = 4;
 /// The position after the latest insert. The next one landing there reveals an ascending run.
 const RUN: usize = 6;
-/// Whether a cell was removed since the page was read. Zero on disk.
-const SHRANK: usize = 8;
+/// What has happened since the page was read. Zero on disk.
+const FLAGS: usize = 8;
+/// A cell was removed.
+const SHRANK: usize = 1;
+/// A cell was added before another, so the heap is out of order.
+const SHUFFLED: usize = 2;
+/// The page took keys in no order, as its neighbours did.
+const SCATTERED: usize = 4;
 const HEADER_BYTES: usize = 10;
 const OFFSET_BYTES: usize = 2;
 const CELL_HEADER_BYTES: usize = 4;
 const LINKED: usize = 0x8000;
+const CACHE_LINE_BYTES: usize = 64;
 
 // A split in two always succeeds only if any two cells fit in a page.
 const _: () = assert!(
@@ -147,12 +154,25 @@ impl<B: AsRef<[u8]>> Node<B> {
         self.link_at(self.payload_span(index).0.start)
     }
 
+    /// Has the processor fetch the whole page at once, where a search would wait for one line after another.
+    pub fn warmed(&self) -> &Self {
+        std::hint::black_box(
+            self.0.as_ref().iter().step_by(CACHE_LINE_BYTES).fold(0, |sum, byte| sum ^ byte),
+        );
+        self
+    }
+
     /// The key's position, or else where it would go.
     pub fn search(&self, key: &[u8]) -> Result<usize, usize> {
-        let (mut low, mut high) = (0, self.count());
+        self.search_from(0, key)
+    }
+
+    /// As [`Self::search`], among the cells from `low` on.
+    pub fn search_from(&self, mut low: usize, key: &[u8]) -> Result<usize, usize> {
+        let (node, mut high) = (Node(self.0.as_ref()), self.count());
         while low < high {
             let middle = (low + high) / 2;
-            match self.key(middle).cmp(key) {
+            match compare_keys(node.key(middle), key) {
                 Ordering::Less => low = middle + 1,
                 Ordering::Equal => return Ok(middle),
                 Ordering::Greater => high = middle,
@@ -181,11 +201,15 @@ impl<B: AsRef<[u8]>> Node<B> {
 
     /// Whether removals have left so little that it is worth reading a neighbour to merge with.
     pub fn is_drained(&self) -> bool {
-        self.number(SHRANK) != 0 && self.used_bytes() < self.capacity() / 3
+        self.number(FLAGS) & SHRANK != 0 && self.used_bytes() < self.capacity() / 3
+    }
+
+    pub fn is_scattered(&self) -> bool {
+        self.number(FLAGS) & SCATTERED != 0
     }
 
     /// A copy in the stored form: cells in order with no gaps, and free space zeroed.
-    pub fn packed(&self) -> Node<Vec<u8>> {
+    fn packed(&self) -> Node<Vec<u8>> {
         let mut packed = Node::from_cells(self.page_bytes(), self.cells());
         packed.set_number(RUN, self.number(RUN));
         packed
@@ -228,6 +252,41 @@ impl Node<Vec<u8>> {
 
     fn set_number(&mut self, at: usize, value: usize) {
         self.0[at..at + 2].copy_from_slice(&(value as u16).to_le_bytes());
+    }
+
+    fn set_flag(&mut self, flag: usize) {
+        self.set_number(FLAGS, self.number(FLAGS) | flag);
+    }
+
+    pub fn mark_scattered(&mut self, is_scattered: bool) {
+        self.set_flag(if is_scattered { SCATTERED } else { 0 });
+    }
+
+    pub fn into_stored(mut self) -> Self {
+        if self.number(FLAGS) & (SHRANK | SHUFFLED) != 0 {
+            return self.packed();
+        }
+        self.set_number(FLAGS, 0);
+        self
+    }
+
+    /// Adds as many as fit of these cells of `source`, which is in the stored form. Returns how many.
+    pub fn extend(&mut self, source: &Node<&[u8]>, cells: Range<usize>) -> usize {
+        let end = cells.start.checked_sub(1).map_or(source.page_bytes(), |before| source.offset(before));
+        let (room, count) = (self.capacity() - self.used_bytes(), self.count());
+        let floor = self.page_bytes() - self.number(HEAP);
+        let (mut start, mut added) = (end, 0);
+        for at in cells.map(|index| source.offset(index)) {
+            if end - at + (added + 1) * OFFSET_BYTES > room {
+                break;
+            }
+            self.set_number(HEADER_BYTES + (count + added) * OFFSET_BYTES, floor - (end - at));
+            (start, added) = (at, added + 1);
+        }
+        self.0[floor - (end - start)..floor].copy_from_slice(&source.0[start..end]);
+        self.set_number(COUNT, count + added);
+        self.set_number(HEAP, self.number(HEAP) + end - start);
+        added
     }
 
     pub fn set_link_at(&mut self, offset: usize, link: Link) {
@@ -273,6 +332,7 @@ impl Node<Vec<u8>> {
         let slot = HEADER_BYTES + index * OFFSET_BYTES;
         if index < count {
             self.0.copy_within(slot..HEADER_BYTES + count * OFFSET_BYTES, slot + OFFSET_BYTES);
+            self.set_flag(SHUFFLED);
         }
         self.set_number(slot, at);
         self.set_number(COUNT, count + 1);
@@ -286,7 +346,7 @@ impl Node<Vec<u8>> {
         self.0.copy_within(slot + OFFSET_BYTES..HEADER_BYTES + count * OFFSET_BYTES, slot);
         self.set_number(COUNT, count - 1);
         self.set_number(RUN, run - usize::from(index < run));
-        self.set_number(SHRANK, 1);
+        self.set_flag(SHRANK);
     }
 
     /// Points a branch's cell at what is left of its child, or removes it when nothing is.
@@ -317,14 +377,12 @@ impl Node<Vec<u8>> {
             left_bytes += cells[cut].bytes();
             cut += 1;
         }
-        let mut separator = cells[cut].key.to_vec();
-        if level == LEAF {
-            let shared = cells[cut - 1].key.iter().zip(&separator).take_while(|(a, b)| a == b).count();
-            separator.truncate(shared + 1);
-        } else {
-            cells[cut].key = &[];
-        }
         let mut left = Self::from_cells(self.page_bytes(), cells[..cut].iter().copied());
+        let separator = if level == LEAF {
+            separator(&left, cells[cut].key)
+        } else {
+            std::mem::take(&mut cells[cut].key).to_vec()
+        };
         let mut right = Self::from_cells(self.page_bytes(), cells[cut..].iter().copied());
         match index.checked_sub(cut) {
             Some(index) => right.set_number(RUN, index + 1),
@@ -333,4 +391,24 @@ impl Node<Vec<u8>> {
         *self = left;
         (separator, right)
     }
+}
+
+/// The shortest key that is above all of `leaf`, and not above `next`.
+pub fn separator(leaf: &Node<Vec<u8>>, next: &[u8]) -> Vec<u8> {
+    let shared = leaf.key(leaf.count() - 1).iter().zip(next).take_while(|(a, b)| a == b).count();
+    next[..next.len().min(shared + 1)].to_vec()
+}
+
+/// The order of keys, which is that of slices. For short ones this is quicker than calling `memcmp`.
+#[inline]
+pub fn compare_keys(mut left: &[u8], mut right: &[u8]) -> Ordering {
+    while let (Some((a, more_left)), Some((b, more_right))) =
+        (left.split_first_chunk(), right.split_first_chunk())
+    {
+        if a != b {
+            return u64::from_be_bytes(*a).cmp(&u64::from_be_bytes(*b));
+        }
+        (left, right) = (more_left, more_right);
+    }
+    left.iter().cmp(right)
 }

@@ -1,6 +1,6 @@
 //! Reading a committed state.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 
@@ -10,14 +10,31 @@ use crate::link::Link;
 use crate::space::PageSet;
 use crate::view::{Cursor, View};
 
-/// What one commit left.
+/// What one commit left, or a transaction part of the way.
 pub struct State {
     pub file: Arc<PageFile>,
     pub top: Option<Link>,
     pub used: PageSet,
+    /// The pages of the state that has replaced this one.
+    pub successor: OnceLock<PageSet>,
 }
 
-/// One committed state, readable from any thread while the tree moves on.
+impl State {
+    pub fn new(file: &Arc<PageFile>, top: Option<Link>, used: PageSet) -> Arc<Self> {
+        Arc::new(Self { file: file.clone(), top, used, successor: OnceLock::new() })
+    }
+}
+
+impl Drop for State {
+    /// The pages that have been replaced leave the cache with their last reader.
+    fn drop(&mut self) {
+        if let Some(successor) = self.successor.get() {
+            self.used.without(successor).for_each(|page| self.file.forget(page));
+        }
+    }
+}
+
+/// One state, readable from any thread while the tree moves on.
 ///
 /// It keeps exactly the pages that it can reach from being reused, so holding it costs at most its own size.
 #[derive(Clone)]
@@ -58,11 +75,11 @@ impl Iterator for Range {
     type Item = Result<(Bytes, Bytes)>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let step = self.cursor.take()?.and_then(|mut cursor| {
-            let entry = cursor.next(self.snapshot.view(), self.to.as_deref())?;
-            self.cursor = entry.is_some().then_some(Ok(cursor));
-            Ok(entry)
-        });
+        let Ok(cursor) = self.cursor.as_mut()? else { return self.cursor.take()?.err().map(Err) };
+        let step = cursor.next(self.snapshot.view(), self.to.as_deref());
+        if !matches!(step, Ok(Some(_))) {
+            self.cursor = None;
+        }
         step.transpose()
     }
 }

@@ -61,6 +61,11 @@ impl PageSet {
         self.groups.truncate(self.end().div_ceil(GROUP_PAGES) as usize);
     }
 
+    /// The pages that `other` lacks.
+    pub fn without(&self, other: &Self) -> impl Iterator<Item = u32> {
+        (0..self.words()).flat_map(|index| pages_in(index, self.word(index) & !other.word(index)))
+    }
+
     /// The lowest page that is in one set and not in the other.
     pub fn first_difference(&self, other: &Self) -> Option<u32> {
         (0..self.words().max(other.words())).find_map(|index| {
@@ -75,7 +80,7 @@ pub struct Space {
     /// The pages of the state being built.
     pub used: PageSet,
     /// The pages of the last commit, and of each older one that a snapshot holds.
-    pinned: Vec<PageSet>,
+    pub pinned: Vec<PageSet>,
     /// No word below this one has a free page.
     first_word: usize,
 }
@@ -106,14 +111,7 @@ impl Space {
 
     /// The free pages, lowest first.
     pub fn free_pages(&self) -> impl Iterator<Item = u32> {
-        (0..MAX_GROUPS * GROUP_WORDS).flat_map(|index| {
-            let mut bits = self.free_bits(index);
-            std::iter::from_fn(move || {
-                let bit = (bits != 0).then(|| bits.trailing_zeros())?;
-                bits &= bits - 1;
-                Some(index as u32 * u64::BITS + bit)
-            })
-        })
+        (0..MAX_GROUPS * GROUP_WORDS).flat_map(|index| pages_in(index, self.free_bits(index)))
     }
 
     /// The length, in pages, of the shortest file that holds all that is pinned and `free` pages more.
@@ -124,4 +122,13 @@ impl Space {
         };
         Some(self.pinned.iter().map(PageSet::end).fold(room, u32::max))
     }
+}
+
+/// The pages that `bits` stand for, as the word at `index` of a set.
+fn pages_in(index: usize, mut bits: u64) -> impl Iterator<Item = u32> {
+    std::iter::from_fn(move || {
+        let bit = (bits != 0).then(|| bits.trailing_zeros())?;
+        bits &= bits - 1;
+        Some(index as u32 * u64::BITS + bit)
+    })
 }

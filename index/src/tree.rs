@@ -56,13 +56,13 @@ pub struct Stats {
 /// The single writer of a tree. The caller keeps other writers away, for example with [`Disk::lock`].
 pub struct Tree {
     file: Arc<PageFile>,
-    writer: Writer,
+    pub(crate) writer: Writer,
     root: Root,
     side: u8,
     state: Arc<State>,
-    /// Earlier states, which live on while a snapshot holds them.
+    /// Earlier and uncommitted states, which live on while a snapshot holds them.
     earlier: Vec<Weak<State>>,
-    dirty_bytes: usize,
+    pub(crate) dirty_bytes: usize,
     /// Commits move pages from here on to lower places.
     relocation_limit: Option<u32>,
 }
@@ -126,7 +126,7 @@ impl Tree {
         stale_side: Option<u8>,
     ) -> Result<Self> {
         let file = Arc::new(file);
-        let state = Arc::new(State { file: file.clone(), top: root.top(), used: root.read_used(&file)? });
+        let state = State::new(&file, root.top(), root.read_used(&file)?);
         let writer = Writer::new(disk, name, file.clone(), stale_side);
         Ok(Self { file, writer, root, side, state, earlier: Vec::new(), dirty_bytes, relocation_limit: None })
     }
@@ -190,8 +190,22 @@ impl Tree {
     }
 
     fn space(&self) -> Space {
+        Space::new(self.state.used.clone(), self.pinned())
+    }
+
+    fn pinned(&self) -> Vec<PageSet> {
         let held = self.earlier.iter().filter_map(Weak::upgrade).chain([self.state.clone()]);
-        Space::new(self.state.used.clone(), held.map(|state| state.used.clone()).collect())
+        held.map(|state| state.used.clone()).collect()
+    }
+
+    /// Flushes a draft, and returns it as a state whose pages are not reused while it is held.
+    pub(crate) fn preview(&mut self, draft: &mut Draft) -> Result<Arc<State>> {
+        draft.flush(&mut self.writer)?;
+        let state = State::new(&self.file, draft.top, draft.space.used.clone());
+        self.earlier.retain(|state| state.strong_count() > 0);
+        self.earlier.push(Arc::downgrade(&state));
+        draft.space.pinned = self.pinned();
+        Ok(state)
     }
 
     pub(crate) fn flush_if_large(&mut self, draft: &mut Draft) -> Result<()> {
@@ -216,7 +230,8 @@ impl Tree {
 
         (self.root, self.side) = (root, self.side ^ 1);
         self.earlier.push(Arc::downgrade(&self.state));
-        self.state = Arc::new(State { file: self.file.clone(), top: draft.top, used });
+        self.state.successor.get_or_init(|| used.clone());
+        self.state = State::new(&self.file, draft.top, used);
         self.earlier.retain(|state| state.strong_count() > 0);
         self.relocation_limit.take_if(|limit| draft.top.is_none_or(|top| top.highest.get() < *limit));
         Ok(())

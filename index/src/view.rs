@@ -1,11 +1,15 @@
 //! Look-ups and scans, shared by snapshots and transactions.
 
-use bytes::Bytes;
+use std::ops::ControlFlow::{Break, Continue};
 
-use crate::Result;
-use crate::file::PageFile;
+use bytes::Bytes;
+use stowlog_pager::Access;
+
+use crate::file::{MAX_PAGES_READ_TOGETHER, PageFile};
 use crate::link::{LEAF, Link};
-use crate::node::Node;
+use crate::node::{Cell, Node};
+use crate::writer::Writer;
+use crate::{Error, Result};
 
 pub enum Page<'a> {
     Stored(Bytes),
@@ -42,35 +46,78 @@ impl<'dirty> View<'_, 'dirty> {
     pub fn node(self, link: Link) -> Result<Node<Page<'dirty>>> {
         Ok(Node(match link.dirty_slot() {
             Some(slot) => Page::Dirty(&self.dirty[slot].0),
-            None => Page::Stored(self.file.load(link)?),
+            None => Page::Stored(self.file.load(link, Access::Sequential)?),
         }))
     }
 
-    /// The leaf that holds `key`, and its position there.
-    pub fn find(self, mut link: Link, key: &[u8]) -> Result<Option<(Node<Page<'dirty>>, usize)>> {
+    /// What `take` makes of the cell with this key. It may be called under a lock of the cache.
+    pub fn find<T>(self, mut link: Link, key: &[u8], take: impl Fn(Cell) -> T) -> Result<Option<T>> {
+        let mut parent = None;
         loop {
-            let node = self.node(link)?;
-            if link.level == LEAF {
-                return Ok(node.search(key).ok().map(|index| (node, index)));
+            let step = |page: &[u8]| match Node(page) {
+                leaf if link.level == LEAF => {
+                    Break(leaf.warmed().search(key).ok().map(|index| take(leaf.cell(index))))
+                }
+                branch => Continue(branch.child(branch.route(key))),
+            };
+            let cached = match link.dirty_slot() {
+                Some(slot) => Some(step(&self.dirty[slot].0)),
+                None => self.file.cached(link, Access::Scattered, |page| step(page)),
+            };
+            match cached.map_or_else(|| self.missed(link, parent, key).map(|page| step(&page)), Ok)? {
+                Break(found) => return Ok(found),
+                Continue(child) => parent = Some(std::mem::replace(&mut link, child)),
             }
-            link = node.child(node.route(key));
         }
+    }
+
+    #[cold]
+    fn missed(self, link: Link, parent: Option<Link>, key: &[u8]) -> Result<Bytes> {
+        let parent = parent.map(|parent| self.node(parent)).transpose()?;
+        let later =
+            parent.iter().flat_map(|node| (node.route(key) + 1..node.count()).map(|index| node.child(index)));
+        self.file.load_ahead(link, later)
     }
 
     pub fn get(self, top: Option<Link>, key: &[u8]) -> Result<Option<Bytes>> {
         let Some(top) = top else { return Ok(None) };
-        self.find(top, key)?.map(|(leaf, index)| self.value(&leaf, index)).transpose()
+        match self.find(top, key, |cell| (Bytes::copy_from_slice(cell.payload), cell.linked))? {
+            Some((payload, true)) => self.long_value(Cell { key, payload: &payload, linked: true }).map(Some),
+            found => Ok(found.map(|(value, _)| value)),
+        }
     }
 
     pub fn seek(self, top: Option<Link>, from: &[u8]) -> Result<Option<(Bytes, Bytes)>> {
         Cursor::new(self, top, from)?.next(self, None)
     }
 
-    fn value(self, leaf: &Node<Page>, index: usize) -> Result<Bytes> {
-        let cell = leaf.cell(index);
-        if !cell.linked {
-            return Ok(leaf.0.keep(cell.payload));
+    /// Visits the entries of a subtree that are below `to`, reading ahead.
+    pub fn visit<E: From<Error>>(
+        self,
+        link: Link,
+        to: &[u8],
+        writer: &mut Writer,
+        visit: &mut impl FnMut(&[u8], &[u8]) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let node = self.node(link)?;
+        let end = node.lower_bound(to);
+        for (index, cell) in node.cells().take(end).enumerate() {
+            if link.level > LEAF {
+                if index % MAX_PAGES_READ_TOGETHER == 0 {
+                    let next = (index..end).take(MAX_PAGES_READ_TOGETHER);
+                    self.file.prefetch(next.map(|index| node.child(index)), writer)?;
+                }
+                self.visit(node.child(index), to, writer, visit)?;
+            } else if cell.linked {
+                visit(cell.key, &self.long_value(cell)?)?;
+            } else {
+                visit(cell.key, cell.payload)?;
+            }
         }
+        Ok(())
+    }
+
+    fn long_value(self, cell: Cell) -> Result<Bytes> {
         let mut value = Vec::with_capacity(cell.overflow_bytes());
         for link in cell.links() {
             let wanted = (cell.overflow_bytes() - value.len()).min(self.file.page_bytes);
@@ -125,8 +172,10 @@ impl<'dirty> Cursor<'dirty> {
     pub fn next(&mut self, view: View<'_, 'dirty>, to: Option<&[u8]>) -> Result<Option<(Bytes, Bytes)>> {
         let found = self.has_next(view, to)?;
         let Some(Step { node, index, .. }) = self.0.last_mut().filter(|_| found) else { return Ok(None) };
-        let entry = (node.0.keep(node.key(*index)), view.value(node, *index)?);
+        let page = Node(node.0.as_ref());
+        let cell = page.cell(*index);
+        let value = if cell.linked { view.long_value(cell)? } else { node.0.keep(cell.payload) };
         *index += 1;
-        Ok(Some(entry))
+        Ok(Some((node.0.keep(cell.key), value)))
     }
 }

@@ -4,13 +4,13 @@ use std::io;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use stowlog_disk::{Buffer, Disk, Request, Ring};
+use stowlog_disk::{Buffer, Disk, Request, Ring, SlabPool};
 
 use crate::file::PageFile;
 use crate::root::Root;
 use crate::{Error, Result};
 
-const RING_DEPTH: usize = 32;
+pub const RING_DEPTH: usize = 32;
 /// Adjacent pages are gathered into writes of up to this size.
 const MAX_WRITE_BYTES: usize = 256 * 1024;
 const MAX_IN_FLIGHT_BYTES: u64 = 1024 * 1024;
@@ -29,6 +29,9 @@ pub struct Writer {
     /// Made for the first write, so that a tree that is only read has none.
     ring: Option<Ring>,
     in_flight_bytes: u64,
+    /// Writes are cut from slabs that are reused, since fresh memory costs more than the copy into it.
+    slabs: SlabPool,
+    slab: Buffer,
     /// Adjacent pages not yet submitted, from `run_start` on.
     run: Vec<Bytes>,
     run_start: u32,
@@ -37,6 +40,7 @@ pub struct Writer {
 impl Writer {
     pub fn new(disk: &Disk, name: &str, file: Arc<PageFile>, stale_side: Option<u8>) -> Self {
         let directory = name.rsplit_once('/').map_or("", |(directory, _)| directory);
+        let page_bytes = file.page_bytes;
         Self {
             disk: disk.clone(),
             file,
@@ -45,6 +49,11 @@ impl Writer {
             failed: false,
             ring: None,
             in_flight_bytes: 0,
+            slabs: SlabPool::new(
+                MAX_WRITE_BYTES.next_multiple_of(page_bytes),
+                MAX_IN_FLIGHT_BYTES as usize / MAX_WRITE_BYTES + 1,
+            ),
+            slab: Buffer::default(),
             run: Vec::new(),
             run_start: 0,
         }
@@ -131,7 +140,10 @@ impl Writer {
         while self.in_flight_bytes >= MAX_IN_FLIGHT_BYTES || self.ring()?.room() == 0 {
             self.reap()?;
         }
-        let mut buffer = Buffer::zeroed(self.run.len() * self.file.page_bytes);
+        if self.slab.len() < self.run.len() * self.file.page_bytes {
+            self.slab = self.slabs.take();
+        }
+        let mut buffer = self.slab.split_to(self.run.len() * self.file.page_bytes);
         for (place, page) in buffer.chunks_mut(self.file.page_bytes).zip(self.run.drain(..)) {
             place.copy_from_slice(&page);
         }
@@ -142,7 +154,8 @@ impl Writer {
         Ok(())
     }
 
-    fn ring(&mut self) -> io::Result<&mut Ring> {
+    /// It is idle between batches.
+    pub fn ring(&mut self) -> io::Result<&mut Ring> {
         match &mut self.ring {
             Some(ring) => Ok(ring),
             none => Ok(none.insert(self.disk.ring(RING_DEPTH)?)),

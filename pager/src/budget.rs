@@ -1,4 +1,6 @@
-/// How one memory limit is shared out. The shares are fixed, so that no kind of load starves another.
+use crate::{Loan, PageCache};
+
+/// How one memory limit is shared out. Each kind of load can always have its share, so none starves another.
 ///
 /// A message larger than its share is held whole while it is written or read, on top of the limit.
 #[derive(Clone, Copy, Debug)]
@@ -13,7 +15,7 @@ pub struct Budget {
     pub read_bytes: usize,
     /// Messages that skip the journal.
     pub spill_bytes: usize,
-    /// Clean index pages.
+    /// Clean index pages. Those of scattered keys may take as much again, and the share of an unused spill area.
     pub page_bytes: usize,
     /// Index pages that a checkpoint has changed.
     pub dirty_page_bytes: usize,
@@ -25,7 +27,7 @@ impl Budget {
     /// The smallest limit that can be kept.
     pub const MIN_BYTES: u64 = 4 << 20;
 
-    /// Shares out `bytes`, leaving about a sixth for partly used slabs and the allocator's slack.
+    /// Shares out `bytes`, leaving some for partly used slabs and the allocator's slack.
     pub fn new(bytes: u64) -> Self {
         let bytes = usize::try_from(bytes.max(Self::MIN_BYTES)).unwrap_or(usize::MAX);
         let eighth = bytes / 8;
@@ -40,5 +42,12 @@ impl Budget {
             // More would only make a restart longer.
             dirty_state_bytes: (bytes / 16).min(8 << 20),
         }
+    }
+
+    /// The cache of index pages, and the loan to it that the spill area ends when it is first used.
+    pub fn page_cache(&self) -> (PageCache, Loan) {
+        let cache = PageCache::growing(self.page_bytes, self.page_bytes);
+        let loan = cache.lend(self.spill_bytes);
+        (cache, loan)
     }
 }

@@ -7,6 +7,6 @@ mod reads;
 mod spill;
 
 pub use budget::Budget;
-pub use pages::{PageCache, PageKey};
+pub use pages::{Access, Loan, PageCache, PageKey};
 pub use reads::{Extent, ReadCache, Source, Span};
 pub use spill::{SPILL_DIRECTORY, Spill};

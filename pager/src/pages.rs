@@ -1,20 +1,26 @@
 //! A bounded cache of pages whose checksums have already been verified.
+//!
+//! Pages are cut from slabs in the order that they arrive. Room is made by emptying the oldest slab, and
+//! a page in it that has been used since it was put there moves to the newest. So memory never fragments,
+//! and a cache that shrinks returns it to the operating system.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use bytes::Bytes;
-use lru::LruCache;
-use rustc_hash::FxBuildHasher;
+use rustc_hash::FxHashMap;
 use stowlog_disk::sync::Mutex;
+use stowlog_disk::{BLOCK_BYTES, Buffer, SlabPool};
 
 /// Enough locks that readers on different threads seldom meet.
-const MAX_SHARDS: usize = 16;
-/// A small cache takes fewer shards, so that each can hold a whole path through a tree.
-const MIN_SHARD_BYTES: usize = 256 * 1024;
-/// An estimate of what an entry costs besides its page: list node, table slot and reference count.
-const ENTRY_OVERHEAD_BYTES: usize = 128;
+const SHARDS: usize = 16;
+const MIN_SLABS: usize = 8;
+/// One huge page.
+const MAX_SLAB_BYTES: usize = 2 << 20;
+/// Slabs kept for reuse, and slabs that may be mostly empty before their pages are gathered.
+const SPARE_SLABS: usize = 2;
 
 /// Names one page of one file in a [`PageCache`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -25,101 +31,225 @@ pub struct PageKey {
     pub page: u64,
 }
 
-/// A least-recently-used cache of pages, bounded in bytes. Clones share their contents.
+/// How a page is being used, which tells whether more memory would save reads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// In passing, by a reader or a writer that moves on through the file.
+    Sequential,
+    /// For keys in no order, which will come back to it. The cache grows for such pages.
+    Scattered,
+}
+
+/// A cache of pages, bounded in bytes. Clones share their contents.
 #[derive(Clone)]
 pub struct PageCache(Arc<Shared>);
 
+/// Memory that a [`PageCache`] may grow into. Dropping this takes it back at once.
+#[derive(Debug)]
+pub struct Loan {
+    cache: PageCache,
+    bytes: usize,
+}
+
 struct Shared {
-    shards: Box<[Mutex<Shard>]>,
-    shard_bytes: usize,
+    shards: [Mutex<FxHashMap<PageKey, Entry>>; SHARDS],
+    /// Held for every change to which pages are cached, and taken before any shard.
+    slabs: Mutex<Slabs>,
+    scattered_bytes: AtomicUsize,
     next_file: AtomicU64,
 }
 
-struct Shard {
-    pages: LruCache<PageKey, (u64, Bytes), FxBuildHasher>,
+struct Entry {
+    stamp: u64,
+    page: Bytes,
+    slab: u64,
+    used: bool,
+    access: Access,
+}
+
+struct Slabs {
+    by_age: BTreeMap<u64, Slab>,
+    /// What is left of the newest.
+    rest: Buffer,
+    newest: u64,
+    pool: SlabPool,
+    /// The size of the slabs, and of the pages in them that are still cached.
+    bytes: usize,
+    live_bytes: usize,
+    base_bytes: usize,
+    growth_bytes: usize,
+}
+
+struct Slab {
+    /// Some may have been removed or moved since.
+    keys: Vec<PageKey>,
+    live_pages: usize,
     bytes: usize,
 }
 
 impl PageCache {
-    /// A cache of at most `bytes`, bookkeeping included. It takes memory only as it fills.
+    /// A cache of at most `bytes` of pages. It takes memory only as it fills.
     pub fn new(bytes: usize) -> Self {
-        let count = (bytes / MIN_SHARD_BYTES).clamp(1, MAX_SHARDS);
-        let shard = |_| Mutex::new(Shard { pages: LruCache::unbounded_with_hasher(FxBuildHasher), bytes: 0 });
-        let shards = (0..count).map(shard).collect();
-        Self(Arc::new(Shared { shards, shard_bytes: bytes / count, next_file: AtomicU64::new(0) }))
+        Self::growing(bytes, 0)
+    }
+
+    /// A cache of `bytes`, and of up to `growth_bytes` more while it holds that much for [`Access::Scattered`].
+    pub fn growing(bytes: usize, growth_bytes: usize) -> Self {
+        let slab_bytes = 1 << (bytes / MIN_SLABS).clamp(BLOCK_BYTES, MAX_SLAB_BYTES).ilog2();
+        let slabs = Slabs {
+            by_age: BTreeMap::new(),
+            rest: Buffer::default(),
+            newest: 0,
+            pool: SlabPool::new(slab_bytes, SPARE_SLABS),
+            bytes: 0,
+            live_bytes: 0,
+            base_bytes: bytes,
+            growth_bytes,
+        };
+        let (shards, scattered_bytes, next_file) = Default::default();
+        Self(Arc::new(Shared { shards, slabs: Mutex::new(slabs), scattered_bytes, next_file }))
+    }
+
+    /// Lets the cache grow by `bytes` more, for as long as the loan is held.
+    pub fn lend(&self, bytes: usize) -> Loan {
+        self.0.slabs.lock().growth_bytes += bytes;
+        Loan { cache: self.clone(), bytes }
     }
 
     /// A number for [`PageKey::file`] that no other user of this cache has.
     pub fn register_file(&self) -> u64 {
-        self.0.next_file.fetch_add(1, Ordering::Relaxed)
+        self.0.next_file.fetch_add(1, Relaxed)
     }
 
-    /// The page, if it is cached and was inserted with this `stamp`.
-    pub fn get(&self, key: PageKey, stamp: u64) -> Option<Bytes> {
-        let mut shard = self.shard(key).lock();
-        shard.pages.get(&key).filter(|(held, _)| *held == stamp).map(|(_, page)| page.clone())
+    /// The page, if it is cached and was inserted with this `stamp`. It keeps a slab alive while it is held.
+    pub fn get(&self, key: PageKey, stamp: u64, access: Access) -> Option<Bytes> {
+        self.with(key, stamp, access, Bytes::clone)
     }
 
-    /// Replaces what is cached under `key`. The `stamp`, such as a checksum, tells a page's contents apart.
-    pub fn insert(&self, key: PageKey, stamp: u64, page: Bytes) {
-        let mut shard = self.shard(key).lock();
-        shard.bytes += cost(&page);
-        if let Some((_, replaced)) = shard.pages.put(key, (stamp, page)) {
-            shard.bytes -= cost(&replaced);
+    /// As [`Self::get`], and cheaper for a quick `look`, which must not use the cache.
+    pub fn with<T>(
+        &self,
+        key: PageKey,
+        stamp: u64,
+        access: Access,
+        look: impl FnOnce(&Bytes) -> T,
+    ) -> Option<T> {
+        let mut shard = self.0.shard(key).lock();
+        let entry = shard.get_mut(&key).filter(|entry| entry.stamp == stamp)?;
+        entry.used = true;
+        if access == Access::Scattered && std::mem::replace(&mut entry.access, access) != access {
+            self.0.scattered_bytes.fetch_add(entry.page.len(), Relaxed);
         }
-        while shard.bytes > self.0.shard_bytes
-            && let Some((_, (_, evicted))) = shard.pages.pop_lru()
-        {
-            shard.bytes -= cost(&evicted);
-        }
+        Some(look(&entry.page))
+    }
+
+    /// Replaces what is cached under `key`, and returns the cache's copy. The `stamp`, such as a checksum,
+    /// tells a page's contents apart.
+    pub fn insert(&self, key: PageKey, stamp: u64, page: &[u8], access: Access) -> Bytes {
+        let slabs = &mut *self.0.slabs.lock();
+        self.0.remove(slabs, key);
+        let copy = self.0.add(slabs, key, stamp, page, access);
+        self.0.make_room(slabs);
+        copy
+    }
+
+    /// Forgets a page that will not be wanted again.
+    pub fn remove(&self, key: PageKey) {
+        self.0.remove(&mut self.0.slabs.lock(), key);
     }
 
     /// The memory in use now.
     pub fn used_bytes(&self) -> usize {
-        self.0.shards.iter().map(|shard| shard.lock().bytes).sum()
-    }
-
-    fn shard(&self, key: PageKey) -> &Mutex<Shard> {
-        &self.0.shards[key.page.wrapping_add(key.file) as usize % self.0.shards.len()]
+        self.0.slabs.lock().bytes
     }
 }
 
-fn cost(page: &Bytes) -> usize {
-    page.len() + ENTRY_OVERHEAD_BYTES
+impl Shared {
+    fn shard(&self, key: PageKey) -> &Mutex<FxHashMap<PageKey, Entry>> {
+        &self.shards[key.page.wrapping_add(key.file) as usize % SHARDS]
+    }
+
+    fn add(&self, slabs: &mut Slabs, key: PageKey, stamp: u64, page: &[u8], access: Access) -> Bytes {
+        let page = slabs.copy(key, page);
+        if access == Access::Scattered {
+            self.scattered_bytes.fetch_add(page.len(), Relaxed);
+        }
+        let entry = Entry { stamp, page: page.clone(), slab: slabs.newest, used: false, access };
+        self.shard(key).lock().insert(key, entry);
+        page
+    }
+
+    fn remove(&self, slabs: &mut Slabs, key: PageKey) -> Option<Entry> {
+        let entry = self.shard(key).lock().remove(&key)?;
+        if entry.access == Access::Scattered {
+            self.scattered_bytes.fetch_sub(entry.page.len(), Relaxed);
+        }
+        slabs.release(&entry);
+        Some(entry)
+    }
+
+    fn make_room(&self, slabs: &mut Slabs) {
+        // Each slab is looked at twice at most, so that readers who keep marking pages cannot prolong this.
+        for _ in 0..2 * slabs.by_age.len() {
+            let limit = slabs.base_bytes + slabs.growth_bytes.min(self.scattered_bytes.load(Relaxed));
+            let is_full = slabs.bytes > limit;
+            let is_sparse = slabs.bytes > 2 * slabs.live_bytes + SPARE_SLABS * slabs.pool.slab_bytes();
+            let oldest = slabs.by_age.first_entry().filter(|slab| *slab.key() != slabs.newest);
+            let Some(mut oldest) = oldest.filter(|_| is_full || is_sparse) else { return };
+            let number = *oldest.key();
+            for key in std::mem::take(&mut oldest.get_mut().keys) {
+                let is_here = self.shard(key).lock().get(&key).is_some_and(|entry| entry.slab == number);
+                let entry = is_here.then(|| self.remove(slabs, key)).flatten();
+                if let Some(entry) = entry.filter(|entry| entry.used || is_sparse) {
+                    self.add(slabs, key, entry.stamp, &entry.page, entry.access);
+                }
+            }
+        }
+    }
+}
+
+impl Slabs {
+    fn copy(&mut self, key: PageKey, page: &[u8]) -> Bytes {
+        let bytes = page.len().max(1).next_multiple_of(BLOCK_BYTES);
+        if self.rest.len() < bytes {
+            self.rest = if bytes > self.pool.slab_bytes() { Buffer::zeroed(bytes) } else { self.pool.take() };
+            self.newest += 1;
+            self.bytes += self.rest.len();
+            self.by_age.insert(self.newest, Slab { keys: Vec::new(), live_pages: 0, bytes: self.rest.len() });
+        }
+        let slab = self.by_age.get_mut(&self.newest).expect("a slab with room is listed");
+        slab.keys.push(key);
+        slab.live_pages += 1;
+        self.live_bytes += page.len();
+        let mut copy = self.rest.split_to(bytes);
+        copy[..page.len()].copy_from_slice(page);
+        copy.freeze().slice(..page.len())
+    }
+
+    fn release(&mut self, entry: &Entry) {
+        let slab = self.by_age.get_mut(&entry.slab).expect("a cached page's slab is listed");
+        slab.live_pages -= 1;
+        self.live_bytes -= entry.page.len();
+        if slab.live_pages == 0 {
+            self.bytes -= slab.bytes;
+            self.by_age.remove(&entry.slab);
+            if entry.slab == self.newest {
+                self.rest = Buffer::default();
+            }
+        }
+    }
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        let slabs = &mut *self.cache.0.slabs.lock();
+        slabs.growth_bytes -= self.bytes;
+        self.cache.0.make_room(slabs);
+    }
 }
 
 impl fmt::Debug for PageCache {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.debug_struct("PageCache").field("used_bytes", &self.used_bytes()).finish()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn key(page: u64) -> PageKey {
-        PageKey { file: 0, page }
-    }
-
-    #[test]
-    fn a_page_in_use_outlasts_a_scan_within_the_bound() {
-        let cache = PageCache::new(64 * 1024);
-        for page in 0..100 {
-            cache.insert(key(page), 0, vec![0; 4096].into());
-            assert!(cache.get(key(0), 0).is_some());
-            assert!(cache.used_bytes() <= 64 * 1024);
-        }
-        assert_eq!(cache.get(key(1), 0), None);
-    }
-
-    #[test]
-    fn a_rewritten_page_replaces_the_old_one() {
-        let cache = PageCache::new(64 * 1024);
-        cache.insert(key(7), 1, "old".into());
-        cache.insert(key(7), 2, "new".into());
-        assert_eq!(cache.get(key(7), 1), None);
-        assert_eq!(cache.get(key(7), 2), Some("new".into()));
-        assert_eq!(cache.used_bytes(), cost(&"new".into()));
     }
 }

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use stowlog_disk::sync::Mutex;
 use stowlog_disk::{Buffer, Disk, SlabPool};
 
-use crate::{Source, Span};
+use crate::{Loan, Source, Span};
 
 /// The directory, below the disk's root, that holds the spill files.
 pub const SPILL_DIRECTORY: &str = "spill";
@@ -42,6 +42,7 @@ struct State {
     full: BTreeMap<u64, Unit>,
     full_bytes: usize,
     files: BTreeMap<u64, (Source, u32)>,
+    loan: Option<Loan>,
 }
 
 /// The spill area of a store.
@@ -56,8 +57,8 @@ impl Spill {
     /// The number of the first unit. They count up from here, clear of any journal's segment numbers.
     pub const FIRST_UNIT: u64 = 1 << 62;
 
-    /// An empty spill area. It touches no file until it has to.
-    pub fn new(disk: &Disk, capacity_bytes: usize, slab_bytes: usize) -> Self {
+    /// An empty spill area. It touches no file until it has to, and ends `loan` before it takes any memory.
+    pub fn new(disk: &Disk, capacity_bytes: usize, slab_bytes: usize, loan: Loan) -> Self {
         let (full, files) = Default::default();
         let state = State {
             current: Self::FIRST_UNIT,
@@ -66,6 +67,7 @@ impl Spill {
             full,
             full_bytes: 0,
             files,
+            loan: Some(loan),
         };
         Self {
             disk: disk.clone(),
@@ -93,6 +95,7 @@ impl Spill {
     pub fn append(&self, bytes: usize, fill: impl FnOnce(&mut [u8])) -> (Span, bool) {
         let mut state = self.state.lock();
         if state.used + bytes > state.filling.len() {
+            state.loan = None;
             state.close_unit();
             let needed = (MAGIC.len() + bytes).next_multiple_of(self.disk.block_bytes());
             state.filling =

@@ -7,7 +7,7 @@ use stowlog_disk::sync::Mutex;
 use stowlog_disk::{Disk, DiskOptions, Runtime};
 use stowlog_index::Tree;
 use stowlog_journal::{Class, Config, Damage, Found, Recovery};
-use stowlog_pager::{PageCache, ReadCache, Spill};
+use stowlog_pager::{ReadCache, Spill};
 
 use crate::engine::{Bells, Core, Flow, INDEX_FILE, Inner, REBUILD_MARKER};
 use crate::options::Tuning;
@@ -35,7 +35,9 @@ pub(crate) fn open(options: &Options, disk: Disk, runtime: Runtime) -> Result<St
         read_only: options.read_only,
         ..Config::default()
     };
+    let (cache, loan) = budget.page_cache();
     let mut loader = Loader {
+        index_config: stowlog_index::Config { cache, dirty_bytes: budget.dirty_page_bytes },
         recovery: Recovery::begin(disk.clone(), runtime.clone(), config)?,
         options,
         tuning: &tuning,
@@ -45,7 +47,7 @@ pub(crate) fn open(options: &Options, disk: Disk, runtime: Runtime) -> Result<St
     let (ledger, state, replayed_bytes) = loader.load()?;
     let journal = loader.recovery.finish()?;
 
-    let (bells, spill) = (Bells::default(), Spill::new(&disk, budget.spill_bytes, budget.slab_bytes));
+    let (bells, spill) = (Bells::default(), Spill::new(&disk, budget.spill_bytes, budget.slab_bytes, loan));
     let core = Arc::new(Core {
         reads: ReadCache::start(&disk, &runtime, budget.read_bytes, budget.slab_bytes)?,
         read_only: options.read_only,
@@ -104,6 +106,7 @@ fn boot(core: &Core) -> Result<()> {
 
 struct Loader<'a> {
     recovery: Recovery,
+    index_config: stowlog_index::Config,
     options: &'a Options,
     tuning: &'a Tuning,
     disk: &'a Disk,
@@ -128,7 +131,7 @@ impl Loader<'_> {
             let tree = match Tree::open(
                 self.disk,
                 INDEX_FILE,
-                self.index_config(),
+                self.index_config.clone(),
                 anchor.version(self.recovery.journal_id()),
             ) {
                 Err(stowlog_index::Error::Io(error)) if error.kind() == io::ErrorKind::NotFound => {
@@ -158,14 +161,6 @@ impl Loader<'_> {
         })
     }
 
-    fn index_config(&self) -> stowlog_index::Config {
-        let budget = &self.tuning.budget;
-        stowlog_index::Config {
-            cache: PageCache::new(budget.page_bytes),
-            dirty_bytes: budget.dirty_page_bytes,
-        }
-    }
-
     fn rebuild(&self, anchor: &Anchor) -> Result<Tree> {
         // What is left of the index is not given up until the snapshot is known to be whole.
         anchor.check_snapshot(self.recovery.pool())?;
@@ -180,7 +175,7 @@ impl Loader<'_> {
         disk.create_dir("index")?;
         disk.sync_dir("")?;
         let (mut tree, mut logged) =
-            (Tree::create(&disk, INDEX_FILE, self.index_config())?, self.runtime.elapsed());
+            (Tree::create(&disk, INDEX_FILE, self.index_config.clone())?, self.runtime.elapsed());
         rebuild(
             &mut tree,
             self.recovery.journal_id(),

@@ -15,11 +15,16 @@ impl Draft {
     pub fn put(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
         let linked = value.len() > MAX_INLINE_BYTES;
         let cell = Cell { key, payload: if linked { &self.overflow(value) } else { value }, linked };
+        self.insert_at(LEAF, cell)
+    }
+
+    /// Adds a cell to the page of this level that covers its key. Above the leaves, there must be one.
+    pub(super) fn insert_at(&mut self, level: u8, cell: Cell) -> Result<()> {
         let Some(top) = self.top else {
             self.add_top(LEAF, [cell]);
             return Ok(());
         };
-        let (top, split) = self.insert(top, cell)?;
+        let (top, split) = self.insert(top, level, cell)?;
         match split {
             Some((key, right)) => {
                 self.add_top(top.level + 1, [Cell::child(&[], &top), Cell::child(&key, &right)])
@@ -46,13 +51,15 @@ impl Draft {
         payload
     }
 
-    fn insert(&mut self, link: Link, cell: Cell) -> Result<(Link, Split)> {
+    fn insert(&mut self, link: Link, level: u8, cell: Cell) -> Result<(Link, Split)> {
         let slot = self.make_dirty(link)?;
         let split = if link.level == LEAF {
             self.insert_in_leaf(slot, cell)?
+        } else if link.level == level {
+            self.place(slot, level, self.dirty[slot].route(cell.key) + 1, cell)
         } else {
             let index = self.dirty[slot].route(cell.key);
-            let (child, split) = self.insert(self.dirty[slot].child(index), cell)?;
+            let (child, split) = self.insert(self.dirty[slot].child(index), level, cell)?;
             self.dirty[slot].set_child(index, child);
             split.and_then(|(key, right)| self.place(slot, link.level, index + 1, Cell::child(&key, &right)))
         };
@@ -96,7 +103,7 @@ impl Draft {
     /// Returns what is left of the subtree. No page is dirtied until the key is known to be `present`.
     fn remove(&mut self, link: Link, key: &[u8], present: bool) -> Result<Option<Link>> {
         let stored = link.dirty_slot().is_none();
-        if stored && !present && self.view().find(link, key)?.is_none() {
+        if stored && !present && self.view().find(link, key, |_| ())?.is_none() {
             return Ok(Some(link));
         }
         let slot = self.make_dirty(link)?;
@@ -144,7 +151,7 @@ impl Draft {
         Ok(self.unless_empty(slot, link.level))
     }
 
-    fn unless_empty(&mut self, slot: usize, level: u8) -> Option<Link> {
+    pub(super) fn unless_empty(&mut self, slot: usize, level: u8) -> Option<Link> {
         if self.dirty[slot].count() == 0 {
             self.take(slot);
             return None;

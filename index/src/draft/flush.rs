@@ -1,6 +1,6 @@
 //! Turns dirty pages into stored ones: merges the thin, then places children before their parents.
 
-use bytes::Bytes;
+use stowlog_pager::Access;
 
 use super::Draft;
 use crate::link::{LEAF, Link, OVERFLOW, checksum};
@@ -105,13 +105,13 @@ impl Draft {
         if is_node {
             self.map_links(slot, |draft, child| draft.store(child, writer))?;
         }
-        let node = if is_node { self.take(slot).packed() } else { self.take(slot) };
+        let is_scattered = is_node && self.dirty[slot].is_scattered();
+        let node = if is_node { self.take(slot).into_stored() } else { self.take(slot) };
         let page = self.space.allocate().ok_or(Error::Full)?;
         let children = is_node.then(|| node.links()).into_iter().flatten();
         let stored = Link::stored(page, checksum(page, &node.0), link.level, children);
-        let bytes = Bytes::from(node.0);
-        self.file.remember(stored, bytes.clone());
-        writer.write(page, bytes)?;
+        let access = if is_scattered { Access::Scattered } else { Access::Sequential };
+        writer.write(page, self.file.remember(stored, &node.0, access))?;
         Ok(stored)
     }
 }

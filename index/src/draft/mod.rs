@@ -4,9 +4,13 @@
 
 mod edit;
 mod flush;
+mod sorted;
 
 use std::sync::Arc;
 
+use stowlog_pager::Access;
+
+pub use self::sorted::Change;
 use crate::file::PageFile;
 use crate::link::{Link, OVERFLOW};
 use crate::node::Node;
@@ -54,7 +58,7 @@ impl Draft {
         if let Some(slot) = link.dirty_slot() {
             return Ok(slot);
         }
-        let copy = self.file.load(link)?.to_vec();
+        let copy = self.file.load(link, Access::Sequential)?.to_vec();
         self.free_page(link)?;
         Ok(self.add(Node(copy)))
     }

@@ -27,6 +27,7 @@ fn exercise(disk: &Disk, seed: u64, causes: &mut Vec<Damage>) {
     note(contents(&tree.snapshot()).map(drop));
     let mut transaction = tree.begin();
     note(churn(&mut transaction, &mut Model::new(), seed, 20).and_then(|()| transaction.commit(version(2))));
+    note(scatter(&mut tree.begin(), 0, b"", drop));
     note(tree.shrink(0).map(drop));
     note(tree.begin().delete_range(&[], &[0xff; 5]));
 }

@@ -6,6 +6,7 @@ mod forged_pages_never_panic;
 mod full_disk_does_no_harm;
 mod matches_a_map;
 mod pages_stay_well_filled;
+mod previews_hold_still;
 mod size_levels_off;
 mod space_is_given_back;
 mod support;

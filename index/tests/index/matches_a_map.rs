@@ -1,6 +1,6 @@
 //! Any run of operations gives what a `BTreeMap` gives, and held snapshots never change.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 use bytes::Bytes;
 use proptest::prelude::*;
@@ -14,9 +14,24 @@ const KEYS: u32 = 600;
 
 #[derive(Clone, Debug)]
 enum Change {
-    Put { first: u32, count: u32, length: usize },
-    Delete { first: u32, count: usize, step: usize },
+    Put {
+        first: u32,
+        count: u32,
+        length: usize,
+    },
+    Delete {
+        first: u32,
+        count: usize,
+        step: usize,
+    },
     DeleteRange(u32, u32),
+    /// Of each hundred keys, this many get a value of up to `length` bytes, and this many are removed.
+    Sorted {
+        seed: u64,
+        puts: u8,
+        deletes: u8,
+        length: usize,
+    },
 }
 
 #[derive(Clone, Debug)]
@@ -44,6 +59,8 @@ fn change() -> impl Strategy<Value = Change> {
         1 => put(4, 1000..=MAX_VALUE_BYTES),
         2 => (0..KEYS, 1..60usize, 1..4usize).prop_map(|(first, count, step)| Change::Delete { first, count, step }),
         1 => (0..KEYS, 0..KEYS).prop_map(|(from, to)| Change::DeleteRange(from, to)),
+        3 => (any::<u64>(), prop::sample::select(vec![0, 3, 30, 90]), 0..=100u8, 0..1100usize)
+            .prop_map(|(seed, puts, deletes, length)| Change::Sorted { seed, puts, deletes, length }),
     ]
 }
 
@@ -74,6 +91,21 @@ fn apply(transaction: &mut stowlog_index::Transaction, model: &mut Model, change
             transaction.delete_range(&range.start, &range.end).unwrap();
             model.retain(|key, _| !range.contains(key));
         }
+        Change::Sorted { seed, puts, deletes, length } => {
+            let (mut random, mut changes) = (fastrand::Rng::with_seed(seed), BTreeMap::new());
+            for key in (0..KEYS).map(long_key) {
+                if random.u8(..100) < puts {
+                    changes.insert(key, Some(vec![random.u8(..); random.usize(..=length)]));
+                } else if random.u8(..100) < deletes {
+                    changes.insert(key, None);
+                }
+            }
+            transaction
+                .apply_sorted(changes.iter().map(|(key, value)| (&key[..], value.as_deref())), drop)
+                .unwrap();
+            model.retain(|key, _| !changes.contains_key(key));
+            model.extend(changes.into_iter().filter_map(|(key, value)| Some((key, value?))));
+        }
     }
 }
 
@@ -101,6 +133,15 @@ proptest! {
                 assert_eq!(transaction.get(&probe).unwrap().as_deref(), model.get(&probe).map(Vec::as_slice));
                 assert_eq!(transaction.seek(&probe).unwrap(), first_from(&model, &probe));
                 probes.push(probe);
+            }
+            if let Some(to) = probes.last() {
+                let mut expected = model.range(..to.clone());
+                let check = |key: &[u8], value: &[u8]| {
+                    assert!(expected.next().is_some_and(|entry| entry.0 == key && entry.1 == value));
+                    Ok::<_, Error>(())
+                };
+                transaction.visit_below(to, check).unwrap();
+                assert!(expected.next().is_none());
             }
             if let Ending::Abort = ending {
                 drop(transaction);

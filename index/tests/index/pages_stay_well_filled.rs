@@ -46,3 +46,12 @@ fn when_deletes_thin_one_leaf_at_a_time() {
     commit(&mut tree, |transaction| transaction.delete_range(&key(1), &key(4000))).unwrap();
     assert_eq!((tree.stats().height, tree.stats().used_bytes), (1, PAGE_BYTES));
 }
+
+#[test]
+fn when_sorted_changes_fall_all_over() {
+    let mut tree = create(&Disk::memory());
+    (0..20).for_each(|round| {
+        commit(&mut tree, |transaction| scatter(transaction, round, &VALUE, drop)).unwrap()
+    });
+    assert!(percent_full(&tree) >= 85, "{}", percent_full(&tree));
+}

@@ -40,6 +40,19 @@ pub fn fill(tree: &mut Tree, mut numbers: Range<u32>, value: &[u8]) -> Result<()
     commit(tree, |transaction| numbers.try_for_each(|number| transaction.put(&key(number), value)))
 }
 
+/// Adds a thousand keys, which lie among those of every other round.
+pub fn scatter(
+    transaction: &mut Transaction,
+    round: u32,
+    value: &[u8],
+    progress: impl FnMut(Snapshot),
+) -> Result<()> {
+    let mut keys: Vec<_> =
+        (round * 1000..(round + 1) * 1000).map(|number| key(number.wrapping_mul(0x9E37_79B9))).collect();
+    keys.sort_unstable();
+    transaction.apply_sorted(keys.iter().map(|key| (&key[..], Some(value))), progress)
+}
+
 pub fn contents(snapshot: &Snapshot) -> Result<Model> {
     snapshot.range(&[], None).map(|entry| entry.map(|(key, value)| (key.to_vec(), value.to_vec()))).collect()
 }

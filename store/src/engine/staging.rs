@@ -85,14 +85,11 @@ impl Sequencer<'_> {
                     self.need_to_send(*to, outgoing)?
                 }
                 Action::Ack(_, id) => Need::op_in(id.lane),
-                Action::Metadata(key, value) => Need {
-                    class: self.class_of_metadata(key, value.as_deref())?,
-                    ..need_for_metadata(key, value.as_deref())
-                },
+                Action::Metadata(key, value) => need_for_metadata(key, value.as_deref()),
             };
             need += more;
         }
-        self.open(need)?;
+        self.open_for(actions, need)?;
         let mut sent = Vec::new();
         for action in actions {
             match action {
@@ -133,16 +130,13 @@ impl Sequencer<'_> {
                     let size = sizes.next().expect("each acknowledgement has been checked");
                     Step::Ack { track: TrackId::new(*cursor, id.lane), sequence: id.sequence, size }
                 }
-                Action::Metadata(key, value) => {
-                    need.class = need.class.max(self.class_of_metadata(key, value.as_deref())?);
-                    Step::Metadata { key: key.clone(), value: value.clone() }
-                }
+                Action::Metadata(key, value) => Step::Metadata { key: key.clone(), value: value.clone() },
             };
             let outgoing = Outgoing::new(Message::new(""), Some(&step));
             need += Need::release(outgoing.record_bytes() + OP_BYTES);
             steps.push((step, outgoing));
         }
-        self.open(need)?;
+        self.open_for(actions, need)?;
         let staging = staging(self)?;
         for (step, outgoing) in steps {
             if let Step::Ack { track, sequence, size } = step {
@@ -166,10 +160,24 @@ impl Sequencer<'_> {
         Ok(staging)
     }
 
-    /// A full disk refuses metadata only if there would be more of it.
-    fn class_of_metadata(&self, key: &[u8], value: Option<&[u8]>) -> Result<Class> {
-        let old_bytes = self.state.table.get(&metadata_key(key))?.map(|old| old.len());
-        Ok(if value.map(<[u8]>::len) > old_bytes { Class::Growth } else { Class::Release })
+    /// A full disk refuses metadata only if there would be more of it. Only then are the old values looked up.
+    fn open_for(&mut self, actions: &[Action], need: Need) -> Result<(), Halt> {
+        let mut puts = actions
+            .iter()
+            .filter_map(|action| match action {
+                Action::Metadata(key, Some(value)) => Some((key, value)),
+                _ => None,
+            })
+            .peekable();
+        if need.class != Class::Growth && puts.peek().is_some() {
+            let Err(halt) = self.open(Need { class: Class::Growth, ..need }) else { return Ok(()) };
+            for (key, value) in puts {
+                if self.state.table.get(&metadata_key(key))?.is_none_or(|old| old.len() < value.len()) {
+                    return Err(halt);
+                }
+            }
+        }
+        self.open(need)
     }
 
     pub fn set_metadata(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<()> {

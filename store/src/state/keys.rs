@@ -4,6 +4,7 @@
 //! journal. With [`VOLATILE`] added, a key belongs to a lane that skips the journal: it is never logged,
 //! and opening clears it.
 
+use std::cmp::Ordering;
 use std::ops::Deref;
 
 use smallvec::SmallVec;
@@ -67,7 +68,7 @@ pub(crate) enum Tag {
     Start,
 }
 
-#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Default, PartialEq, Eq)]
 pub(crate) struct Key(SmallVec<[u8; 32]>);
 
 impl Tag {
@@ -125,12 +126,29 @@ pub(crate) fn is_logged(key: &[u8]) -> bool {
     key.first().is_some_and(|tag| *tag < DERIVED)
 }
 
+/// The first key after all that are logged.
+pub(crate) fn logged_end() -> Key {
+    Key::from(&[DERIVED][..])
+}
+
 pub(crate) fn is_volatile(key: &[u8]) -> bool {
     key.first().is_some_and(|tag| *tag >= VOLATILE)
 }
 
 pub(crate) fn volatile_range() -> (Key, Key) {
     (Key::from(&[VOLATILE][..]), Key::from(&[u8::MAX][..]))
+}
+
+impl Ord for Key {
+    fn cmp(&self, other: &Self) -> Ordering {
+        stowlog_index::compare_keys(self, other)
+    }
+}
+
+impl PartialOrd for Key {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
 }
 
 impl Deref for Key {

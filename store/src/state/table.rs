@@ -2,11 +2,13 @@
 //! writing, and the tree. Only the first two are in memory.
 
 use std::collections::BTreeMap;
+use std::hash::BuildHasher;
 use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::ops::Deref;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use rustc_hash::FxBuildHasher;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use smallvec::SmallVec;
@@ -17,6 +19,7 @@ use crate::{Error, Result};
 
 /// About what a change costs in memory, beyond any key and value too long to lie inline.
 const CHANGE_BYTES: usize = 128;
+const KEYS_PER_FILTER_WORD: usize = 4;
 
 type Stored = SmallVec<[u8; 16]>;
 
@@ -57,6 +60,8 @@ pub(crate) struct Changes {
     /// The starts and ends of ranges that do not touch.
     pub cleared: BTreeMap<Key, Key>,
     bytes: usize,
+    /// A Bloom filter of `keys`, since most look-ups are for a key that has not changed.
+    filter: Vec<u64>,
 }
 
 impl Changes {
@@ -69,6 +74,11 @@ impl Changes {
         self.bytes += Self::cost(key, value.as_ref());
         if let Some(old) = self.keys.insert(key.clone(), value) {
             self.bytes -= Self::cost(key, old.as_ref());
+        } else if self.keys.len() > self.filter.len() * KEYS_PER_FILTER_WORD {
+            self.filter = vec![0; (4 * self.filter.len()).max(1)];
+            self.keys.keys().for_each(|key| add_to_filter(&mut self.filter, key));
+        } else {
+            add_to_filter(&mut self.filter, key);
         }
     }
 
@@ -96,25 +106,53 @@ impl Changes {
 
     /// `None` if this layer leaves `key` to those below.
     fn get(&self, key: &[u8]) -> Option<Option<&[u8]>> {
-        self.keys.get(key).map(Option::as_deref).or_else(|| self.cleared_until(key).map(|_| None))
+        let (word, bits) = filter_bits(&self.filter, key);
+        let may_have = self.filter.get(word).is_some_and(|word| word & bits == bits);
+        let changed = may_have.then(|| self.keys.get::<Key>(&key.into())).flatten();
+        changed.map(Option::as_deref).or_else(|| self.cleared_until(key).map(|_| None))
     }
+}
+
+/// The word of a filter, whose length is a power of two, and the bits in it that stand for `key`.
+fn filter_bits(filter: &[u64], key: &[u8]) -> (usize, u64) {
+    let hash = FxBuildHasher.hash_one(key);
+    (
+        (hash >> 18) as usize & filter.len().wrapping_sub(1),
+        1 << (hash & 63) | 1 << (hash >> 6 & 63) | 1 << (hash >> 12 & 63),
+    )
+}
+
+fn add_to_filter(filter: &mut [u64], key: &[u8]) {
+    let (word, bits) = filter_bits(filter, key);
+    filter[word] |= bits;
 }
 
 pub(crate) struct Table {
     live: Changes,
     frozen: Arc<Changes>,
     tree: Snapshot,
+    /// The tree with some of the frozen changes in it. Below them it reads the same, and the cache has its pages.
+    preview: Option<Snapshot>,
     /// Counts the trees that this table has had.
     generation: u64,
 }
 
 impl Table {
     pub fn new(tree: Snapshot) -> Self {
-        Self { live: Changes::default(), frozen: Arc::default(), tree, generation: 0 }
+        Self { live: Changes::default(), frozen: Arc::default(), tree, preview: None, generation: 0 }
     }
 
     pub fn tree(&self) -> &Snapshot {
         &self.tree
+    }
+
+    fn newest_tree(&self) -> &Snapshot {
+        self.preview.as_ref().unwrap_or(&self.tree)
+    }
+
+    /// Reads from a tree that a checkpoint is writing. Returns the one before, to be dropped with no lock held.
+    pub fn preview(&mut self, tree: Snapshot) -> Option<Snapshot> {
+        self.preview.replace(tree)
     }
 
     pub fn generation(&self) -> u64 {
@@ -128,7 +166,7 @@ impl Table {
     pub fn get(&self, key: &[u8]) -> Result<Option<Value<'_>>> {
         match self.live.get(key).or_else(|| self.frozen.get(key)) {
             Some(value) => Ok(value.map(Value::Changed)),
-            None => Ok(self.tree.get(key)?.map(Value::Indexed)),
+            None => Ok(self.newest_tree().get(key)?.map(Value::Indexed)),
         }
     }
 
@@ -162,7 +200,7 @@ impl Table {
         let (to, bounds) = (to.clone(), (Included(from), Excluded(to.max(from))));
         let mut live = self.live.keys.range::<Key, _>(bounds).peekable();
         let mut frozen = self.frozen.keys.range::<Key, _>(bounds).peekable();
-        let mut tree = self.tree.range(from, Some(&to)).peekable();
+        let mut tree = self.newest_tree().range(from, Some(&to)).peekable();
         std::iter::from_fn(move || {
             loop {
                 if let Some(Err(error)) = tree.next_if(Result::is_err) {
@@ -178,7 +216,7 @@ impl Table {
                 let cleared = self.live.cleared_until(&key);
                 let hidden = cleared.or_else(|| self.frozen.cleared_until(&key));
                 if let (Some(_), Some(end)) = (&oldest, hidden) {
-                    tree = self.tree.range(end.min(&to), Some(&to)).peekable();
+                    tree = self.newest_tree().range(end.min(&to), Some(&to)).peekable();
                 }
                 let value = match (newest.or(older.filter(|_| cleared.is_none())), oldest) {
                     (Some((_, value)), _) => value.as_deref().map(Value::Changed),
@@ -204,6 +242,7 @@ impl Table {
 
     /// Takes back the changes of a checkpoint that could not be written.
     pub fn thaw(&mut self) {
+        self.preview = None;
         let newer = std::mem::replace(&mut self.live, Arc::unwrap_or_clone(std::mem::take(&mut self.frozen)));
         newer.cleared.into_iter().for_each(|(from, to)| self.live.clear(from, to));
         newer.keys.into_iter().for_each(|(key, value)| self.live.set(&key, value));
@@ -211,7 +250,7 @@ impl Table {
 
     /// Replaces the frozen changes with the tree that now holds them.
     pub fn publish(&mut self, tree: Snapshot) {
-        self.tree = tree;
+        (self.tree, self.preview) = (tree, None);
         self.generation += 1;
         self.frozen = Arc::default();
     }

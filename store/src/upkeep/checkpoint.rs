@@ -33,7 +33,13 @@ impl Ledger {
     ) -> Result<Vec<u64>> {
         let (pool, index_bytes) = (core.journal.pool(), self.tree.stats().used_bytes);
         let mut places = Places::new(self.tree.begin());
-        changes(frozen).try_for_each(|change| change.apply(&mut places.index))?;
+        frozen.changes.cleared.iter().try_for_each(|(from, to)| places.index.delete_range(from, to))?;
+        let keys = frozen.changes.keys.iter().map(|(key, value)| (&key[..], value.as_deref()));
+        places.index.apply_sorted(keys, |tree| {
+            let before = core.lock().state.table.preview(tree);
+            drop(before);
+            core.runtime.yield_point();
+        })?;
         let unswept = write_places(&mut places, frozen, &self.unswept)?;
         core.runtime.yield_point();
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use stowlog_index::Transaction;
 use stowlog_journal::{Found, Pool, Scanner, Segment, SegmentId, SideLog, Value};
 
-use crate::state::keys::{self, Key};
+use crate::state::keys;
 use crate::{Error, Result};
 
 /// Changes are packed into records of about this size, which is what one damaged byte costs a repair.
@@ -153,11 +153,9 @@ impl SnapshotWriter {
     /// Starts a new chain with the whole table.
     pub fn rebase(pool: &Arc<Pool>, index: &mut Transaction<'_>) -> Result<(SideLog, Chain)> {
         let mut writer = Self { log: SideLog::new(pool, None)?, record: Vec::new() };
-        let mut from = Key::default();
-        while let Some((key, value)) = index.seek(&from)?.filter(|(key, _)| keys::is_logged(key)) {
-            writer.push(&Change::Put { key: Cow::Borrowed(&key), value: Cow::Borrowed(&value) })?;
-            from = Key::from(&key[..]).bytes(&[0]);
-        }
+        index.visit_below(&keys::logged_end(), |key, value| {
+            writer.push(&Change::Put { key: Cow::Borrowed(key), value: Cow::Borrowed(value) })
+        })?;
         let mut chain = Chain { segments: writer.sync()?, base_bytes: 0 };
         chain.base_bytes = chain.bytes();
         Ok((writer.log, chain))
