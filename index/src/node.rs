@@ -139,6 +139,10 @@ impl<B: AsRef<[u8]>> Node<B> {
         self.cells().flat_map(Cell::links)
     }
 
+    pub fn has_links(&self) -> bool {
+        (0..self.count()).any(|index| self.number(self.offset(index) + 2) & LINKED != 0)
+    }
+
     /// Where in the page the links of one cell lie.
     pub fn link_offsets(&self, index: usize) -> StepBy<Range<usize>> {
         let (span, linked) = self.payload_span(index);

@@ -15,7 +15,7 @@ pub struct Budget {
     pub read_bytes: usize,
     /// Messages that skip the journal.
     pub spill_bytes: usize,
-    /// Clean index pages. Those of scattered keys may take as much again, and the share of an unused spill area.
+    /// Clean index pages. Those of scattered keys may take half as much again, and the share of an unused spill area.
     pub page_bytes: usize,
     /// Index pages that a checkpoint has changed.
     pub dirty_page_bytes: usize,
@@ -46,7 +46,7 @@ impl Budget {
 
     /// The cache of index pages, and the loan to it that the spill area ends when it is first used.
     pub fn page_cache(&self) -> (PageCache, Loan) {
-        let cache = PageCache::growing(self.page_bytes, self.page_bytes);
+        let cache = PageCache::growing(self.page_bytes, self.page_bytes / 2);
         let loan = cache.lend(self.spill_bytes);
         (cache, loan)
     }

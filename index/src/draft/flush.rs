@@ -102,13 +102,14 @@ impl Draft {
     fn store(&mut self, link: Link, writer: &mut Writer) -> Result<Link> {
         let Some(slot) = link.dirty_slot() else { return Ok(link) };
         let is_node = link.level != OVERFLOW;
-        if is_node {
+        let has_links = is_node && self.dirty[slot].has_links();
+        if has_links {
             self.map_links(slot, |draft, child| draft.store(child, writer))?;
         }
         let is_scattered = is_node && self.dirty[slot].is_scattered();
         let node = if is_node { self.take(slot).into_stored() } else { self.take(slot) };
         let page = self.space.allocate().ok_or(Error::Full)?;
-        let children = is_node.then(|| node.links()).into_iter().flatten();
+        let children = has_links.then(|| node.links()).into_iter().flatten();
         let stored = Link::stored(page, checksum(page, &node.0), link.level, children);
         let access = if is_scattered { Access::Scattered } else { Access::Sequential };
         writer.write(page, self.file.remember(stored, &node.0, access))?;

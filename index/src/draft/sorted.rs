@@ -146,6 +146,7 @@ impl Draft {
             None => self.free_page(link).and_then(|()| self.file.load(link, Access::Sequential))?,
         });
         let (old, page_bytes, mut copied) = (Node(&old.0[..]), self.file.page_bytes, 0);
+        old.warmed();
         let copy = |leaves: &mut Vec<Node<Vec<u8>>>, mut cells: Range<usize>| {
             while !cells.is_empty() {
                 cells.start += leaves.last_mut().map_or(0, |leaf| leaf.extend(&old, cells.clone()));

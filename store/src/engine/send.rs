@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::{Halt, Need, Sequencer};
 use crate::codec::Outgoing;
 use crate::id::{DestinationId, LaneId, TrackId};
-use crate::state::keys::{Key, Tag};
+use crate::state::keys::{Key, Tag, duplicate_key};
 use crate::state::{Destination, Kind, OP_BYTES, Op, Place, Viewer, last_value_key};
 use crate::{Address, Error, MAX_KEY_BYTES, Message, MessageId, Overflow, Result};
 
@@ -118,7 +118,7 @@ impl Sequencer<'_> {
 
     fn first_with_key(&self, to: DestinationId, message: &Message) -> Result<Option<MessageId>> {
         let Some(key) = message.duplicate_key() else { return Ok(None) };
-        self.state.table.read(&Tag::Duplicate.key().number(to.0).bytes(key.as_bytes()))
+        self.state.table.read(&duplicate_key(to, key.as_bytes()))
     }
 
     /// Stores a message, within the room of [`Sequencer::need_to_send`].
@@ -161,6 +161,9 @@ impl Sequencer<'_> {
     fn last_values(&mut self, from: DestinationId, key: &str) -> Result<Vec<(LaneId, Place)>> {
         let mut found = Vec::new();
         for volatile in [false, true] {
+            if !self.state.destination(from)?.lanes.iter().any(|lane| lane.id.is_volatile() == volatile) {
+                continue;
+            }
             let key = last_value_key(LaneId::new(from, 0, volatile), key.as_bytes());
             let Some(MessageId { lane, sequence, .. }) = self.state.table.read(&key)? else { continue };
             let own = self.state.track(TrackId::new(from.own_cursor(), lane));

@@ -201,7 +201,7 @@ impl State {
     }
 
     fn remember(&mut self, id: DestinationId, key: &str, message: MessageId) -> Result<(), Refusal> {
-        let by_key = |key: &[u8]| Tag::Duplicate.key().number(id.0).bytes(key);
+        let by_key = |key: &[u8]| keys::duplicate_key(id, key);
         let by_age = |age: u64| Tag::DuplicateAge.key().number(id.0).number(age);
         let destination = self.change_destination(id)?;
         let (newest, window) = (destination.duplicates.end, destination.policy().duplicate_window);
@@ -287,7 +287,7 @@ impl State {
         }
         self.table.delete(&Tag::Destination.key().number(id.0));
         if !destination.duplicates.is_empty() {
-            self.table.clear(Tag::Duplicate.key().number(id.0));
+            self.table.clear(keys::duplicate_key(id, &[]));
             self.table.clear(Tag::DuplicateAge.key().number(id.0));
         }
         destination.delayed.map_or(Ok(()), |delayed| self.destroy(delayed))

@@ -9,7 +9,7 @@ use std::ops::Deref;
 
 use smallvec::SmallVec;
 
-use crate::id::{LaneId, TrackId};
+use crate::id::{DestinationId, LaneId, TrackId};
 
 const DERIVED: u8 = 0x40;
 const VOLATILE: u8 = 0x80;
@@ -38,11 +38,11 @@ pub(crate) enum Tag {
     Rouse,
     /// destination, sequence → the next time and the repeats left, once a repeating message has fired
     Repeat,
-    /// destination, duplicate key → the id of the first message with it
+    /// destination as a varint, duplicate key → the id of the first message with it
     Duplicate,
     /// destination, counter → a duplicate key
     DuplicateAge,
-    /// destination, last-value key → the id of the last message with it
+    /// destination as a varint, last-value key → the id of the last message with it
     LastValue,
     /// lane, sequence → the last-value key of that message
     LastValueOf,
@@ -99,6 +99,12 @@ impl Key {
         self.bytes(&number.to_be_bytes())
     }
 
+    /// A number in a byte or two, for keys that need grouping by it but no order. They are many and
+    /// scattered, so their size decides how many the cache holds.
+    pub fn group(self, number: u64) -> Self {
+        self.bytes(&super::table::encode(&number))
+    }
+
     pub fn bytes(mut self, bytes: &[u8]) -> Self {
         self.0.extend_from_slice(bytes);
         self
@@ -113,6 +119,10 @@ impl Key {
         *end.0.last_mut().expect("no tag is all ones") += 1;
         end
     }
+}
+
+pub(crate) fn duplicate_key(destination: DestinationId, key: &[u8]) -> Key {
+    Tag::Duplicate.key().group(destination.0).bytes(key)
 }
 
 /// The numbers that follow a key's tag. Those that a short key lacks read as zero.

@@ -7,7 +7,7 @@ use crate::{MessageId, Result};
 
 /// Lanes that skip the journal keep their keys apart from those that do not.
 pub(crate) fn last_value_key(lane: LaneId, key: &[u8]) -> Key {
-    Tag::LastValue.key_for(lane).number(lane.destination().0).bytes(key)
+    Tag::LastValue.key_for(lane).group(lane.destination().0).bytes(key)
 }
 
 impl State {

@@ -11,7 +11,7 @@ use crate::engine::staging::{lane_of, metadata_key};
 use crate::engine::{Halt, Need, Sequencer};
 use crate::id::{DestinationId, LaneId, TrackId};
 use crate::prepared::{check_unused, heuristic_key};
-use crate::state::keys::Tag;
+use crate::state::keys::duplicate_key;
 use crate::state::{Kind, OP_BYTES, Op, Phase};
 use crate::transaction::ACTION_BYTES;
 use crate::{
@@ -201,12 +201,7 @@ impl<'a> Loader<'a> {
     fn duplicate_key(&self, destination: DestinationId, key: String) -> Result<()> {
         Error::check_length("the duplicate key", key.len(), MAX_KEY_BYTES)?;
         self.run(move |sequencer| {
-            if sequencer
-                .state
-                .table
-                .get(&Tag::Duplicate.key().number(destination.0).bytes(key.as_bytes()))?
-                .is_some()
-            {
+            if sequencer.state.table.get(&duplicate_key(destination, key.as_bytes()))?.is_some() {
                 return Ok(());
             }
             let id = MessageId { order: 0, lane: LaneId::new(destination, 0, false), sequence: 0 };

@@ -4,7 +4,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 use stowlog_index::Transaction;
 use stowlog_journal::{Found, Pool, Scanner, Segment, SegmentId, SideLog, Value};
 
@@ -18,19 +18,24 @@ const RECORD_BYTES: usize = 128;
 #[cfg_attr(test, derive(strum::VariantNames, strum::IntoStaticStr))]
 pub(crate) enum Change<'a> {
     Put {
-        #[serde(borrow)]
+        #[serde(borrow, serialize_with = "as_bytes")]
         key: Cow<'a, [u8]>,
-        #[serde(borrow)]
+        #[serde(borrow, serialize_with = "as_bytes")]
         value: Cow<'a, [u8]>,
     },
     Delete {
-        #[serde(borrow)]
+        #[serde(borrow, serialize_with = "as_bytes")]
         key: Cow<'a, [u8]>,
     },
     Clear {
         from: &'a [u8],
         to: &'a [u8],
     },
+}
+
+/// Serde would otherwise hand a slice over a byte at a time.
+fn as_bytes<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_bytes(bytes)
 }
 
 impl Change<'_> {
