@@ -39,7 +39,7 @@ mod simulation;
 mod space;
 pub mod sync;
 
-pub use buffer::{Buffer, SlabPool};
+pub use buffer::{Buffer, SlabPool, prefetch, slice_ahead};
 pub use disk::{Disk, DiskOptions, IoMode};
 pub use file::File;
 pub use ring::{Done, Request, Ring};

@@ -1,8 +1,12 @@
+use stowlog_disk::prefetch;
 use stowlog_disk::sync::MutexGuard;
 
 use crate::journal::Shared;
 use crate::tail::{Driver, Tail};
 use crate::{Commit, Location, Position, Record, Value};
+
+/// How far ahead of the records their room is fetched into the cache.
+const PREFETCH_BYTES: usize = 2048;
 
 /// Room at the end of the journal for records that become durable together. Other writers wait while
 /// it is held. Dropping it discards its records.
@@ -61,17 +65,23 @@ impl<'a> Batch<'a> {
     pub fn commit(mut self) -> Commit {
         let tail = &mut *self.tail;
         let open = tail.open.as_mut().expect("a frame is open");
-        open.used = self.at;
+        let bytes = (self.at - std::mem::replace(&mut open.used, self.at)).min(PREFETCH_BYTES);
+        let ahead = self.at + PREFETCH_BYTES;
+        prefetch(tail.slab.get(ahead - bytes..ahead).unwrap_or_default());
         open.batches += 1;
         let first = open.batches == 1;
         let fate = open.fate.clone();
         if let Some((_, alone)) = &mut tail.newest {
             *alone &= first;
         }
+        let is_last = tail.awaited_batches.is_some_and(|awaited| tail.gathered_batches() >= awaited);
+        if is_last {
+            (tail.awaited_batches, tail.driver) = (None, Driver::Nobody);
+        }
         if tail.driver != Driver::Nobody {
             return Commit::new(fate, false);
         }
-        if tail.lone && first && tail.closed.is_empty() {
+        if (is_last || tail.lone && first) && tail.closed.is_empty() {
             return Commit::new(fate, true);
         }
         tail.hand_to_worker();

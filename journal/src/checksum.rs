@@ -3,8 +3,14 @@ use crc_fast::{CrcAlgorithm, Digest};
 /// The CRC32C of `bytes`.
 pub(crate) use crc_fast::crc32_iscsi as crc32c;
 
+/// Below this, setting up the quicker algorithm costs more than it saves.
+const SHORT_BYTES: usize = 192;
+
 /// The CRC32C of what had the checksum `before`, followed by `bytes`.
 pub(crate) fn crc32c_append(before: u32, bytes: &[u8]) -> u32 {
+    if bytes.len() < SHORT_BYTES {
+        return ::crc32c::crc32c_append(before, bytes);
+    }
     let mut digest = Digest::new_with_init_state(CrcAlgorithm::Crc32Iscsi, (!before).into());
     digest.update(bytes);
     digest.finalize() as u32

@@ -5,8 +5,8 @@ use std::time::Duration;
 pub struct Config {
     /// The size of new segment files: a multiple of the disk's block, and at least eight blocks.
     pub segment_bytes: u32,
-    /// The size of those made while the journal takes over a gigabyte a second, when starting one would
-    /// otherwise be a good part of the work. It is no less than `segment_bytes`.
+    /// The size of those made while the journal fills them so quickly that starting one would otherwise
+    /// be a good part of the work. It is no less than `segment_bytes`.
     pub rush_segment_bytes: u32,
     /// The size of the buffers that frames are built in. A group commit fills at most half of one.
     pub slab_bytes: usize,

@@ -27,6 +27,7 @@ mod commit;
 mod config;
 mod error;
 mod frame;
+mod gather;
 mod handover;
 mod head;
 mod health;

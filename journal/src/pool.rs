@@ -17,6 +17,8 @@ use crate::{Config, Error, Result, Segment, SegmentId};
 const MAX_OPEN_FILES: usize = 64;
 /// The journal is in a rush when it fills a segment this quickly, and until it fills one at half the rate.
 const RUSH_BYTES_PER_MICROSECOND: u128 = 1200;
+/// Where syncs are slow, it is in a rush already when starting a segment takes this share of filling one.
+const RUSH_START_SHARE: u128 = 8;
 
 /// What a write is for, which decides how far into the reserves it may reach (invariant 10).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -72,6 +74,8 @@ struct State {
     last_taken: Option<Duration>,
     /// When the last segment for new data was taken, and its length.
     last_growth: Option<(Duration, u32)>,
+    /// How long the last two segments took to start. One slow start says nothing about the disk.
+    starts: [Duration; 2],
     rush: bool,
     waiters: Vec<Waker>,
     closing: bool,
@@ -206,8 +210,10 @@ impl Pool {
         std::task::ready!(self.poll_spares(&mut state, class.floor() + 1, waker))?;
         let now = self.runtime.elapsed();
         if let Some((then, filled)) = state.last_growth.filter(|_| class == Class::Growth) {
-            let least = RUSH_BYTES_PER_MICROSECOND >> u32::from(state.rush);
-            state.rush = u128::from(filled) >= least * now.saturating_sub(then).as_micros();
+            let start_us = state.starts[0].min(state.starts[1]).as_micros();
+            let most_us = (u128::from(filled) / RUSH_BYTES_PER_MICROSECOND)
+                .max(RUSH_START_SHARE * start_us * u128::from(filled) / u128::from(self.segment_bytes()));
+            state.rush = now.saturating_sub(then).as_micros() <= most_us << u32::from(state.rush);
         }
         let wants_large = state.rush && class == Class::Growth;
         let suits = |spare: &Spare| (spare.bytes > self.segment_bytes()) == wants_large;
@@ -231,6 +237,11 @@ impl Pool {
         state.live.insert(id.number, segment.clone());
         self.bell.ring();
         Poll::Ready(Ok(Fresh { segment, file, written: spare.written, grown }))
+    }
+
+    pub(crate) fn note_start(&self, took: Duration) {
+        let mut state = self.state.lock();
+        state.starts = [state.starts[1], took];
     }
 
     pub(crate) fn take_back(&self, id: SegmentId) {

@@ -1,6 +1,7 @@
 use std::collections::VecDeque;
 
 use bytes::Bytes;
+use stowlog_disk::slice_ahead;
 
 use crate::{Location, Position};
 
@@ -10,6 +11,8 @@ use crate::{Location, Position};
 pub(crate) struct Recent {
     frames: VecDeque<(Position, Bytes)>,
     bytes: usize,
+    /// The frame of the last record that was found, which usually holds the next.
+    hint: usize,
 }
 
 impl Recent {
@@ -25,12 +28,20 @@ impl Recent {
         }
     }
 
-    pub fn get(&self, location: Location) -> Option<Bytes> {
+    pub fn get(&mut self, location: Location) -> Option<Bytes> {
         let wanted = Position { segment: location.segment, offset: location.offset };
-        let (at, frame) =
-            self.frames.get(self.frames.partition_point(|(at, _)| *at <= wanted).checked_sub(1)?)?;
-        let start = wanted.offset.checked_sub(at.offset).filter(|_| at.segment == wanted.segment)? as usize;
-        let end = start + location.bytes as usize;
-        (end <= frame.len()).then(|| frame.slice(start..end))
+        if wanted < self.frames.front()?.0 {
+            return None;
+        }
+        let within = |index: usize| {
+            let (at, frame) = self.frames.get(index).filter(|(at, _)| at.segment == wanted.segment)?;
+            let start = wanted.offset.checked_sub(at.offset)? as usize;
+            let end = start + location.bytes as usize;
+            (end <= frame.len()).then(|| (index, slice_ahead(frame, start..end)))
+        };
+        let searched = || within(self.frames.partition_point(|(at, _)| *at <= wanted) - 1);
+        let (index, record) = within(self.hint).or_else(searched)?;
+        self.hint = index;
+        Some(record)
     }
 }

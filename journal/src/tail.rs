@@ -58,6 +58,8 @@ pub(crate) struct Tail {
     pub newest: Option<(Arc<Fate>, bool)>,
     /// The last write came from a caller that waited for it alone, so the next probably will too.
     pub lone: bool,
+    /// The worker is holding the open frame, until it has this many batches.
+    pub awaited_batches: Option<usize>,
     pub closing: bool,
     reserves_checked: bool,
     block_bytes: usize,
@@ -84,6 +86,7 @@ impl Tail {
             driver: Driver::Nobody,
             newest: None,
             lone: false,
+            awaited_batches: None,
             closing: false,
             reserves_checked: false,
             block_bytes,
@@ -172,6 +175,11 @@ impl Tail {
         self.unconfirmed_bytes += buffer.len();
         self.total_bytes += buffer.len() as u64;
         self.closed.push_back(Frame { buffer, open, begins: self.begins.take() });
+    }
+
+    /// How many batches wait in the open frame. A full frame counts as more than anyone waits for.
+    pub fn gathered_batches(&self) -> usize {
+        if self.closed.is_empty() { self.open.as_ref().map_or(0, |open| open.batches) } else { usize::MAX }
     }
 
     /// The next frame to write. While others are in flight the open frame goes on gathering, and a

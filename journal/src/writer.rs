@@ -11,9 +11,10 @@ use stowlog_disk::{Buffer, File, Request, Ring, Step};
 
 use crate::commit::Fate;
 use crate::frame::{self, HEADER_BYTES, Link, Stamp};
+use crate::gather::Gather;
 use crate::journal::Shared;
 use crate::pool::Fresh;
-use crate::tail::{Driver, Frame};
+use crate::tail::{Driver, Frame, Open};
 use crate::{Error, Position, Result, Segment, SegmentId, segment};
 
 pub(crate) const WRITES_IN_FLIGHT: usize = 4;
@@ -29,7 +30,9 @@ struct InFlight {
     fate: Arc<Fate>,
     offset: u32,
     bytes: usize,
+    batches: usize,
     must_sync: bool,
+    started: Duration,
     written: bool,
 }
 
@@ -51,6 +54,7 @@ pub(crate) struct Writer {
     durable: u32,
     touched: u32,
     in_flight: VecDeque<InFlight>,
+    gather: Gather,
     sealed: bool,
     last_write: Duration,
     last_sync: Duration,
@@ -71,6 +75,7 @@ impl Writer {
             durable: at,
             touched: at,
             in_flight: VecDeque::new(),
+            gather: Gather::default(),
             sealed,
             last_write: now,
             last_sync: now,
@@ -80,6 +85,9 @@ impl Writer {
 
     /// One step of the background worker.
     pub fn step(&mut self, shared: &Shared) -> Step {
+        if let Some(time) = self.hold_frame(shared) {
+            return Step::Sleep(time);
+        }
         if self.advance(shared) {
             return Step::Again;
         }
@@ -119,6 +127,16 @@ impl Writer {
             tail.open.as_mut().expect("a frame is open").must_sync = true;
         }
         Step::Again
+    }
+
+    /// How long the open frame is still to [gather](crate::gather) batches, if it is.
+    fn hold_frame(&mut self, shared: &Shared) -> Option<Duration> {
+        let now = shared.pool.runtime.elapsed();
+        let mut tail = shared.tail.lock();
+        let gathered = if self.is_busy() || tail.closing { usize::MAX } else { tail.gathered_batches() };
+        let (batches, time) = self.gather.hold(gathered, now).unzip();
+        tail.awaited_batches = batches;
+        time
     }
 
     /// Starts what can be started, and waits for one write. Returns false if there was nothing to do.
@@ -167,10 +185,21 @@ impl Writer {
     fn prepare(&mut self, shared: &Shared, frame: Frame, idle: bool) -> Result<(u32, Bytes)> {
         let Frame { mut buffer, open, begins } = frame;
         let offset = if begins.is_some() { shared.pool.block_bytes as u32 } else { self.next };
-        let (fate, must_sync) = (open.fate.clone(), open.must_sync);
-        self.in_flight.push_back(InFlight { fate, offset, bytes: buffer.len(), must_sync, written: false });
+        let Open { batches, must_sync, .. } = open;
+        let started = shared.pool.runtime.elapsed();
+        let (fate, bytes) = (open.fate.clone(), buffer.len());
+        self.in_flight.push_back(InFlight {
+            fate,
+            offset,
+            bytes,
+            batches,
+            must_sync,
+            started,
+            written: false,
+        });
         if let Some(fresh) = begins {
             self.begin_segment(shared, fresh)?;
+            shared.pool.note_start(shared.pool.runtime.elapsed() - started);
         }
         let SegmentId { salt, number, .. } = self.segment.id();
         let stamp = Stamp { salt, offset, durable: self.durable, opening: self.opening, previous: self.link };
@@ -235,7 +264,8 @@ impl Writer {
             .for_each(|frame| frame.written = true);
         self.last_write = shared.pool.runtime.elapsed();
         while let Some(frame) = self.in_flight.front().filter(|frame| frame.written) {
-            let (end, bytes) = (frame.offset + frame.bytes as u32, frame.bytes);
+            let InFlight { offset, bytes, batches, started, .. } = *frame;
+            let end = offset + bytes as u32;
             self.segment.set_end(end);
             match shared.pool.config.sync_period {
                 None => self.durable = end,
@@ -250,8 +280,9 @@ impl Writer {
             shared.recent.lock().trim(shared.pool.config.recent_bytes, written);
             let mut tail = shared.tail.lock();
             tail.unconfirmed_bytes -= bytes;
-            let waiters = std::mem::take(&mut tail.waiters);
+            let (waiters, behind) = (std::mem::take(&mut tail.waiters), tail.gathered_batches());
             drop(tail);
+            self.gather.expect(batches.saturating_add(behind), self.last_write, self.last_write - started);
             self.in_flight.pop_front().inspect(|frame| frame.fate.confirm());
             waiters.into_iter().for_each(Waker::wake);
         }

@@ -11,7 +11,9 @@ use std::task::{Poll, Waker};
 
 use bytes::Bytes;
 use stowlog_disk::sync::Mutex;
-use stowlog_disk::{Bell, Buffer, Disk, Event, File, Request, Ring, Runtime, SlabPool, Step, Worker};
+use stowlog_disk::{
+    Bell, Buffer, Disk, Event, File, Request, Ring, Runtime, SlabPool, Step, Worker, slice_ahead,
+};
 
 const READS_IN_FLIGHT: usize = 32;
 /// Reading through a gap this short costs less than another request.
@@ -47,7 +49,7 @@ impl Extent {
     /// The bytes of `span`, which it must cover, if the read has ended.
     pub fn get(&self, span: &Span) -> Option<Result<Bytes, Arc<io::Error>>> {
         let start = (span.range.start - self.span.range.start) as usize;
-        let slice = |bytes: &Bytes| bytes.slice(start..start + span.range.len());
+        let slice = |bytes: &Bytes| slice_ahead(bytes, start..start + span.range.len());
         self.bytes.get().map(|result| result.as_ref().map(slice).map_err(Arc::clone))
     }
 

@@ -150,6 +150,10 @@ impl Consumer {
     }
 
     fn block(&mut self, wait: bool, timeout: Option<Duration>) -> Result<Option<Delivery>> {
+        // A message that is there already needs nothing to sleep on.
+        if let Poll::Ready(Some(outcome)) = self.poll_next(Waker::noop(), false).map(Result::transpose) {
+            return outcome.map(Some);
+        }
         let runtime = self.cursor.store().running.runtime.clone();
         runtime
             .block_on(poll_fn(|context| self.poll_next(context.waker(), wait)), timeout)

@@ -6,10 +6,11 @@ use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 use std::{fmt, io};
 
 use rustix::rand::{GetRandomFlags, getrandom};
+use rustix::time::{ClockId, clock_gettime};
 
 pub use self::signal::{Bell, Event};
 use crate::simulation::Scheduler;
@@ -50,11 +51,13 @@ impl Runtime {
 
     /// The wall clock, in milliseconds since 1970.
     pub fn unix_ms(&self) -> u64 {
-        let since_1970 = match &self.0 {
-            Kind::System { .. } => SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
-            Kind::Simulated(scheduler) => Scheduler::EPOCH.saturating_add(scheduler.now()),
-        };
-        since_1970.as_millis() as u64
+        match &self.0 {
+            Kind::System { .. } => {
+                let now = clock_gettime(ClockId::Realtime);
+                now.tv_sec.max(0) as u64 * 1000 + now.tv_nsec as u64 / 1_000_000
+            }
+            Kind::Simulated(scheduler) => Scheduler::EPOCH.saturating_add(scheduler.now()).as_millis() as u64,
+        }
     }
 
     /// The time since this runtime began. It never goes back.

@@ -69,7 +69,7 @@ pub(crate) struct Pace {
 }
 
 impl Pace {
-    /// A journal with large segments is being written at gigabytes a second, and replays as quickly. And
+    /// A journal with large segments is being written quickly for its disk, which checkpoints would slow. And
     /// a checkpoint costs something for each lane, which many lanes must spread over more messages.
     fn checkpoint_bytes(&self, tuning: &Tuning) -> u64 {
         let in_a_rush =

@@ -1,6 +1,6 @@
 //! Walks a cursor's messages in order, for a consumer or a browser.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::task::{Poll, Waker, ready};
 
 use bytes::Bytes;
@@ -42,6 +42,8 @@ pub(crate) enum Pick {
 struct LaneScan {
     locator: Locator,
     ahead: ReadAhead,
+    /// Where the last record was, and the next usually is. An idle reader must not keep it in memory.
+    extent: Weak<Extent>,
 }
 
 #[derive(Default)]
@@ -111,14 +113,19 @@ impl Scan {
 
     /// The record of a message if it is in memory, and whether to [read on](Scan::read_on) after it.
     pub fn bytes(&mut self, core: &Core, lane: LaneId, place: &Place) -> Option<(Bytes, bool)> {
-        if let Some(bytes) = core.in_memory(place.location) {
+        let span = span(place.location);
+        let covers = |extent: &Arc<Extent>| extent.covers(&span);
+        let bytes = if let Some(extent) = self.lane(lane).extent.upgrade().filter(covers) {
+            extent.get(&span)?.ok()?
+        } else if let Some(bytes) = core.in_memory(place.location) {
             self.awaited = None;
             return Some((bytes, false));
-        }
-        let span = span(place.location);
-        let extent =
-            self.awaited.clone().filter(|extent| extent.covers(&span)).or_else(|| core.reads.find(&span))?;
-        let bytes = extent.get(&span)?.ok()?;
+        } else {
+            let extent = self.awaited.clone().filter(covers).or_else(|| core.reads.find(&span))?;
+            let bytes = extent.get(&span)?.ok()?;
+            self.lane(lane).extent = Arc::downgrade(&extent);
+            bytes
+        };
         self.awaited = None;
         Some((bytes, self.lane(lane).ahead.is_triggered_by(place.sequence)))
     }

@@ -36,7 +36,20 @@ fn lane_for(id: DestinationId, destination: &Destination, message: &Message) -> 
 impl Sequencer<'_> {
     /// The whole plan of a single send.
     pub fn send_one(&mut self, to: DestinationId, outgoing: &Outgoing) -> Result<Sent, Halt> {
-        self.check_limits(to, [&outgoing.message])?;
+        let (destination, message) = (self.state.destination(to)?, &outgoing.message);
+        if destination.policy.is_none()
+            && message.envelope.extras.is_none()
+            && !destination.cursors.is_empty()
+        {
+            // Most sends have no limit, key or delay to look into.
+            let lane = lane_for(to, destination, message);
+            self.open(Need::message(lane, outgoing))?;
+            return Ok(Sent {
+                id: self.append(lane, outgoing, message.envelope.expires_ms)?,
+                duplicate: false,
+            });
+        }
+        self.check_limits(to, [message])?;
         let mut need = self.need_to_send(to, outgoing)?;
         need += self.need_to_drop(to)?;
         self.open(need)?;

@@ -74,7 +74,7 @@ impl StoredSet {
     }
 
     pub fn contains(&self, table: &Table, sequence: u64) -> Result<bool> {
-        Ok(self.chunk(table, sequence / CHUNK)?.contains(sequence))
+        Ok(self.count > 0 && self.chunk(table, sequence / CHUNK)?.contains(sequence))
     }
 
     /// The chunks that are not empty, from number `index` on.

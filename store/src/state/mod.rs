@@ -141,7 +141,8 @@ impl State {
     }
 
     pub fn destination(&self, id: DestinationId) -> Result<&Destination> {
-        self.destinations.get(&id).ok_or(Error::Deleted)
+        let Some(destination) = self.destinations.get(&id) else { return Err(Error::Deleted) };
+        Ok(destination)
     }
 
     pub fn cursor(&self, id: CursorId) -> Result<(&Destination, &Cursor)> {

@@ -140,6 +140,10 @@ impl Track {
     /// The first message in `from..end` that `viewer` sees.
     pub fn next(&self, table: &Table, viewer: Viewer, from: u64, end: u64) -> Result<Option<u64>> {
         let mut at = if self.unacked.holes == 0 { from.max(self.unacked.frontier) } else { from };
+        let is_plain = at >= self.unacked.frontier && self.held == 0 && self.resting == 0;
+        if is_plain && !self.leased.contains(at) {
+            return Ok((at < end).then_some(at));
+        }
         while at < end {
             let index = at / CHUNK;
             let mut chunk = self.unacked.chunk(table, index)?;
