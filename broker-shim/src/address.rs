@@ -5,14 +5,14 @@ use std::str::FromStr;
 
 use serde::Deserialize;
 
-use crate::routing::PRIVATE_PREFIX;
-
 /// The longest name of a destination or a pattern.
 const MAX_NAME_BYTES: usize = 512;
 /// Topics under this name carry the broker's own announcements.
 pub(crate) const ADVISORY_PREFIX: &str = "ActiveMQ.Advisory.";
 /// Temporary destinations are stored under this name, which clients cannot otherwise use.
 pub(crate) const TEMPORARY_PREFIX: &str = "stowlog.temporary.";
+/// Headers and queues with this prefix are the broker's own. Clients neither make nor see them.
+pub(crate) const PRIVATE_PREFIX: &str = "stowlog.private.";
 const VIRTUAL_TOPIC_PREFIX: &str = "VirtualTopic.";
 
 /// Whether each message goes to one consumer or to every subscriber.

@@ -37,6 +37,7 @@ mod size;
 mod socket;
 mod stomp;
 mod tls;
+mod traffic;
 mod users;
 
 use std::pin::pin;

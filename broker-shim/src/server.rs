@@ -14,15 +14,13 @@ use tracing::Instrument;
 use crate::http::Http;
 use crate::routing::{Refusal, cron};
 use crate::shared::Shared;
-use crate::socket::Socket;
+use crate::socket::{ACCEPT_PAUSE, Socket};
 use crate::{Config, Error, stomp};
 
-/// How often a standby tries the directory's lock.
+/// How often a standby tries a port that is taken.
 const STANDBY_PERIOD: Duration = Duration::from_millis(50);
 /// How often the store's health is checked, and unused topics are removed.
 const UPKEEP_PERIOD: Duration = Duration::from_secs(1);
-/// The pause after a failure to accept, which usually means that file descriptors have run out.
-pub(crate) const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// Connections leave the store this many file descriptors, or half if there are few.
 const RESERVED_DESCRIPTORS: u64 = 1024;
 const LISTEN_BACKLOG: u32 = 4096;
@@ -55,8 +53,7 @@ impl Server {
         let workers = Builder::new_multi_thread().worker_threads(threads).enable_all().build();
         let workers = workers.map_err(Error::System)?;
 
-        let is_locked = |error: &Error| matches!(error, Error::Store(stowlog::Error::Locked { .. }));
-        let shared = Arc::new(retry(|| Shared::open(&config), |error| config.standby && is_locked(error))?);
+        let shared = Arc::new(Shared::open(&config)?);
         let listener = stomp.bind(&front)?;
         let address = listener.local_addr().map_err(Error::System)?;
         let http =
@@ -179,10 +176,17 @@ impl<'a> Port<'a> {
 
     fn bind(&self, runtime: &Runtime) -> Result<TcpListener, Error> {
         let _context = runtime.enter();
-        // A dying primary can release the directory a moment before its port.
         let is_taken = |error: &io::Error| self.standby && error.kind() == io::ErrorKind::AddrInUse;
-        let cannot_listen = |cause| Error::Listen { option: self.option, address: self.text.into(), cause };
-        retry(|| listen(self.address), is_taken).map_err(cannot_listen)
+        let mut bound = listen(self.address);
+        // A dying primary can release the directory a moment before its port.
+        if bound.as_ref().is_err_and(is_taken) {
+            tracing::info!(address = self.text, "standing by until the port is free");
+        }
+        while bound.as_ref().is_err_and(is_taken) {
+            std::thread::sleep(STANDBY_PERIOD);
+            bound = listen(self.address);
+        }
+        bound.map_err(|cause| Error::Listen { option: self.option, address: self.text.into(), cause })
     }
 }
 
@@ -197,23 +201,4 @@ fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     socket.set_keepalive(true)?;
     socket.bind(address)?;
     socket.listen(LISTEN_BACKLOG)
-}
-
-/// Tries again for as long as the error is one that a standby waits out.
-fn retry<T, E: std::error::Error>(
-    attempt: impl Fn() -> Result<T, E>,
-    waits: impl Fn(&E) -> bool,
-) -> Result<T, E> {
-    let mut has_told = false;
-    loop {
-        match attempt() {
-            Err(error) if waits(&error) => {
-                if !std::mem::replace(&mut has_told, true) {
-                    tracing::info!(reason = %error, "standing by");
-                }
-                std::thread::sleep(STANDBY_PERIOD);
-            }
-            result => return result,
-        }
-    }
 }

@@ -1,14 +1,15 @@
 //! What all connections share, whatever they speak.
 
 use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
 
 use stowlog::{Event, Options};
 use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 
-use crate::http::Traffic;
 use crate::routing::Hub;
 use crate::socket::Budget;
+use crate::traffic::Traffic;
 use crate::users::Users;
 use crate::{Config, Error, TlsFiles};
 
@@ -37,6 +38,9 @@ impl Shared {
         let mut options = Options::new().memory(config.memory).io(config.io).durability(config.durability);
         if let Some(bytes) = config.max_disk {
             options = options.max_disk(bytes);
+        }
+        if config.standby {
+            options = options.lock_timeout(Duration::MAX);
         }
         let options = options.on_event(move |event| {
             if let Event::Rebuilding { done_bytes, total_bytes } = event {

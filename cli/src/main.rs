@@ -14,6 +14,7 @@ mod hash_password;
 mod import;
 mod logging;
 mod receive;
+mod remote;
 mod repair;
 mod replay;
 mod send;

@@ -8,8 +8,8 @@ use indicatif::{HumanBytes, HumanCount, HumanDuration};
 use stowlog::{Backlog, StoreReport};
 use tabwriter::TabWriter;
 
-use crate::admin::Remote;
 use crate::directory::{Directory, label, print_result};
+use crate::remote::Remote;
 
 /// The list of what holds the disk has no more destinations than this.
 const MAX_HOLDERS: usize = 20;

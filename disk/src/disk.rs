@@ -1,7 +1,6 @@
 //! One directory tree, on whichever back end.
 
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
@@ -10,54 +9,7 @@ use crate::backend::{Volume, explain};
 use crate::os::OsVolume;
 use crate::simulation::{Pace, SimulatedVolume};
 use crate::space::Space;
-use crate::{File, Ring};
-
-/// How a [`Ring`] carries out its requests.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum IoMode {
-    /// io_uring, or the thread pool where io_uring is refused.
-    #[default]
-    Auto,
-    /// io_uring. Opening fails where it is refused.
-    Uring,
-    /// A bounded pool of threads.
-    Threads,
-}
-
-impl fmt::Display for IoMode {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Auto => "auto",
-            Self::Uring => "uring",
-            Self::Threads => "threads",
-        })
-    }
-}
-
-impl FromStr for IoMode {
-    type Err = io::Error;
-
-    fn from_str(text: &str) -> io::Result<Self> {
-        match text.trim().to_ascii_lowercase().as_str() {
-            "auto" => Ok(Self::Auto),
-            "uring" | "io_uring" | "io-uring" => Ok(Self::Uring),
-            "threads" => Ok(Self::Threads),
-            _ => Err(io::Error::new(
-                io::ErrorKind::InvalidInput,
-                format!("unknown I/O mode {text:?}: use auto, uring or threads"),
-            )),
-        }
-    }
-}
-
-/// How to open a [`Disk`].
-#[derive(Clone, Debug, Default)]
-pub struct DiskOptions {
-    /// The back end for rings.
-    pub io: IoMode,
-    /// Refuse every change, and share the lock with other readers.
-    pub read_only: bool,
-}
+use crate::{DiskOptions, File, Ring};
 
 /// One directory tree. Names are relative, like `"journal/head"`, and `""` is the root.
 ///

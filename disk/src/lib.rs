@@ -32,6 +32,7 @@ mod backend;
 mod buffer;
 mod disk;
 mod file;
+mod options;
 mod os;
 mod ring;
 mod runtime;
@@ -40,8 +41,9 @@ mod space;
 pub mod sync;
 
 pub use buffer::{Buffer, SlabPool, prefetch, slice_ahead};
-pub use disk::{Disk, DiskOptions, IoMode};
+pub use disk::Disk;
 pub use file::File;
+pub use options::{DiskOptions, IoMode};
 pub use ring::{Done, Request, Ring};
 pub use runtime::{Bell, Event, Runtime, Step, Worker};
 pub use simulation::{Faults, Simulation};

@@ -54,7 +54,8 @@ fn a_sync_covers_only_writes_that_had_completed() {
         ring.push(0, write(file, 1, 1, false));
         ring.wait().unwrap().result.unwrap();
         ring.push(1, write(file, 0, 1, false));
-        ring.push(2, Request::Sync { file: file.clone() });
+        ring.start();
+        file.sync().unwrap();
     };
     assert_eq!(outcomes(before, blocks), only_second_block_is_safe());
 }

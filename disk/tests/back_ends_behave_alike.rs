@@ -88,8 +88,6 @@ fn a_ring_completes_each_request_once(disk: &Disk) {
     tokens.sort_unstable();
     assert_eq!(tokens, Vec::from_iter(0..64));
 
-    ring.push(0, Request::Sync { file: file.clone() });
-    assert!(ring.wait().unwrap().result.unwrap().is_none());
     ring.push(0, Request::Read { file, offset: 0, buffer: Buffer::zeroed(64 * BLOCK_BYTES) });
     let read = ring.wait().unwrap().result.unwrap().unwrap();
     assert!(read.chunks(BLOCK_BYTES).zip(0..).all(|(block, byte)| *block == [byte; BLOCK_BYTES]));

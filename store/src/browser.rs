@@ -183,3 +183,9 @@ impl Iterator for Browser {
         Some(self.next_as_stored()?.map(|(id, message)| Stored::new(id, message)))
     }
 }
+
+impl std::fmt::Debug for Browser {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Browser").field("by_priority", &self.by_priority).finish_non_exhaustive()
+    }
+}

@@ -4,8 +4,8 @@ use stowlog_journal::Class;
 
 use crate::codec::Outgoing;
 use crate::id::DestinationId;
+use crate::limits::check_name;
 use crate::state::Op;
-use crate::store::check_name;
 use crate::{Address, Completion, Message, Policy, Result, Sent, Store};
 
 /// What a [`Queue`](crate::Queue) and a [`Topic`](crate::Topic) have in common: it can be sent to.

@@ -27,6 +27,7 @@ mod cursor;
 mod delayed;
 mod delivery;
 mod destination;
+mod directory;
 mod engine;
 mod error;
 mod event;
@@ -49,6 +50,7 @@ mod tools;
 mod topic;
 mod transaction;
 mod upkeep;
+mod walk;
 
 pub use browser::{Browser, Stored};
 pub use bytes::Bytes;
@@ -64,7 +66,9 @@ pub use error::{Damage, DamagedMessage, Error, Result};
 pub use event::Event;
 pub use id::{Address, MessageId};
 pub use intent::Intent;
-pub use limits::*;
+pub use limits::{
+    MAX_KEY_BYTES, MAX_MESSAGE_BYTES, MAX_NAME_BYTES, MAX_NOTE_BYTES, MAX_PRIORITY, MAX_REPORTED_SENDS,
+};
 pub use message::{DeadLetter, Message};
 #[doc(hidden)]
 pub use options::Tuning;
@@ -74,6 +78,9 @@ pub use prepared::{Heuristic, Prepared};
 pub use queue::Queue;
 pub use store::{Store, StoreStats};
 pub use stowlog_disk::IoMode;
-pub use tools::*;
+pub use tools::{
+    Backlog, BackupStats, DestinationReport, DiskReport, InDoubt, RecordInfo, StoreReport, SubscriberReport,
+    TransferStats,
+};
 pub use topic::Topic;
 pub use transaction::Transaction;

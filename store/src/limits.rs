@@ -1,3 +1,5 @@
+use crate::{Error, Result};
+
 /// The longest name of a destination or a subscription, and the longest key of metadata.
 pub const MAX_NAME_BYTES: usize = 512;
 /// The longest duplicate key, last-value key or transaction id.
@@ -10,3 +12,11 @@ pub const MAX_NOTE_BYTES: usize = 16 << 10;
 pub const MAX_PRIORITY: u8 = 9;
 /// A commit reports the ids of this many of its sends, at most.
 pub const MAX_REPORTED_SENDS: usize = 65_536;
+
+pub(crate) fn check_name(name: &str) -> Result<()> {
+    if name.is_empty() {
+        Err(Error::Invalid("a name cannot be empty"))
+    } else {
+        Error::check_length("the name", name.len(), MAX_NAME_BYTES)
+    }
+}

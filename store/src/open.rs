@@ -9,7 +9,8 @@ use stowlog_index::Tree;
 use stowlog_journal::{Class, Config, Damage, Found, Recovery};
 use stowlog_pager::{ReadCache, Spill};
 
-use crate::engine::{Bells, Core, Flow, INDEX_FILE, Inner, REBUILD_MARKER};
+use crate::directory::{self, INDEX_FILE, REBUILD_MARKER};
+use crate::engine::{Bells, Core, Flow, Inner};
 use crate::options::Tuning;
 use crate::running::Running;
 use crate::state::{Op, Refusal, State, Table};
@@ -21,7 +22,7 @@ use crate::{Durability, Error, Event, Options, Result, Store};
 const ORDER_JUMP: u64 = 1 << 32;
 
 pub(crate) fn open(options: &Options, disk: Disk, runtime: Runtime) -> Result<Store> {
-    check_directory(&disk, options.create && !options.read_only)?;
+    directory::check(&disk, options.create && !options.read_only)?;
     options.max_disk_bytes.map(|bytes| disk.set_quota(bytes)).transpose()?;
     let tuning = options.tuning(&disk)?;
     let budget = tuning.budget;
@@ -64,31 +65,6 @@ pub(crate) fn open(options: &Options, disk: Disk, runtime: Runtime) -> Result<St
     });
     boot(&core)?;
     Ok(Store::new(Running::start(core, ledger, options.chores)?))
-}
-
-/// Refuses a directory that is not a store's, before anything in it is touched.
-pub(crate) fn check_directory(disk: &Disk, may_create: bool) -> Result<()> {
-    let refuse = |cause: String| Err(Error::NotAStore { path: disk.path(""), cause: cause.into() });
-    let mut entries = disk.list("")?;
-    let has_journal = entries.iter().any(|entry| entry == stowlog_journal::DIRECTORY);
-    let journal = if has_journal { disk.list(stowlog_journal::DIRECTORY)? } else { Vec::new() };
-    if journal.iter().any(|entry| entry == "head") {
-        return Ok(());
-    }
-    // The journal tells a creation that was cut short from a store that has lost its head.
-    let is_ours = |entry: &String| entry == "head.new" || entry.ends_with(".seg");
-    let has_segments = journal.iter().any(is_ours);
-    entries.retain(|entry| match entry.as_str() {
-        "lost+found" | crate::tools::SCRATCH_DIRECTORY => false,
-        stowlog_journal::DIRECTORY => !journal.iter().all(is_ours),
-        "index" | stowlog_pager::SPILL_DIRECTORY | crate::check::ORIGINALS => !has_segments,
-        _ => true,
-    });
-    match entries.first() {
-        Some(entry) => refuse(format!("it holds {entry:?}, and a new store needs an empty directory")),
-        None if !may_create && !has_segments => refuse("it is empty".into()),
-        None => Ok(()),
-    }
 }
 
 /// No id is given out before the jump in order numbers is durable (invariant 11).

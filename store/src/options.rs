@@ -1,6 +1,6 @@
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use stowlog_disk::{Disk, DiskOptions, IoMode, Runtime};
 use stowlog_pager::Budget;
@@ -13,11 +13,12 @@ const MIN_DISK_BYTES: u64 = 8 << 20;
 /// A store has room for at least this many segments, where they can be made small enough.
 const SEGMENTS_IN_ROOM: u64 = 32;
 const SEGMENT_BYTES: std::ops::RangeInclusive<u64> = 256 << 10..=8 << 20;
-
 const RUSH_SEGMENT_BYTES: u64 = 64 << 20;
+const LOCK_RETRY: Duration = Duration::from_millis(50);
 
 /// What a confirmation promises.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Durability {
     /// A write is synced before it is confirmed or delivered.
     #[default]
@@ -66,6 +67,7 @@ pub struct Options {
     pub(crate) durability: Durability,
     pub(crate) create: bool,
     pub(crate) read_only: bool,
+    lock_timeout: Duration,
     pub(crate) on_event: Option<EventHandler>,
     /// Whether the janitor runs.
     pub(crate) chores: bool,
@@ -81,6 +83,7 @@ impl Default for Options {
             durability: Durability::Sync,
             create: true,
             read_only: false,
+            lock_timeout: Duration::ZERO,
             on_event: None,
             chores: true,
             tune: None,
@@ -125,6 +128,12 @@ impl Options {
         Self { read_only, ..self }
     }
 
+    /// How long opening waits for another holder to release the directory, before it fails with
+    /// [`Error::Locked`]. By default it does not wait. A standby gives [`Duration::MAX`].
+    pub fn lock_timeout(self, lock_timeout: Duration) -> Self {
+        Self { lock_timeout, ..self }
+    }
+
     /// Calls `handler` with each [`Event`] once it is durable, on the thread that runs callbacks.
     pub fn on_event(self, handler: impl Fn(Event) + Send + Sync + 'static) -> Self {
         Self { on_event: Some(Arc::new(handler)), ..self }
@@ -142,10 +151,22 @@ impl Options {
         if (!self.create || self.read_only) && !path.try_exists()? {
             return Err(Error::NotAStore { path: path.into(), cause: "it does not exist".into() });
         }
-        self.open_on(
-            Disk::open(path, DiskOptions { io: self.io, read_only: self.read_only })?,
-            Runtime::system(),
-        )
+        let disk = Disk::open(path, DiskOptions { io: self.io, read_only: self.read_only })?;
+        self.lock(&disk)?;
+        self.open_on(disk, Runtime::system())
+    }
+
+    pub(crate) fn lock(&self, disk: &Disk) -> Result<()> {
+        let attempt = || Ok(disk.lock().map_err(|error| stowlog_journal::Error::from_lock(error, disk))?);
+        let (started, mut outcome) = (Instant::now(), attempt());
+        if matches!(outcome, Err(Error::Locked(_))) && !self.lock_timeout.is_zero() {
+            tracing::info!(directory = %disk.path("").display(), "standing by until the store is free");
+        }
+        while matches!(outcome, Err(Error::Locked(_))) && started.elapsed() < self.lock_timeout {
+            std::thread::sleep(LOCK_RETRY);
+            outcome = attempt();
+        }
+        outcome
     }
 
     /// Opens a new store that lives in memory, for tests. It behaves as one on a disk does.
@@ -197,5 +218,16 @@ impl Options {
         // A test that makes segments tiny means those of a rush too.
         tuning.rush_segment_bytes = tuning.rush_segment_bytes.min(8 * tuning.segment_bytes);
         Ok(tuning)
+    }
+}
+
+impl std::fmt::Debug for Options {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Options")
+            .field("memory_bytes", &self.memory_bytes)
+            .field("max_disk_bytes", &self.max_disk_bytes)
+            .field("durability", &self.durability)
+            .field("read_only", &self.read_only)
+            .finish_non_exhaustive()
     }
 }

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 /// What a send does to a destination that is at its limit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub enum Overflow {
     /// The send fails with [`Error::LimitReached`](crate::Error::LimitReached).
     #[default]
@@ -16,6 +17,8 @@ pub enum Overflow {
 ///
 /// A topic's limits apply to the backlog of each subscription. Messages that the store has already
 /// accepted, such as a delayed one falling due or a dead letter, are never refused.
+///
+/// A later release may add fields, so end a literal with `..Policy::default()`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Policy {

@@ -5,10 +5,9 @@ use std::sync::atomic::Ordering;
 use crate::completion::Slot;
 use crate::engine::staging::metadata_key;
 use crate::engine::{Need, Report};
+use crate::limits::check_name;
 use crate::running::Running;
-use crate::{
-    Address, Completion, Destination, Error, MAX_NAME_BYTES, Options, Queue, Result, Topic, Transaction,
-};
+use crate::{Address, Completion, Destination, Error, Options, Queue, Result, Topic, Transaction};
 
 /// An open directory of queues and topics.
 ///
@@ -23,6 +22,9 @@ pub struct Store {
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct StoreStats {
+    /// The length of all the files, which is what [`Options::max_disk`] limits. It counts some that no other
+    /// field does, such as a freed segment that a reader still holds, and what a repair has set aside.
+    pub disk_bytes: u64,
     /// The bytes of the live messages on the disk, as of the last checkpoint.
     pub live_bytes: u64,
     /// The length of the segment files in use.
@@ -60,7 +62,7 @@ impl Store {
         Self { running: Arc::new(running) }
     }
 
-    /// Opens or creates a queue. The name is any text of 1 to [`MAX_NAME_BYTES`] bytes.
+    /// Opens or creates a queue. The name is any text of 1 to [`MAX_NAME_BYTES`](crate::MAX_NAME_BYTES) bytes.
     ///
     /// It does not wait for the disk. A new queue is durable by the time any later write is.
     pub fn queue(&self, name: &str) -> Result<Queue> {
@@ -200,6 +202,7 @@ impl Store {
         let Report { checkpoints, compacted_bytes, live_bytes, index_bytes, .. } = core.lock().flow.report;
         let ((journal_bytes, spare_bytes), journal) = (core.journal.pool().bytes(), core.journal.stats());
         StoreStats {
+            disk_bytes: core.disk.used_bytes().unwrap_or(journal_bytes + spare_bytes + index_bytes),
             live_bytes,
             journal_bytes,
             spare_bytes,
@@ -237,14 +240,6 @@ impl Store {
         } else {
             Err(Error::Invalid("the handle belongs to another store"))
         }
-    }
-}
-
-pub(crate) fn check_name(name: &str) -> Result<()> {
-    if name.is_empty() {
-        Err(Error::Invalid("a name cannot be empty"))
-    } else {
-        Error::check_length("the name", name.len(), MAX_NAME_BYTES)
     }
 }
 

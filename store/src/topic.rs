@@ -4,8 +4,8 @@ use std::sync::Arc;
 use crate::cursor::Subscription;
 use crate::engine::{Halt, Need, Sequencer};
 use crate::id::{CursorId, DestinationId};
+use crate::limits::check_name;
 use crate::state::{OP_BYTES, Op, State};
-use crate::store::check_name;
 use crate::{Completion, Cursor, Destination, Error, MAX_NOTE_BYTES, Result};
 
 /// A destination whose messages go to every subscription. It keeps one copy of each, until the last

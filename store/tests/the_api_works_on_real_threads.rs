@@ -147,3 +147,37 @@ fn a_directory_that_is_in_use_or_someone_elses_is_refused_untouched() {
         assert_eq!((count(directory.path()), count(path.parent().unwrap())), (1, 1));
     }
 }
+
+#[test]
+fn opening_waits_for_the_directory_as_long_as_it_is_told_to() -> stowlog::Result<()> {
+    let directory = tempfile::tempdir()?;
+    let open = |timeout| Options::new().lock_timeout(timeout).open(&directory);
+    let primary = open(Duration::ZERO)?;
+    assert!(matches!(open(Duration::from_millis(60)), Err(Error::Locked(_))));
+    std::thread::scope(|scope| {
+        let standby = scope.spawn(|| open(Duration::MAX));
+        std::thread::sleep(Duration::from_millis(60));
+        primary.queue("jobs")?.send("last").wait()?;
+        primary.close()?;
+        assert_eq!(standby.join().unwrap()?.queue("jobs")?.stats()?.messages, 1);
+        Ok(())
+    })
+}
+
+#[test]
+fn the_stats_count_every_file() -> stowlog::Result<()> {
+    let directory = tempfile::tempdir()?;
+    let store = Store::open(&directory)?;
+    assert!(store.stats().disk_bytes > 0);
+    store.queue("jobs")?.send(vec![1; 9 << 20]).wait()?;
+    store.compact().wait()?;
+    store.close()?;
+    let mut total = 0;
+    for folder in std::fs::read_dir(&directory)? {
+        for file in std::fs::read_dir(folder?.path())? {
+            total += file?.metadata()?.len();
+        }
+    }
+    assert_eq!(store.stats().disk_bytes, total);
+    Ok(())
+}

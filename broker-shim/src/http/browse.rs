@@ -12,7 +12,7 @@ use stowlog::{DeadLetter, Error, Stored};
 use super::caller::Caller;
 use super::problem::{Asked, Problem};
 use super::selection;
-use crate::routing::PRIVATE_PREFIX;
+use crate::address::PRIVATE_PREFIX;
 use crate::{Address, Kind, epoch_millis};
 
 const DEFAULT_PAGE_MESSAGES: usize = 50;

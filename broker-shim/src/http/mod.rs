@@ -15,7 +15,6 @@ mod metrics;
 mod problem;
 mod selection;
 mod status;
-mod traffic;
 
 use std::sync::Arc;
 
@@ -25,7 +24,6 @@ use tokio::net::TcpListener;
 use tokio::runtime::{Builder, Runtime};
 
 use self::app::App;
-pub(crate) use self::traffic::{Meter, Traffic};
 use crate::shared::Shared;
 use crate::{Config, Error};
 

@@ -7,7 +7,7 @@ use stowlog::{DestinationReport, StoreReport};
 
 use super::caller::Caller;
 use super::problem::{Asked, Problem};
-use super::traffic::Totals;
+use crate::traffic::Totals;
 use crate::users::Right;
 use crate::{Address, Kind};
 

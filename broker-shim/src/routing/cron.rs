@@ -14,7 +14,8 @@ use stowlog::{Delivery, Error, Message, Transaction};
 
 use super::letter::{Letter, scoped_key};
 use super::registry::Stored;
-use super::{Hub, PRIVATE_PREFIX, Refusal};
+use super::{Hub, Refusal};
+use crate::address::PRIVATE_PREFIX;
 use crate::users::{Identity, Right};
 use crate::{Address, Kind};
 

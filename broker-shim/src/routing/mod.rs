@@ -34,8 +34,6 @@ pub(crate) use subscription::{AckMode, Outcome, Request};
 pub(crate) use subscriptions::{Handle, Outgoing, Parcel};
 pub(crate) use temporaries::Temporaries;
 
-/// Headers and queues with this prefix are the broker's own. Clients neither make nor see them.
-pub(crate) const PRIVATE_PREFIX: &str = "stowlog.private.";
 /// On a copy for a wildcard or a virtual topic's queue: the topic that it was sent to.
 pub(crate) const TOPIC_HEADER: &str = "stowlog.private.topic";
 /// The connection that sent a message, if it has asked not to hear itself.

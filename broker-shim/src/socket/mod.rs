@@ -8,6 +8,7 @@ mod input;
 mod output;
 
 use std::cell::RefCell;
+use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite};
 
@@ -17,6 +18,8 @@ pub(crate) use output::Output;
 
 /// What a connection may keep in each direction without drawing on the budget.
 pub(crate) const ALLOWANCE_BYTES: usize = 8 << 10;
+/// The pause after a failure to accept, which usually means that file descriptors have run out.
+pub(crate) const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 const WORKING_BYTES: usize = 128 << 10;
 const MAX_SPARES: usize = 2;
 

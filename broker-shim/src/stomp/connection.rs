@@ -14,10 +14,10 @@ use super::heartbeat::Heartbeat;
 use super::login::{self, Welcome};
 use super::replies::{Failure, Replies};
 use super::{Decoder, Fault, Version, commands};
-use crate::http::Meter;
 use crate::routing::{Refusal, Session};
 use crate::shared::Shared;
 use crate::socket::{Filled, Input, Output, Socket};
+use crate::traffic::Meter;
 
 /// Rounds before other connections on this thread get a turn.
 const ROUNDS_PER_POLL: usize = 4;

@@ -6,8 +6,9 @@ use bytes::Bytes;
 use stowlog::Message;
 
 use super::{Fault, Frame, Head, Version, flag, number, required};
+use crate::address::PRIVATE_PREFIX;
 use crate::routing::cron::{JOB_ID_HEADER, Timetable};
-use crate::routing::{Letter, PRIVATE_PREFIX, Parcel, Session, TOPIC_HEADER, Temporaries};
+use crate::routing::{Letter, Parcel, Session, TOPIC_HEADER, Temporaries};
 use crate::socket::Output;
 use crate::{Address, Kind, epoch_millis};
 

@@ -8,9 +8,9 @@ use compact_str::CompactString;
 use stowlog::Lease;
 
 use super::{Fault, Head, Version, message};
-use crate::http::Meter;
 use crate::routing::{Outgoing, Refusal, Session};
 use crate::socket::Output;
+use crate::traffic::Meter;
 
 /// A connection that is owed this much in receipts takes no more requests.
 const MAX_OWED_BYTES: usize = 256 << 10;

@@ -7,8 +7,8 @@ use serde::Deserialize;
 use serde_json::json;
 use stowlog::BackupStats;
 
-use super::remote::Client;
 use crate::directory::byte_progress;
+use crate::remote::Client;
 
 const POLL_PERIOD: Duration = Duration::from_millis(100);
 

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::remote::Client;
+use crate::remote::Client;
 
 const PAGE_MESSAGES: usize = 1000;
 const SHOWN_LETTERS: usize = 100;

@@ -2,7 +2,6 @@
 
 mod backup;
 mod browse;
-mod remote;
 
 use std::io::{self, Write};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -11,9 +10,8 @@ use indicatif::{HumanBytes, ProgressBar, ProgressFinish};
 use serde_json::{Value, json};
 
 use self::browse::{Selection, Source};
-use self::remote::Client;
-pub use self::remote::Remote;
 use crate::directory::{Period, print_result};
+use crate::remote::{Client, Remote};
 
 const SPINNER_PERIOD: Duration = Duration::from_millis(100);
 

@@ -6,7 +6,7 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 use std::time::Duration;
 use std::{io, mem, thread};
 
-use io_uring::types::{Fd, FsyncFlags};
+use io_uring::types::Fd;
 use io_uring::{IoUring, Probe, opcode};
 
 use super::handle::OsHandle;
@@ -74,7 +74,6 @@ impl UringDriver {
                     .rw_flags(if *sync { libc::RWF_DSYNC } else { 0 })
                     .build()
             }
-            Request::Sync { .. } => opcode::Fsync::new(fd).flags(FsyncFlags::DATASYNC).build(),
         };
         let index = self.vacant.pop().expect("the ring bounds its requests");
         self.flights[index] = Some(flight);
@@ -127,7 +126,7 @@ impl Flight {
             return Ok(false);
         }
         let attempt = usize::try_from(result).map_err(|_| io::Error::from_raw_os_error(-result));
-        let Some((direction, _, bytes)) = self.request.transfer() else { return attempt.map(|_| true) };
+        let (direction, _, bytes) = self.request.transfer();
         self.transferred += direction.progress(attempt)?;
         Ok(self.transferred == bytes)
     }

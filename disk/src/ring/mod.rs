@@ -9,7 +9,7 @@ use std::{fmt, io};
 use bytes::Bytes;
 
 pub(crate) use self::{inline::InlineDriver, pool::ThreadPool};
-use crate::backend::{Driver, explain};
+use crate::backend::Driver;
 use crate::file::Direction;
 use crate::{Buffer, Disk, File};
 
@@ -36,25 +36,19 @@ pub enum Request {
         /// Whether this write is durable when it completes.
         sync: bool,
     },
-    /// As [`File::sync`]. It covers only the writes whose [`Done`] was seen before it was pushed.
-    Sync {
-        /// The file to sync.
-        file: File,
-    },
 }
 
 impl Request {
     pub(crate) fn file(&self) -> &File {
-        let (Self::Read { file, .. } | Self::Write { file, .. } | Self::Sync { file }) = self;
+        let (Self::Read { file, .. } | Self::Write { file, .. }) = self;
         file
     }
 
-    /// The direction, offset and length, unless this is a sync.
-    pub(crate) fn transfer(&self) -> Option<(Direction, u64, usize)> {
+    /// The direction, offset and length.
+    pub(crate) fn transfer(&self) -> (Direction, u64, usize) {
         match self {
-            Self::Read { offset, buffer, .. } => Some((Direction::Read, *offset, buffer.len())),
-            Self::Write { offset, data, .. } => Some((Direction::Write, *offset, data.len())),
-            Self::Sync { .. } => None,
+            Self::Read { offset, buffer, .. } => (Direction::Read, *offset, buffer.len()),
+            Self::Write { offset, data, .. } => (Direction::Write, *offset, data.len()),
         }
     }
 
@@ -65,7 +59,6 @@ impl Request {
                 file.read_at(&mut buffer, offset).map(|()| Some(buffer))
             }
             Self::Write { file, offset, data, sync } => file.write_at(&data, offset, sync).map(|()| None),
-            Self::Sync { file } => file.sync().map(|()| None),
         };
         Done { token, result }
     }
@@ -81,10 +74,8 @@ impl Request {
     }
 
     pub(crate) fn explain(&self, error: io::Error) -> io::Error {
-        match self.transfer() {
-            Some((direction, offset, _)) => direction.explain(self.file(), offset, error),
-            None => explain("sync", self.file().path(), error),
-        }
+        let (direction, offset, _) = self.transfer();
+        direction.explain(self.file(), offset, error)
     }
 }
 
@@ -135,13 +126,10 @@ impl Ring {
     /// If there is no [`room`](Self::room).
     pub fn push(&mut self, token: u64, request: Request) {
         assert!(self.room() > 0, "the ring is full");
-        let settled = request.transfer().and_then(|(direction, offset, bytes)| {
-            let checked = request.file().check(direction, offset, bytes);
-            (checked.is_err() || bytes == 0).then_some(checked)
-        });
-        match settled {
-            Some(result) => self.settled.push_back(request.finish(token, result)),
-            None => self.driver.push(token, request),
+        let (direction, offset, bytes) = request.transfer();
+        match request.file().check(direction, offset, bytes) {
+            Ok(()) if bytes > 0 => self.driver.push(token, request),
+            result => self.settled.push_back(request.finish(token, result)),
         }
         self.in_flight += 1;
     }

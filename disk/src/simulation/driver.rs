@@ -4,7 +4,7 @@ use std::io;
 
 use bytes::Bytes;
 
-use super::content::{ChangeId, Cover};
+use super::content::ChangeId;
 use super::device::{Device, Write};
 use super::volume::{Link, SimulatedHandle, assert_aligned};
 use crate::backend::Driver;
@@ -14,8 +14,6 @@ struct Flight {
     token: u64,
     request: Request,
     id: ChangeId,
-    /// What had completed when the request was pushed.
-    cover: Cover,
     transferred: usize,
     /// Set once the request has taken effect.
     outcome: Option<io::Result<()>>,
@@ -48,10 +46,7 @@ impl Flight {
     fn attempt(&mut self, device: &mut Device) {
         let handle = self.request.file().handle::<SimulatedHandle>();
         let (boot, file, done) = (handle.link.boot, handle.file, self.transferred);
-        let Some((direction, offset, bytes)) = self.request.transfer() else {
-            self.outcome = Some(device.operate(boot, |device| device.sync(file, &self.cover)));
-            return;
-        };
+        let (direction, offset, bytes) = self.request.transfer();
         let offset = offset + done as u64;
         let attempt = match &mut self.request {
             Request::Write { data, sync, .. } => {
@@ -61,7 +56,6 @@ impl Flight {
             Request::Read { buffer, .. } => {
                 device.operate(boot, |device| device.read(file, &mut buffer[done..], offset))
             }
-            Request::Sync { .. } => unreachable!("a sync transfers nothing"),
         };
         match direction.progress(attempt) {
             Ok(more) if done + more < bytes => self.transferred += more,
@@ -74,7 +68,7 @@ impl Driver for SeededDriver {
     fn push(&mut self, token: u64, request: Request) {
         let handle = request.file().handle::<SimulatedHandle>();
         let mut device = self.link.device.lock();
-        let (cover, id) = (device.cover(), device.next_id());
+        let id = device.next_id();
         match &request {
             Request::Read { offset, buffer, .. } => assert_aligned(buffer, *offset),
             &Request::Write { offset, ref data, sync, .. } => {
@@ -83,9 +77,8 @@ impl Driver for SeededDriver {
                     device.airborne.insert(id, (Write { id, file: handle.file, offset, sync }, data.clone()));
                 }
             }
-            Request::Sync { .. } => {}
         }
-        self.flights.push(Flight { token, request, id, cover, transferred: 0, outcome: None });
+        self.flights.push(Flight { token, request, id, transferred: 0, outcome: None });
     }
 
     fn start(&mut self) {

@@ -8,7 +8,7 @@ use stowlog_journal::{Position, Record, SegmentId};
 
 use super::guess::guess;
 use super::site::Site;
-use crate::engine::INDEX_FILE;
+use crate::directory::INDEX_FILE;
 use crate::state::keys::Tag;
 use crate::state::{State, Table, table};
 use crate::upkeep::Anchor;

@@ -18,7 +18,6 @@ use std::path::Path;
 use stowlog_disk::{Disk, DiskOptions, Runtime};
 
 use self::base::Base;
-pub(crate) use self::repair::ORIGINALS;
 use self::replay::Replayed;
 pub use self::report::{Loss, Repair, Repeat, Verification};
 pub(crate) use self::scrub::Scrubber;

@@ -10,7 +10,7 @@ use super::base::note;
 use super::lanes::unplaced;
 use super::replay::Replayed;
 use super::site::{Site, message_in, ops_in};
-use crate::engine::INDEX_FILE;
+use crate::directory::INDEX_FILE;
 use crate::id::LaneId;
 use crate::state::keys::Tag;
 use crate::state::{Liveness, Place, Table, locations};

@@ -17,7 +17,7 @@ use super::lanes::unplaced;
 use super::mend::Mender;
 use super::replay::Replayed;
 use super::site::Site;
-use crate::engine::INDEX_FILE;
+use crate::directory::{INDEX_FILE, ORIGINALS};
 use crate::id::{CursorId, LaneId};
 use crate::state::keys::{Key, Tag};
 use crate::state::{Table, table};
@@ -25,8 +25,6 @@ use crate::upkeep::Anchor;
 use crate::upkeep::snapshot::{Change, SnapshotEnd};
 use crate::{Loss, MessageId, Repair, Repeat, Result, Verification};
 
-/// Where the damaged originals go, below the store's directory.
-pub(crate) const ORIGINALS: &str = "damaged";
 /// Where writes are lost, the counters jump past any value that they can have reached. This is 65,536
 /// openings' worth of order numbers.
 const ORDER_JUMP: u64 = 1 << 48;

@@ -4,6 +4,7 @@
 mod delays;
 mod expiry;
 mod finishing;
+mod retention;
 
 use std::sync::Arc;
 use std::task::{Poll, Waker};
@@ -14,9 +15,9 @@ use stowlog_disk::Step;
 pub(crate) use self::delays::{Schedule, repeat_key};
 use self::expiry::Expiry;
 use self::finishing::Finisher;
+use self::retention::Retention;
 use crate::engine::{Core, Need, Status};
 use crate::state::OP_BYTES;
-use crate::tools::retention::Retention;
 use crate::{Completion, Error, Result};
 
 /// The most messages in one batch.

@@ -29,15 +29,11 @@ pub(crate) use self::read::Reading;
 pub(crate) use self::scan::{Pick, Scan, View};
 pub use self::send::Sent;
 pub(crate) use self::sequencer::{Halt, Need, Sequencer};
+use crate::directory::REBUILD_MARKER;
 use crate::event::EventHandler;
 use crate::options::Tuning;
 use crate::state::State;
 use crate::{Error, Event, Result};
-
-/// The index's file, below the store's directory.
-pub(crate) const INDEX_FILE: &str = "index/tree";
-/// An empty file that has the next opening rebuild the index. The index itself is kept, for a repair.
-pub(crate) const REBUILD_MARKER: &str = "index/rebuild";
 
 /// All that the one lock guards.
 pub(crate) struct Inner {

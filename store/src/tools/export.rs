@@ -5,13 +5,13 @@ use std::io::Write;
 
 use super::line::{Data, DestinationLine, Line, MessageLine, TransferStats, VERSION, Waiting, names};
 use super::pipeline::in_order;
-use super::walk::{Selection, Visited, Walk};
 use crate::chores::Schedule;
 use crate::codec::{Decoded, Step};
 use crate::engine::Core;
 use crate::id::{DestinationId, LaneId, TrackId};
 use crate::state::keys::{self, Tag};
 use crate::state::{self, Phase, Place, Table};
+use crate::walk::{Selection, Visited, Walk};
 use crate::{Address, Destination, Error, Result, Store};
 
 /// Lines are gathered into writes of about this size.

@@ -9,23 +9,20 @@ use stowlog_journal::DIRECTORY;
 
 use super::line::TransferStats;
 use super::parse::load;
-use crate::engine::INDEX_FILE;
-use crate::{Options, Result};
-
-/// It lies below the store's directory, which may be the root of a file system.
-pub(crate) const SCRATCH_DIRECTORY: &str = "import.tmp";
+use crate::directory::{self, INDEX_FILE, SCRATCH_DIRECTORY};
+use crate::{Options, Result, Store};
 
 impl Options {
-    /// Adds the JSON Lines of an [export](crate::Store::export) to the store in `directory`, which must not be open.
+    /// Adds the JSON Lines of an [export](Store::export) to the store in `directory`, which must not be open.
     /// A missing or empty directory becomes a new store.
     ///
     /// After an error or a crash the store has all of the lines or none. A line that cannot be taken gives
     /// [`Error::BadLine`](crate::Error::BadLine). Adding to an existing store needs room for two more copies of it meanwhile.
     pub fn import(&self, directory: impl AsRef<Path>, input: impl BufRead) -> Result<TransferStats> {
         let (path, existed) = (directory.as_ref(), directory.as_ref().try_exists()?);
-        let target = Disk::open(path, DiskOptions::default())?;
-        target.lock().map_err(|error| stowlog_journal::Error::from_lock(error, &target))?;
-        crate::open::check_directory(&target, true)?;
+        let target = Disk::open(path, DiskOptions { io: self.io, read_only: self.read_only })?;
+        self.lock(&target)?;
+        directory::check(&target, true)?;
         let scratch = Scratch::clear(&path.join(SCRATCH_DIRECTORY))
             .and_then(|scratch| self.build(&target, &scratch.0, input));
         if scratch.is_err() && !existed {
@@ -49,11 +46,7 @@ impl Options {
         let stats = loaded.and_then(|stats| store.flush().wait().and(store.close()).map(|()| stats))?;
 
         if is_store {
-            // The old index could pass for one of the new journal's.
-            target.create_dir("index")?;
-            missing_is_fine(target.remove(INDEX_FILE))?;
-            target.sync_dir("index")?;
-            reading.open(scratch)?.running.journal.replace(target)?;
+            swap(&reading.open(scratch)?, target)?;
         } else {
             fs::rename(scratch.join(DIRECTORY), target.path(DIRECTORY))?;
             target.sync_dir("")?;
@@ -62,6 +55,15 @@ impl Options {
         fs::rename(scratch.join("index"), target.path("index")).ok();
         Ok(stats)
     }
+}
+
+/// Puts the journal of `built` in the place of the one on `target`. After a crash it has one or the other.
+fn swap(built: &Store, target: &Disk) -> Result<()> {
+    // The old index could pass for one of the new journal's.
+    target.create_dir("index")?;
+    missing_is_fine(target.remove(INDEX_FILE))?;
+    target.sync_dir("index")?;
+    Ok(built.running.journal.replace(target)?)
 }
 
 fn missing_is_fine(outcome: io::Result<()>) -> io::Result<()> {
@@ -82,5 +84,66 @@ impl Drop for Scratch {
     fn drop(&mut self) {
         // The next import removes what is left.
         fs::remove_dir_all(&self.0).ok();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use stowlog_disk::Simulation;
+
+    use super::*;
+
+    fn open(machine: &Simulation, read_only: bool) -> Result<Store> {
+        let options = Options::new().memory(4 << 20).read_only(read_only);
+        options.tune(|tuning| tuning.segment_bytes = 64 << 10).open_on(machine.disk(), machine.runtime())
+    }
+
+    /// Sends a few segments' worth, and checkpoints.
+    fn fill(machine: &Simulation, byte: u8) -> Result<()> {
+        let store = open(machine, false)?;
+        let queue = store.queue("jobs")?;
+        (0..10).try_for_each(|_| queue.send(vec![byte; 9_000]).wait().map(drop))?;
+        store.compact().wait()?;
+        store.close()
+    }
+
+    fn contents(machine: &Simulation, read_only: bool) -> Result<Vec<u8>> {
+        let queue = open(&machine.fork(0), read_only)?.queue("jobs")?;
+        queue.browse().map(|message| Ok(message?.body()[0])).collect()
+    }
+
+    #[test]
+    fn a_power_cut_or_a_kill_at_any_step_of_the_swap_leaves_all_of_the_import_or_none() -> Result<()> {
+        let (original, scratch) = (Simulation::new(1), Simulation::new(2));
+        fill(&original, 1)?;
+        open(&original, true)?.backup_on(&scratch.disk(), |_, _| {})?;
+        fill(&scratch, 2)?;
+        let (built, none, all) = (open(&scratch, true)?, [1; 10], [[1; 10], [2; 10]].concat());
+
+        let mut has_all = Vec::new();
+        for (operation, kill) in (1..).flat_map(|operation| [(operation, false), (operation, true)]) {
+            let target = original.fork(operation);
+            if kill {
+                target.kill_after(operation)
+            } else {
+                target.crash_after(operation)
+            }
+            let finished = swap(&built, &target.disk()).is_ok();
+            if finished {
+                target.crash();
+            }
+            target.restart();
+            let found = contents(&target, true)?;
+            assert!(found == all || found == none && !finished, "operation {operation}: {found:?}");
+            assert_eq!(contents(&target, false)?, found, "operation {operation}");
+            if finished {
+                break;
+            }
+            has_all.push(found == all);
+            swap(&built, &target.disk())?;
+            assert_eq!(contents(&target, false)?, all, "operation {operation}, repeated");
+        }
+        assert!(has_all.contains(&false) && has_all.contains(&true));
+        Ok(())
     }
 }

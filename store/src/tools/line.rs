@@ -14,7 +14,7 @@ use crate::{Address, DeadLetter, Error, MAX_MESSAGE_BYTES, Message, MessageId, P
 pub(super) const VERSION: u32 = 1;
 
 /// The longest line that an import takes. JSON needs six bytes for some characters.
-pub const MAX_LINE_BYTES: usize = 7 * MAX_MESSAGE_BYTES;
+pub(super) const MAX_LINE_BYTES: usize = 7 * MAX_MESSAGE_BYTES;
 
 /// What an export has written, or an import has read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]

@@ -11,13 +11,10 @@ mod pipeline;
 mod records;
 mod replay;
 mod report;
-pub(crate) mod retention;
 mod survey;
-mod walk;
 
 pub use stowlog_journal::BackupStats;
 
-pub(crate) use self::import::SCRATCH_DIRECTORY;
-pub use self::line::{MAX_LINE_BYTES, TransferStats};
+pub use self::line::TransferStats;
 pub use self::records::RecordInfo;
 pub use self::report::{Backlog, DestinationReport, DiskReport, InDoubt, StoreReport, SubscriberReport};

@@ -9,8 +9,9 @@ use stowlog_journal::SegmentId;
 
 use super::peek::Peek;
 use super::report::{Backlog, DestinationReport, DiskReport, InDoubt, StoreReport, SubscriberReport};
+use crate::directory::INDEX_FILE;
+use crate::engine::Core;
 use crate::engine::staging::lane_of;
-use crate::engine::{Core, INDEX_FILE};
 use crate::id::{CursorId, DestinationId, LaneId};
 use crate::state::bits::CHUNK;
 use crate::state::keys::Tag;
@@ -89,7 +90,7 @@ impl Store {
         // A reader that found no index has built one elsewhere.
         let index_bytes = core.disk.file_len(INDEX_FILE).unwrap_or(0);
         let (used, live_bytes) = (written + index_bytes + stats.spill_bytes, live_bytes.min(written));
-        let total_bytes = core.disk.used_bytes()?.max(used);
+        let total_bytes = stats.disk_bytes.max(used);
         Ok(DiskReport {
             total_bytes,
             live_bytes,

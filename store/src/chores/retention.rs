@@ -5,14 +5,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::walk::{Selection, sequences};
-use crate::chores::Next;
+use super::Next;
 use crate::engine::{Core, Halt, Need, Sequencer};
 use crate::id::{CursorId, DestinationId, LaneId, TrackId};
 use crate::state::bits::{CHUNK, Chunk};
 use crate::state::keys::{self, Key, Tag};
 use crate::state::{OP_BYTES, Op, State, table};
 use crate::time::millis;
+use crate::walk::{Selection, sequences};
 use crate::{Error, Result};
 
 /// The time between passes, and so the precision of the notes.

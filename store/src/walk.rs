@@ -15,7 +15,7 @@ const MESSAGES_PER_BATCH: usize = 4096;
 
 /// Which messages to visit.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Selection {
+pub(crate) enum Selection {
     /// All that any cursor keeps.
     All,
     /// Those that only retention keeps.
@@ -23,7 +23,7 @@ pub(super) enum Selection {
 }
 
 /// The sequences in a chunk, in order.
-pub(super) fn sequences(index: u64, chunk: Chunk) -> impl Iterator<Item = u64> {
+pub(crate) fn sequences(index: u64, chunk: Chunk) -> impl Iterator<Item = u64> {
     (index * CHUNK..).take(CHUNK as usize).filter(move |sequence| chunk.contains(*sequence))
 }
 
@@ -88,7 +88,7 @@ impl LaneWalk {
     }
 }
 
-pub(super) struct Walk {
+pub(crate) struct Walk {
     destination: DestinationId,
     selection: Selection,
     /// What is sent once the walk has begun is left out.
@@ -97,7 +97,7 @@ pub(super) struct Walk {
 }
 
 /// Records for [`Core::decode`], each with what was noted of it.
-pub(super) type Visited<T> = std::iter::Zip<IntoIter<(LaneId, Place, Option<Bytes>)>, IntoIter<T>>;
+pub(crate) type Visited<T> = std::iter::Zip<IntoIter<(LaneId, Place, Option<Bytes>)>, IntoIter<T>>;
 
 impl Walk {
     pub fn new(core: &Core, destination: DestinationId, selection: Selection) -> Self {
