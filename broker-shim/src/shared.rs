@@ -1,5 +1,6 @@
 //! What all connections share, whatever they speak.
 
+use std::path::Path;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
@@ -40,6 +41,7 @@ impl Shared {
             options = options.max_disk(bytes);
         }
         if config.standby {
+            check_standby(&config.data)?;
             options = options.lock_timeout(Duration::MAX);
         }
         let options = options.on_event(move |event| {
@@ -82,4 +84,16 @@ impl Shared {
         self.is_stopping.send_replace(true);
         self.presence.closed().await;
     }
+}
+
+/// A standby on another machine would find the directory free at once, and write beside the primary.
+fn check_standby(data: &Path) -> Result<(), Error> {
+    let data = std::path::absolute(data).map_err(Error::System)?;
+    let file_system = data.ancestors().find_map(|path| rustix::fs::statfs(path).ok());
+    if file_system.is_some_and(|found| found.f_type == rustix::fs::NFS_SUPER_MAGIC) {
+        return Err(Error::Config(
+            "--standby cannot be used on NFS, where a lock holds on one machine only".into(),
+        ));
+    }
+    Ok(())
 }

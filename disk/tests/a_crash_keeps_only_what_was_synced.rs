@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::io::ErrorKind;
 
 use common::{BLOCK, contents, filled, new_file, write};
-use stowlog_disk::{Disk, Faults, File, Request, Simulation};
+use stowlog_disk::{Disk, Faults, File, Simulation};
 
 const OLD: Option<u8> = Some(0);
 const NEW: Option<u8> = Some(1);

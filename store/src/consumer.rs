@@ -12,6 +12,8 @@ use crate::{Completion, Cursor, Delivery, Error, Lease, Message, MessageId, Resu
 
 /// After looking at this many messages in vain, a poll lets other tasks run.
 pub(crate) const STEPS_PER_POLL: usize = 1024;
+/// A filter may read all of a message, so a large one counts for a step for each this many bytes.
+const BYTES_PER_STEP: usize = 256;
 /// How far ahead of its deliveries a consumer marks messages as perhaps delivered. It grows with their
 /// number, so that a busy consumer never waits for a mark, and a quiet one has few messages flagged in vain.
 const MARK_STRIDE: std::ops::RangeInclusive<u64> = 16..=8192;
@@ -162,7 +164,9 @@ impl Consumer {
 
     fn poll_next(&mut self, waker: &Waker, wait: bool) -> Poll<Result<Option<Delivery>>> {
         let core = self.cursor.store().running.core.clone();
-        for _ in 0..STEPS_PER_POLL {
+        let mut steps = 0;
+        while steps < STEPS_PER_POLL {
+            steps += 1;
             let (lane, place, bytes, claim) = match core.with(|inner| self.look(&core, inner, waker, wait))? {
                 Look::Nothing if !wait => return Poll::Ready(Ok(None)),
                 Look::Nothing | Look::Soon => return Poll::Pending,
@@ -180,6 +184,7 @@ impl Consumer {
                     (lane, place, bytes, claim)
                 }
             };
+            steps += bytes.len() / BYTES_PER_STEP;
             let track = TrackId::new(self.cursor.id, lane);
             let message = codec::decode(lane, &place, &bytes)
                 .map_err(|cause| self.set_aside(&core, lane, &place, cause))?

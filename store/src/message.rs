@@ -1,4 +1,5 @@
 use std::fmt;
+use std::ops::Range;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
@@ -7,6 +8,8 @@ use serde::{Deserialize, Serialize};
 use crate::time::{from_unix_ms, millis, to_unix_ms};
 
 pub(crate) const DEFAULT_PRIORITY: u8 = 4;
+/// Postcard writes a length below this as one byte.
+const SHORT_TEXT_BYTES: u8 = 128;
 
 /// Why a message is in a dead-letter queue.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -82,7 +85,13 @@ impl Message {
     #[must_use]
     pub fn with_header(mut self, name: &str, value: &str) -> Self {
         self.headers.reserve((name.len() + value.len() + 4).max(64));
-        self.headers = postcard::to_extend(&(name, value), self.headers).expect("strings can be encoded");
+        for text in [name, value] {
+            match u8::try_from(text.len()) {
+                Ok(length @ ..SHORT_TEXT_BYTES) => self.headers.push(length),
+                _ => self.headers = postcard::to_extend(&text.len(), self.headers).expect("it is a number"),
+            }
+            self.headers.extend_from_slice(text.as_bytes());
+        }
         self
     }
 
@@ -165,17 +174,34 @@ impl Message {
 
     /// The value of the first header with this name.
     pub fn header(&self, name: &str) -> Option<&str> {
-        self.headers().find(|(found, _)| *found == name).map(|(_, value)| value)
+        let (_, value) =
+            self.header_spans().find(|(found, _)| self.headers[found.clone()] == *name.as_bytes())?;
+        str::from_utf8(&self.headers[value]).ok()
     }
 
     /// The names and values of the headers.
     pub fn headers(&self) -> impl Iterator<Item = (&str, &str)> {
-        let mut rest = &self.headers[..];
-        std::iter::from_fn(move || {
-            let (header, after) = postcard::take_from_bytes(rest).ok()?;
-            rest = after;
-            Some(header)
-        })
+        // Short lengths are ASCII, so one check usually covers every name and value.
+        let whole = str::from_utf8(&self.headers).ok();
+        let text = move |span: Range<usize>| match whole {
+            Some(whole) => whole.get(span),
+            None => str::from_utf8(&self.headers[span]).ok(),
+        };
+        self.header_spans().map_while(move |(name, value)| text(name).zip(text(value)))
+    }
+
+    fn header_spans(&self) -> impl Iterator<Item = (Range<usize>, Range<usize>)> {
+        let (bytes, mut end) = (&self.headers[..], 0);
+        let mut next = move || {
+            let (length, rest) = match bytes[end..].split_first()? {
+                (&length @ ..SHORT_TEXT_BYTES, rest) => (length.into(), rest),
+                _ => postcard::take_from_bytes::<usize>(&bytes[end..]).ok()?,
+            };
+            let start = bytes.len() - rest.len();
+            end = start + rest.get(..length)?.len();
+            Some(start..end)
+        };
+        std::iter::from_fn(move || Some((next()?, next()?)))
     }
 
     /// The priority.
@@ -270,5 +296,25 @@ impl From<&Vec<u8>> for Message {
 impl<const BYTES: usize> From<&[u8; BYTES]> for Message {
     fn from(body: &[u8; BYTES]) -> Self {
         body.as_slice().into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Message;
+
+    #[test]
+    fn headers_of_any_length_are_pairs_of_strings_in_postcard() {
+        for length in [0, 1, 127, 128, 195, 20_000] {
+            let text = "x".repeat(length);
+            let pairs = [("é", &*text), (&*text, "ü"), ("é", "again")];
+            let mut message =
+                pairs.iter().fold(Message::new(""), |all, pair| all.with_header(pair.0, pair.1));
+            assert_eq!(message.headers, postcard::to_stdvec(&pairs).unwrap());
+            assert!(message.headers().eq(pairs));
+            assert_eq!([message.header("é"), message.header(&text)], [Some(&*text), Some("ü")]);
+            message.headers.pop();
+            assert_eq!(message.headers().count(), 2);
+        }
     }
 }

@@ -181,3 +181,21 @@ fn the_stats_count_every_file() -> stowlog::Result<()> {
     assert_eq!(store.stats().disk_bytes, total);
     Ok(())
 }
+
+#[test]
+fn one_poll_filters_only_a_few_large_messages() -> stowlog::Result<()> {
+    let queue = Store::in_memory()?.queue("jobs")?;
+    let large = Message::new("").with_header("text", &"x".repeat(64 << 10));
+    (0..50).try_for_each(|_| queue.send(large.clone()).wait().map(drop))?;
+    let (judged, judgements) = mpsc::channel();
+    let mut consumer = queue.consumer().with_filter(move |_| {
+        judged.send(()).unwrap();
+        stowlog::Verdict::Skip
+    });
+    assert!(consumer.poll_try_recv(&mut Context::from_waker(Waker::noop())).is_pending());
+    let at_once = judgements.try_iter().count();
+    assert!((1..10).contains(&at_once), "{at_once}");
+    assert!(consumer.try_recv()?.is_none());
+    assert_eq!(at_once + judgements.try_iter().count(), 50);
+    Ok(())
+}

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::task::Context;
+use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 use stowlog::{Error, Lease, Message, MessageId};
@@ -15,10 +16,9 @@ use super::subscription::{AckMode, Held, Subscription};
 use super::{Hub, Refusal};
 use crate::users::{Identity, Right};
 
-/// Turns that feeds get before the session's task lets others run.
-const TURNS_PER_POLL: usize = 256;
-/// What a turn counts for if it moves nothing, since it may have passed over many messages.
-const FRUITLESS_TURNS: usize = 64;
+/// How long feeds get turns before the session's task lets others run. It is a time, since what a turn
+/// costs depends on the selector, and on how many messages that passes over.
+const TIME_PER_POLL: Duration = Duration::from_millis(1);
 /// The most that a session's ids, destinations and selectors may add up to.
 const MAX_TEXT_BYTES: usize = 1 << 20;
 /// What an idle session may keep of its lists' capacity.
@@ -210,9 +210,8 @@ impl Subscriptions {
         emit: &mut impl FnMut(Outgoing),
     ) -> Result<(), Refusal> {
         let mut notes = std::mem::take(&mut self.notes);
-        let mut turns = 0;
-        while turns < TURNS_PER_POLL {
-            turns += 1;
+        let mut deadline = None;
+        loop {
             if !self.may_hold_more() {
                 room_bytes = 0;
             }
@@ -222,13 +221,15 @@ impl Subscriptions {
                 self.notes = notes;
                 return Ok(());
             }
+            let now = Instant::now();
+            if notes.is_empty() && now >= *deadline.get_or_insert(now + TIME_PER_POLL) {
+                break;
+            }
             if notes.is_empty()
                 && let Some((key, place_key)) = self.ready.pop_front()
             {
                 self.inbox.stay_awake();
-                if self.give_turn(key, place_key, &mut room_bytes, emit)? {
-                    turns += FRUITLESS_TURNS;
-                }
+                self.give_turn(key, place_key, &mut room_bytes, emit)?;
             }
             for (key, note) in notes.drain(..) {
                 self.read_note(key, note, &mut room_bytes, emit)?;
@@ -274,18 +275,17 @@ impl Subscriptions {
         Ok(())
     }
 
-    /// Returns whether the turn was fruitless, though the feed has more to look at.
     fn give_turn(
         &mut self,
         key: u64,
         place_key: u64,
         room_bytes: &mut usize,
         emit: &mut impl FnMut(Outgoing),
-    ) -> Result<bool, Refusal> {
-        let Some(subscription) = self.by_key.get_mut(&key) else { return Ok(false) };
-        let Some(feed) = subscription.feeds.get_mut(&place_key) else { return Ok(false) };
+    ) -> Result<(), Refusal> {
+        let Some(subscription) = self.by_key.get_mut(&key) else { return Ok(()) };
+        let Some(feed) = subscription.feeds.get_mut(&place_key) else { return Ok(()) };
         if !subscription.rota.admit(place_key, subscription.seat.has_credit()) {
-            return Ok(false);
+            return Ok(());
         }
         let ack_key = (subscription.ack != AckMode::Auto).then_some(key);
         let (messages, turn) = feed.take_turn(*room_bytes, subscription.ends, |message, place| {
@@ -300,8 +300,7 @@ impl Subscriptions {
         }
         subscription.resume_a_feed();
         match turn {
-            Ok(Turn::Busy) => return Ok(messages == 0),
-            Ok(Turn::Idle) => return Ok(false),
+            Ok(Turn::Busy | Turn::Idle) => return Ok(()),
             Ok(Turn::Finished) => {}
             Err(Error::Deleted) if subscription.is_watching => {}
             Err(error) => return Err(error.into()),
@@ -309,6 +308,6 @@ impl Subscriptions {
         self.feeds -= 1;
         subscription.detach(&self.hub, &self.visitor, place_key);
         subscription.end_if_dry();
-        Ok(false)
+        Ok(())
     }
 }

@@ -4,6 +4,9 @@ use std::cmp::Ordering;
 
 use super::parse::{Expression, Field, Operator};
 
+/// Longer text is neither a number nor a truth value, so that no term has to read all of a large header.
+const MAX_CONVERTED_BYTES: usize = 128;
+
 #[derive(Clone, Copy, Debug)]
 pub enum Value<'a> {
     Null,
@@ -17,7 +20,7 @@ impl Value<'_> {
     pub fn truth(self) -> Option<bool> {
         match self {
             Value::Boolean(truth) => Some(truth),
-            Value::Text(text) => crate::parse_flag(text),
+            Value::Text(text) if text.len() <= MAX_CONVERTED_BYTES => crate::parse_flag(text),
             _ => None,
         }
     }
@@ -25,7 +28,7 @@ impl Value<'_> {
     fn integer(self) -> Option<i64> {
         match self {
             Value::Integer(number) => Some(number),
-            Value::Text(text) => text.trim().parse().ok(),
+            Value::Text(text) if text.len() <= MAX_CONVERTED_BYTES => text.trim().parse().ok(),
             _ => None,
         }
     }
@@ -34,7 +37,7 @@ impl Value<'_> {
         match self {
             Value::Integer(number) => Some(number as f64),
             Value::Float(number) => Some(number),
-            Value::Text(text) => text.trim().parse().ok(),
+            Value::Text(text) if text.len() <= MAX_CONVERTED_BYTES => text.trim().parse().ok(),
             _ => None,
         }
     }

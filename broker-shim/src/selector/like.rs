@@ -37,12 +37,21 @@ impl Like {
         Ok(like)
     }
 
+    /// Whether a match may read all of a text, and not just as many characters as the pattern has.
+    pub fn searches(&self) -> bool {
+        self.looping & !self.accepting != 0
+    }
+
     pub fn matches(&self, text: &str) -> bool {
-        let step = |states: u128, letter| {
+        let mut states = 1;
+        for letter in text.chars() {
+            if states == 0 || states & self.accepting & self.looping != 0 {
+                break;
+            }
             let enterable = self.entered_by_any | self.entered_by.get(&letter).unwrap_or(&0);
-            Some((states << 1) & enterable | states & self.looping).filter(|&states| states != 0)
-        };
-        text.chars().try_fold(1, step).is_some_and(|states| states & self.accepting != 0)
+            states = (states << 1) & enterable | states & self.looping;
+        }
+        states & self.accepting != 0
     }
 }
 

@@ -8,11 +8,12 @@ mod tokens;
 use std::cell::LazyCell;
 use std::time::SystemTime;
 
+use smallvec::SmallVec;
 use stowlog::{Message, MessageId, Stored};
 
 use crate::epoch_millis;
 use evaluate::Value;
-use parse::{Expression, Field};
+use parse::{Condition, Field};
 
 /// The longest selector. It leaves room in a durable subscription's note for the destination.
 const MAX_SELECTOR_BYTES: usize = 8192;
@@ -29,7 +30,7 @@ pub(crate) struct SelectorError {
 #[derive(Debug)]
 pub(crate) struct Selector {
     text: String,
-    condition: Expression,
+    condition: Condition,
 }
 
 impl Selector {
@@ -52,10 +53,10 @@ impl Selector {
 
     /// Whether the condition is true of the message. Unknown, as with a missing header, is not true.
     pub fn holds_for(&self, id: MessageId, message: &Message) -> bool {
-        let id = LazyCell::new(|| id.to_string());
+        let (id, headers) = (LazyCell::new(|| id.to_string()), self.named_headers(message));
         let time = |time: SystemTime| Value::Integer(epoch_millis(time) as i64);
         let lookup = |field: &Field| match field {
-            Field::Header(name) => message.header(name).map_or(Value::Null, Value::Text),
+            Field::Header(number) => headers[*number].map_or(Value::Null, Value::Text),
             Field::MessageId => Value::Text(&id),
             Field::Priority => Value::Integer(message.priority().into()),
             Field::Timestamp => time(message.timestamp()),
@@ -63,7 +64,21 @@ impl Selector {
             Field::DeliveryMode if message.is_persistent() => Value::Text("PERSISTENT"),
             Field::DeliveryMode => Value::Text("NON_PERSISTENT"),
         };
-        self.condition.evaluate(&lookup).truth() == Some(true)
+        self.condition.expression.evaluate(&lookup).truth() == Some(true)
+    }
+
+    /// One pass finds them all, however many terms name them.
+    fn named_headers<'a>(&self, message: &'a Message) -> SmallVec<[Option<&'a str>; 8]> {
+        let (named, mut headers) = (&self.condition.headers, message.headers());
+        let (mut values, mut missing) = (SmallVec::from_elem(None, named.len()), named.len());
+        while missing > 0
+            && let Some((name, value)) = headers.next()
+        {
+            if let Some(slot @ None) = named.get(name).map(|&number| &mut values[number]) {
+                (*slot, missing) = (Some(value), missing - 1);
+            }
+        }
+        values
     }
 }
 
@@ -121,6 +136,19 @@ mod tests {
         for text in mistakes.into_iter().chain(["a LIKE 'x!' ESCAPE '!'", "JMSRedelivered", &deep, &negated])
         {
             assert!(Selector::parse(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn only_a_few_terms_may_read_all_of_a_header() {
+        let terms = |pattern: &str, count| format!("s LIKE '{pattern}' OR ").repeat(count) + "TRUE";
+        assert!(matches(&terms("%x%", 16)) && matches(&terms("x_y%", 300)));
+        let refusal = Selector::parse(&terms("x%y", 17)).unwrap_err();
+        assert!(refusal.to_string().contains("more than 16 LIKE patterns"), "{refusal}");
+        for (width, is_a_number) in [(128, true), (129, false)] {
+            let message = Message::from("").with_header("n", &format!("{:0width$}", 7)).with_header("n", "7");
+            let holds = Selector::parse("n = 7").unwrap().holds_for(MessageId::from_parts([1; 3]), &message);
+            assert_eq!(holds, is_a_number);
         }
     }
 

@@ -1,6 +1,7 @@
 //! A recursive-descent parser. Runs of one operator become lists, so only nesting adds depth.
 
 use std::cmp::Ordering;
+use std::collections::BTreeMap;
 
 use super::SelectorError;
 use super::like::Like;
@@ -8,12 +9,15 @@ use super::tokens::{self, Token};
 
 /// How deeply parentheses, `NOT` and signs may nest.
 const MAX_DEPTH: usize = 32;
+/// How many `LIKE` patterns may have to read the whole of a header.
+const MAX_SEARCHES: usize = 16;
 const KEYWORDS: [&str; 8] = ["AND", "OR", "NOT", "BETWEEN", "LIKE", "IN", "IS", "ESCAPE"];
 
 /// Something that a selector can ask of a message.
 #[derive(Debug)]
 pub enum Field {
-    Header(String),
+    /// By its number in [`Condition::headers`].
+    Header(usize),
     MessageId,
     Priority,
     Timestamp,
@@ -50,13 +54,21 @@ pub enum Expression {
     Or(Vec<Expression>),
 }
 
+#[derive(Debug)]
+pub struct Condition {
+    pub expression: Expression,
+    /// The headers that it names, each with a number from zero up.
+    pub headers: BTreeMap<String, usize>,
+}
+
 type Parsed<T = Expression> = Result<T, SelectorError>;
 
-pub fn condition(text: &str) -> Parsed {
-    let mut parser = Parser { tokens: tokens::split(text)?, next: 0, depth: 0 };
+pub fn condition(text: &str) -> Parsed<Condition> {
+    let mut parser =
+        Parser { tokens: tokens::split(text)?, next: 0, depth: 0, searches: 0, headers: BTreeMap::new() };
     let expression = parser.or()?;
     match parser.peek() {
-        Token::End => parser.boolean(expression),
+        Token::End => Ok(Condition { expression: parser.boolean(expression)?, headers: parser.headers }),
         _ => parser.fail("expected AND, OR or the end"),
     }
 }
@@ -65,6 +77,8 @@ struct Parser<'a> {
     tokens: Vec<(usize, Token<'a>)>,
     next: usize,
     depth: usize,
+    searches: usize,
+    headers: BTreeMap<String, usize>,
 }
 
 impl<'a> Parser<'a> {
@@ -191,7 +205,12 @@ impl<'a> Parser<'a> {
         if self.accept("ESCAPE") {
             escape = Some(self.text()?.parse().or_else(|_| self.fail("ESCAPE takes one character"))?);
         }
-        Like::new(&pattern, escape).or_else(|reason| self.fail(reason))
+        let like = Like::new(&pattern, escape).or_else(|reason| self.fail(reason))?;
+        self.searches += usize::from(like.searches());
+        if self.searches > MAX_SEARCHES {
+            return self.fail("it has more than 16 LIKE patterns with a % before their end");
+        }
+        Ok(like)
     }
 
     fn text(&mut self) -> Parsed<String> {
@@ -239,7 +258,7 @@ impl<'a> Parser<'a> {
             Token::Integer(number) => Expression::Integer(number),
             Token::Float(number) => Expression::Float(number),
             Token::Text(text) => Expression::Text(text),
-            Token::Quoted(name) => Expression::Field(Field::Header(name)),
+            Token::Quoted(name) => Expression::Field(self.header(name)),
             Token::Word(word) => match word.to_ascii_uppercase().as_str() {
                 "TRUE" => Expression::Boolean(true),
                 "FALSE" => Expression::Boolean(false),
@@ -253,20 +272,25 @@ impl<'a> Parser<'a> {
         Ok(operand)
     }
 
-    fn field(&self, name: &str) -> Parsed<Field> {
+    fn header(&mut self, name: String) -> Field {
+        let next = self.headers.len();
+        Field::Header(*self.headers.entry(name).or_insert(next))
+    }
+
+    fn field(&mut self, name: &str) -> Parsed<Field> {
         Ok(match name {
             "JMSPriority" => Field::Priority,
             "JMSTimestamp" => Field::Timestamp,
             "JMSExpiration" => Field::Expiration,
             "JMSDeliveryMode" => Field::DeliveryMode,
-            "JMSType" => Field::Header("type".into()),
-            "JMSCorrelationID" => Field::Header("correlation-id".into()),
-            "JMSReplyTo" => Field::Header("reply-to".into()),
+            "JMSType" => self.header("type".into()),
+            "JMSCorrelationID" => self.header("correlation-id".into()),
+            "JMSReplyTo" => self.header("reply-to".into()),
             "JMSMessageID" => Field::MessageId,
             "JMSDestination" | "JMSRedelivered" | "JMSXDeliveryCount" => {
                 return self.fail("a selector sees the message, and not how it is delivered");
             }
-            _ => Field::Header(name.into()),
+            _ => self.header(name.into()),
         })
     }
 }

@@ -3,15 +3,17 @@
 
 use std::borrow::Cow;
 use std::collections::HashSet;
+use std::hash::BuildHasher;
 
-use memchr::{memchr, memchr2_iter};
+use memchr::{memchr, memchr_iter, memchr2_iter};
+use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
 
 use super::Version;
 
 /// The most headers in one frame.
 const MAX_HEADERS: usize = 1000;
-/// Up to this many headers are kept without allocating, and searched one by one.
+/// Up to this many headers are kept without allocating.
 const FEW_HEADERS: usize = 16;
 
 /// The bytes are not a STOMP frame, or it is too large.
@@ -48,6 +50,17 @@ impl Frame<'_> {
     /// Every header, in order. Of a repeated one, only the first counts.
     pub fn headers(&self) -> impl Iterator<Item = (&str, &str)> {
         self.headers.iter().map(|(name, value)| (&**name, &**value))
+    }
+
+    /// Repeats are rare, and a quick hash rules them out. Names that are made to collide only get the slow one.
+    fn drop_repeats(&mut self) {
+        let mut hashes: SmallVec<[u32; 4 * FEW_HEADERS]> =
+            self.headers().map(|(name, _)| FxBuildHasher.hash_one(name) as u32).collect();
+        hashes.sort_unstable();
+        if hashes.windows(2).any(|pair| pair[0] == pair[1]) {
+            let mut seen = HashSet::new();
+            self.headers.retain(|(name, _)| seen.insert(name.clone()));
+        }
     }
 }
 
@@ -147,13 +160,16 @@ impl Decoder {
 
     fn parse_head<'a>(&self, head: &'a [u8]) -> Result<Frame<'a>, FrameError> {
         let head = str::from_utf8(head).map_err(|_| FrameError::Malformed("the headers are not UTF-8"))?;
-        let mut lines = head.lines();
+        let mut start = 0;
+        let mut lines = memchr_iter(b'\n', head.as_bytes()).map(|end| {
+            let line = &head[std::mem::replace(&mut start, end + 1)..end];
+            line.strip_suffix('\r').unwrap_or(line)
+        });
         let command = lines.next().unwrap_or_default().trim_end();
         let is_escaped = self.version != Version::V1_0
             && !matches!(command, "CONNECT" | "STOMP" | "CONNECTED")
             && memchr(b'\\', head.as_bytes()).is_some();
         let mut frame = Frame { command, headers: SmallVec::new(), body: &[] };
-        let mut later_names = None::<HashSet<_>>;
         for (count, line) in lines.take_while(|line| !line.is_empty()).enumerate() {
             if count == MAX_HEADERS {
                 return Err(FrameError::Malformed("it has more than 1000 headers"));
@@ -165,13 +181,9 @@ impl Decoder {
                 (name, value) if self.version == Version::V1_0 => (name.trim().into(), value.trim().into()),
                 (name, value) => (name.into(), value.into()),
             };
-            let is_repeat = frame.headers.iter().take(FEW_HEADERS).any(|earlier| earlier.0 == name)
-                || frame.headers.len() >= FEW_HEADERS
-                    && !later_names.get_or_insert_default().insert(name.clone());
-            if !is_repeat {
-                frame.headers.push((name, value));
-            }
+            frame.headers.push((name, value));
         }
+        frame.drop_repeats();
         Ok(frame)
     }
 }

@@ -4,6 +4,16 @@ use std::fmt::{self, Display, Write};
 
 use super::Version;
 
+/// The bytes that some version escapes.
+const IS_SPECIAL: [bool; 256] = {
+    let (mut table, mut byte) = ([false; 256], 0);
+    while byte < table.len() {
+        table[byte] = matches!(byte as u8, b'\n' | b'\r' | b':' | b'\\' | 0);
+        byte += 1;
+    }
+    table
+};
+
 /// A frame whose headers are being written.
 pub(crate) struct Head<'a> {
     bytes: &'a mut Vec<u8>,
@@ -69,7 +79,7 @@ impl<'a> Head<'a> {
     /// No version can carry a NUL.
     fn escape(&mut self, text: &str, is_name: bool) {
         let mut rest = text.as_bytes();
-        while let Some(at) = rest.iter().position(|byte| matches!(byte, b'\n' | b'\r' | b':' | b'\\' | 0)) {
+        while let Some(at) = rest.iter().position(|&byte| IS_SPECIAL[usize::from(byte)]) {
             self.bytes.extend_from_slice(&rest[..at]);
             self.bytes.extend_from_slice(match rest[at] {
                 0 => "\u{FFFD}".as_bytes(),
