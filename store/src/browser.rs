@@ -1,7 +1,7 @@
 use std::ops::Deref;
 use std::task::{Context, Poll, Waker, ready};
 
-use crate::consumer::STEPS_PER_POLL;
+use crate::engine::STEPS_PER_POLL;
 use crate::engine::{Pick, Scan, View};
 use crate::id::CursorId;
 use crate::state::{Progress, State, Viewer, locations};

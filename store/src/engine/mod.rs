@@ -4,6 +4,7 @@ mod admission;
 mod burial;
 pub(crate) mod clerk;
 mod flow;
+mod intake;
 mod marks;
 mod read;
 mod read_ahead;
@@ -25,6 +26,7 @@ use stowlog_pager::{ReadCache, Spill};
 
 pub(crate) use self::burial::Burial;
 pub(crate) use self::flow::{Flow, Report, Status, Watch};
+pub(crate) use self::intake::{Intake, STEPS_PER_POLL};
 pub(crate) use self::read::Reading;
 pub(crate) use self::scan::{Pick, Scan, View};
 pub use self::send::Sent;
