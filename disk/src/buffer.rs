@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::alloc::{self, Layout};
-use std::ops::{Deref, DerefMut, Range};
+use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 use std::sync::{Arc, Weak};
 use std::{fmt, slice};
@@ -15,8 +15,6 @@ use crate::sync::Mutex;
 
 /// From this size memory is mapped, so that freeing it returns it to the operating system.
 const MAP_FROM_BYTES: usize = 256 << 10;
-const CACHE_LINE_BYTES: usize = 64;
-const MAX_AHEAD_BYTES: usize = 2048;
 const HUGE_PAGE_BYTES: usize = 2 << 20;
 
 /// One zeroed allocation. It is only ever read or written through the `Buffer`s cut from it.
@@ -123,26 +121,6 @@ impl Buffer {
     pub fn freeze(self) -> Bytes {
         Bytes::from_owner(self)
     }
-}
-
-/// Has the processor start to fetch `bytes`, which are about to be used. Buffers that take turns with the
-/// disk are seldom in its caches.
-#[inline]
-pub fn prefetch(bytes: &[u8]) {
-    #[cfg(target_arch = "x86_64")]
-    for line in bytes.chunks(CACHE_LINE_BYTES) {
-        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        // SAFETY: it is only a hint, and every x86-64 has the instruction.
-        unsafe { _mm_prefetch::<_MM_HINT_T0>(line.as_ptr().cast()) }
-    }
-    let _ = (bytes, CACHE_LINE_BYTES);
-}
-
-/// A part of `buffer`, for a reader who is likely to want as much again after it.
-#[inline]
-pub fn slice_ahead(buffer: &Bytes, part: Range<usize>) -> Bytes {
-    prefetch(buffer.get(part.end..part.end + part.len().min(MAX_AHEAD_BYTES)).unwrap_or_default());
-    buffer.slice(part)
 }
 
 impl Default for Buffer {

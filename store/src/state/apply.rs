@@ -171,7 +171,7 @@ impl State {
         }
         lane.end += 1;
         lane.total_bytes += u64::from(place.size);
-        lane.fresh.push(place);
+        lane.push(place);
         self.counters.next_order = self.counters.next_order.max(place.order + 1);
         if place.expires_ms != 0 {
             let first = self.dirty.first_expiry_ms.get_or_insert(place.expires_ms);

@@ -2,12 +2,14 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use stowlog_disk::prefetch;
 
 use super::locations::Place;
 use crate::id::LaneId;
 
 /// Deaths this close together are swept as one range.
 const SWEEP_GAP: u64 = 256;
+const PREFETCH_PLACES: usize = 8;
 
 /// An ordered run of messages, numbered without gaps.
 #[derive(Clone, Serialize, Deserialize)]
@@ -27,6 +29,11 @@ pub(crate) struct Lane {
 impl Lane {
     pub fn new(id: LaneId, first: u64) -> Self {
         Self { id, end: first, total_bytes: 0, frozen: None, fresh: Vec::new() }
+    }
+
+    pub fn push(&mut self, place: Place) {
+        self.fresh.push(place);
+        prefetch(self.fresh.spare_capacity_mut().get(PREFETCH_PLACES..=PREFETCH_PLACES).unwrap_or_default());
     }
 
     fn frozen(&self) -> &[Place] {
