@@ -44,6 +44,7 @@ ROWS = {
     "pipelined-64k": Row("64 KiB, 256 in flight", "append", 65536, 256, (1, 4)),
     "both": Row("append, receive and acknowledge, 1 KiB, 8,192 in flight", "both", 1024, 8192, (1, 4)),
     "drain": Row("drain from a cold cache, 1 KiB", "drain", 1024, 1024, (1,)),
+    "drain-64k": Row("drain from a cold cache, 64 KiB", "drain", 65536, 256, (1,)),
 }
 
 
@@ -153,7 +154,7 @@ def measure(settings: Settings, results: Results) -> None:
             results.take("store", "disk", "fio", partial(fio_limits, settings))
             for name in filter(settings.wants_row, ROWS):
                 for system in filter(settings.wants, SYSTEMS):
-                    if name != "drain" or system not in KEEP_NO_BACKLOG:
+                    if ROWS[name].workload != "drain" or system not in KEEP_NO_BACKLOG:
                         results.take("store", name, system, partial(runner.run, system, ROWS[name]))
 
 

@@ -26,7 +26,7 @@ def store_bars(results: Results, row: str) -> Iterator[Bar]:
     if row == "blocking-1":
         yield "the disk's synced writes", raw_limit(results, "syncs"), 0.9
         yield "kahadb", rates["kahadb"], 2
-    elif row == "drain":
+    elif row.startswith("drain"):
         yield "the disk's read bandwidth", raw_limit(results, "read", size), 0.8
     elif row.startswith("pipelined"):
         bandwidth = raw_limit(results, "write", size)

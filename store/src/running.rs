@@ -9,7 +9,6 @@ use stowlog_disk::{Bell, Step, Worker};
 
 use crate::check::Scrubber;
 use crate::chores::Janitor;
-use crate::completion::Slot;
 use crate::engine::{Core, Inner, Status, clerk};
 use crate::id::CursorId;
 use crate::upkeep::{Ledger, Maintainer};
@@ -93,8 +92,8 @@ fn lower_marks(core: &Core, inner: &mut Inner) -> Completion<()> {
         let cursors = owner.cursors.iter().filter(|(_, cursor)| !cursor.consumers.is_empty());
         cursors.map(move |(&number, _)| CursorId { destination, number })
     });
-    let (cursors, slot) = (in_use.collect::<Vec<_>>(), Slot::new(&core.runtime, core.journal.callbacks()));
-    let completion = Completion::waiting(slot.clone(), false);
+    let cursors: Vec<_> = in_use.collect();
+    let (slot, completion) = core.promise(false);
     let deliver = move |admission, inner: &mut Inner| inner.state.wake.push(slot.fill(admission));
     core.enqueue(inner, 0, move |sequencer| sequencer.lower_marks(&cursors), deliver);
     completion

@@ -2,7 +2,6 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use crate::completion::Slot;
 use crate::engine::staging::metadata_key;
 use crate::engine::{Need, Report};
 use crate::limits::check_name;
@@ -180,9 +179,8 @@ impl Store {
     /// Checkpoints, and reclaims all the space that is worth reclaiming now. The store does so by itself,
     /// but only once garbage rivals the live data.
     pub fn compact(&self) -> Completion<()> {
-        let (core, slot) =
-            (&self.running, Slot::new(&self.running.runtime, self.running.journal.callbacks()));
-        let completion = Completion::waiting(slot.clone(), false);
+        let core = &self.running;
+        let (slot, completion) = core.promise(false);
         let asked = core.submit(None, move |sequencer| {
             sequencer.flow.pace.compactors.push(slot.clone());
             sequencer.core.bells.maintainer.ring();

@@ -2,7 +2,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::codec::{Outgoing, Step};
-use crate::completion::Slot;
 use crate::engine::staging::{Action, Finishing};
 use crate::engine::{Core, Halt, Inner, Sequencer, Status};
 use crate::id::DestinationId;
@@ -211,8 +210,7 @@ pub(crate) fn decide(
     bytes: usize,
     plan: impl FnMut(&mut Sequencer<'_>) -> Result<DestinationId, Halt> + Send + 'static,
 ) -> Completion<Vec<Sent>> {
-    let slot = Slot::new(&core.runtime, core.journal.callbacks());
-    let completion = Completion::waiting(slot.clone(), false);
+    let (slot, completion) = core.promise(false);
     let mut inner = core.lock();
     if inner.flow.status != Status::Open || core.read_only {
         drop(inner);

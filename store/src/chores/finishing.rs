@@ -3,7 +3,6 @@
 
 use super::{BATCH_MESSAGES, Next};
 use crate::codec::{Outgoing, Step};
-use crate::completion::Slot;
 use crate::engine::staging::{lane_of, need_for_metadata};
 use crate::engine::{Core, Halt, Inner, Need, Reading, Sent, Sequencer, Status};
 use crate::id::{DestinationId, TrackId};
@@ -35,9 +34,8 @@ impl Finisher {
         for ((_, step), read) in batch.steps.iter_mut().zip(reading.messages(core)?) {
             *step = read.ok().and_then(|(message, step)| Some((step?, Outgoing::new(message, None))));
         }
-        let (slot, staging, is_final) =
-            (Slot::new(&core.runtime, core.journal.callbacks()), batch.staging, batch.is_final);
-        let completion = Completion::waiting(slot.clone(), false);
+        let (staging, is_final) = (batch.staging, batch.is_final);
+        let (slot, completion) = core.promise(false);
         let mut inner = core.lock();
         if inner.flow.status != Status::Open {
             return Err(Error::Closed);

@@ -1,6 +1,7 @@
 //! Runs plans in the order that they were submitted: at once where there is room, and else from a queue.
 
 use std::future::poll_fn;
+use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use super::{Core, Flow, Halt, Inner, Sequencer, Status};
@@ -67,13 +68,18 @@ impl Core {
             drop(inner);
             return Completion::admitted(admission);
         }
-        let slot = Slot::new(&self.runtime, self.journal.callbacks());
         let crowded =
             message_bytes.is_some() && inner.flow.waiting_bytes > self.tuning.budget.window_bytes / 2;
-        let completion = Completion::waiting(slot.clone(), crowded);
+        let (slot, completion) = self.promise(crowded);
         let deliver = move |admission, inner: &mut Inner| inner.state.wake.push(slot.fill(admission));
         self.enqueue(&mut inner, message_bytes.unwrap_or(0), plan, deliver);
         completion
+    }
+
+    /// A completion, and the slot that its admission is to be put in.
+    pub fn promise<T: Send + 'static>(&self, crowded: bool) -> (Arc<Slot<T>>, Completion<T>) {
+        let slot = Slot::new(&self.runtime, self.journal.callbacks());
+        (slot.clone(), Completion::waiting(slot, crowded))
     }
 
     /// Queues a plan, whose admission is given to `deliver` under the lock.
