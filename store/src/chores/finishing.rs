@@ -7,7 +7,7 @@ use crate::engine::staging::{lane_of, need_for_metadata};
 use crate::engine::{Core, Halt, Inner, Need, Reading, Sent, Sequencer, Status};
 use crate::id::{DestinationId, TrackId};
 use crate::state::{OP_BYTES, Op, Phase, Place, Viewer};
-use crate::{Completion, Error, MAX_REPORTED_SENDS, Result};
+use crate::{Error, MAX_REPORTED_SENDS, Result};
 
 #[derive(Default)]
 pub(super) struct Finisher {

@@ -33,16 +33,17 @@ impl ReadAhead {
 
     /// The reader has got to `place`, in the cache, and needs the next window.
     pub fn advance(&mut self, core: &Core, lane: LaneId, place: &Place) -> Result<()> {
-        self.window_bytes = (2 * self.window_bytes).clamp(FIRST_WINDOW_BYTES, Self::largest_window(core));
+        self.window_bytes = self.doubled_window(core);
         self.start(core, lane, place, self.planned_end.max(place.sequence + 1), Vec::new()).map(drop)
     }
 
     /// The reader has missed the cache at `place`. Returns the read that covers it, unless its file is gone.
     pub fn miss(&mut self, core: &Core, lane: LaneId, place: &Place) -> Result<Option<Arc<Extent>>> {
         // If it had been read ahead, it was evicted unused, and readers are asking for more than fits.
+        // If not, the window fell short, as it does of a message larger than itself.
         self.window_bytes = match place.sequence < self.planned_end {
             true => self.window_bytes / 4,
-            false => self.window_bytes.max(FIRST_WINDOW_BYTES),
+            false => self.doubled_window(core),
         };
         let mut reads = Vec::new();
         core.reads.plan(&mut reads, &span(place.location));
@@ -50,8 +51,8 @@ impl ReadAhead {
         Ok(first.filter(|extent| extent.covers(&span(place.location))))
     }
 
-    fn largest_window(core: &Core) -> usize {
-        (core.reads.capacity_bytes() / 3).max(FIRST_WINDOW_BYTES)
+    fn doubled_window(&self, core: &Core) -> usize {
+        (2 * self.window_bytes).min(core.reads.capacity_bytes() / 3).max(FIRST_WINDOW_BYTES)
     }
 
     /// Starts `reads`, and a window from `from` on. Returns the first read.

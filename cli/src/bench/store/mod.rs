@@ -19,7 +19,7 @@ const PIPELINE_BYTES: usize = 16 << 20;
 const PIPELINE_MESSAGES: std::ops::RangeInclusive<usize> = 4..=65_536;
 const DEFAULT_BACKLOG_BYTES: u64 = 2 << 30;
 /// The simulated disk is in memory.
-const SLOW_BACKLOG_BYTES: u64 = 256 << 20;
+const SLOW_BACKLOG_BYTES: u64 = 1 << 30;
 const MAX_RAW_TIME: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
