@@ -77,6 +77,8 @@ struct State {
     /// How long the last two segments took to start. One slow start says nothing about the disk.
     starts: [Duration; 2],
     rush: bool,
+    /// How many large segments a second takes at the latest pace.
+    large_per_second: usize,
     waiters: Vec<Waker>,
     closing: bool,
     released: bool,
@@ -213,7 +215,10 @@ impl Pool {
             let start_us = state.starts[0].min(state.starts[1]).as_micros();
             let most_us = (u128::from(filled) / RUSH_BYTES_PER_MICROSECOND)
                 .max(RUSH_START_SHARE * start_us * u128::from(filled) / u128::from(self.segment_bytes()));
-            state.rush = now.saturating_sub(then).as_micros() <= most_us << u32::from(state.rush);
+            let took_us = now.saturating_sub(then).as_micros().max(1);
+            state.rush = took_us <= most_us << u32::from(state.rush);
+            let bytes_per_second = u128::from(filled) * 1_000_000 / took_us;
+            state.large_per_second = (bytes_per_second / u128::from(self.config.rush_segment_bytes)) as usize;
         }
         let wants_large = state.rush && class == Class::Growth;
         let suits = |spare: &Spare| (spare.bytes > self.segment_bytes()) == wants_large;

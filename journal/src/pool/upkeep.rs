@@ -15,7 +15,7 @@ const BUSY_FOR: Duration = Duration::from_secs(2);
 const RETRY_WHEN_FULL: Duration = Duration::from_millis(200);
 /// Files made together share one commit of the file system's own journal.
 const CREATE_TOGETHER: usize = 4;
-/// The large spares that are kept ready in a rush, and the most that are kept.
+/// The large spares that are kept ready in a rush, and the most that are kept at any pace.
 const RUSH_SPARES: std::ops::Range<usize> = 2..6;
 const IDLE_SPARES: usize = Class::Growth.floor() + 1;
 
@@ -74,15 +74,17 @@ impl Pool {
         }
         let since_taken = state.last_taken.map(|then| self.runtime.elapsed().saturating_sub(then));
         let busy = !state.closing && since_taken.is_some_and(|since| since < BUSY_FOR);
-        let (least, most) = match busy {
-            true => (IDLE_SPARES + 1, IDLE_SPARES + self.config.busy_spares.max(1)),
-            false => (IDLE_SPARES, IDLE_SPARES),
-        };
         state.rush &= busy && state.refusal.is_none();
         let is_large = |spare: &Spare| spare.bytes > self.segment_bytes();
         let (spares, large) =
             (state.spares.len(), state.spares.iter().filter(|spare| is_large(spare)).count());
-        let most_large = if state.rush { RUSH_SPARES.end } else { 0 };
+        // Removing files that a rush will want within the second would stall the disk twice over.
+        let most_large = if state.rush { RUSH_SPARES.end.max(state.large_per_second) } else { 0 };
+        let wanted_soon = large.min(most_large).saturating_sub(RUSH_SPARES.end);
+        let (least, most) = match busy {
+            true => (IDLE_SPARES + 1, IDLE_SPARES + self.config.busy_spares.max(1) + wanted_soon),
+            false => (IDLE_SPARES, IDLE_SPARES),
+        };
         let surplus = state.spares.iter().position(is_large).filter(|_| large > most_large);
         if let Some(spare) = surplus.and_then(|at| state.spares.remove(at)) {
             // Cutting it down takes no new blocks, so the reserves are whole again even on a full disk.
