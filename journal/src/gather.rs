@@ -2,7 +2,7 @@
 //!
 //! Written the moment that the disk is idle, frames split such writers into two halves that take turns,
 //! and each waits for two writes. So the next frame is held until those just confirmed are back in it.
-//! That pays only if they return within the time of a write, and is tried less and less while they do not.
+//! That pays only if they return within the time of a write, and few others come. Where not, it is soon tried rarely.
 
 use std::time::Duration;
 
@@ -20,25 +20,31 @@ pub(crate) struct Gather {
 }
 
 impl Gather {
-    /// Notes a write that has just ended, with `batches` in it and behind it.
-    pub fn expect(&mut self, batches: usize, now: Duration, took: Duration) {
-        if self.expected.is_some() {
-            self.pause_frames /= 2;
+    /// Notes a write of `batches` that has just ended, with more `behind` it.
+    pub fn expect(&mut self, batches: usize, behind: usize, now: Duration, took: Duration) {
+        match self.expected {
+            // Writers who go on arriving were not waiting for this frame, so holding it only delayed them.
+            Some(_) if behind > batches / 3 => self.pause(),
+            Some(_) => self.pause_frames /= 2,
+            None => self.frames_to_next_try = self.frames_to_next_try.saturating_sub(1),
         }
-        self.frames_to_next_try = self.frames_to_next_try.saturating_sub(1);
-        let awaited = batches - batches / STRAGGLERS_ONE_IN;
+        let all = batches.saturating_add(behind);
+        let awaited = all - all / STRAGGLERS_ONE_IN;
         self.expected = (awaited > 1 && self.frames_to_next_try == 0).then(|| (awaited, now + took));
     }
 
     /// With `gathered` batches in the frame: how many to hold it for, and for how long at most.
     pub fn hold(&mut self, gathered: usize, now: Duration) -> Option<(usize, Duration)> {
         let (batches, until) = self.expected.filter(|(batches, _)| gathered < *batches)?;
-        if now < until {
-            return Some((batches, until - now));
+        if now >= until {
+            self.pause();
         }
+        (now < until).then(|| (batches, until - now))
+    }
+
+    fn pause(&mut self) {
         let pause_frames = (2 * self.pause_frames + 1).min(MAX_PAUSE_FRAMES);
         *self = Self { expected: None, pause_frames, frames_to_next_try: pause_frames };
-        None
     }
 }
 
@@ -48,11 +54,11 @@ mod tests {
 
     const WRITE: Duration = Duration::from_millis(1);
 
-    /// How many of 2,000 frames are held, if this many of 16 writers are back in time for each.
-    fn frames_held(gather: &mut Gather, back: usize) -> usize {
+    /// How many of 2,000 frames are held, if this many of 16 writers are back in time, and more come `behind`.
+    fn frames_held(gather: &mut Gather, back: usize, behind: usize) -> usize {
         let is_held = |frame: &u32| {
             let now = 3 * *frame * WRITE;
-            gather.expect(16, now, WRITE);
+            gather.expect(16, behind, now, WRITE);
             let held = gather.hold(0, now).is_some();
             assert_eq!(gather.hold(back, now + WRITE), None);
             held
@@ -63,7 +69,7 @@ mod tests {
     #[test]
     fn a_frame_is_held_for_most_of_the_writers_and_for_one_write_at_most() {
         let mut gather = Gather::default();
-        gather.expect(16, WRITE, WRITE);
+        gather.expect(8, 8, WRITE, WRITE);
         assert_eq!(gather.hold(13, WRITE), Some((14, WRITE)));
         assert_eq!(gather.hold(14, WRITE), None);
         assert_eq!(gather.hold(13, 2 * WRITE), None);
@@ -72,14 +78,19 @@ mod tests {
     #[test]
     fn a_lone_writer_is_never_held() {
         let mut gather = Gather::default();
-        gather.expect(1, WRITE, WRITE);
+        gather.expect(1, 0, WRITE, WRITE);
         assert_eq!(gather.hold(0, WRITE), None);
     }
 
     #[test]
     fn writers_who_do_not_come_back_are_seldom_waited_for_until_they_do() {
         let mut gather = Gather::default();
-        assert!(frames_held(&mut gather, 3) < 20);
-        assert!(frames_held(&mut gather, 16) >= 2000 - MAX_PAUSE_FRAMES as usize);
+        assert!(frames_held(&mut gather, 3, 0) < 20);
+        assert!(frames_held(&mut gather, 16, 1) >= 2000 - MAX_PAUSE_FRAMES as usize);
+    }
+
+    #[test]
+    fn a_steady_stream_is_seldom_held() {
+        assert!(frames_held(&mut Gather::default(), 100, 8) < 20);
     }
 }

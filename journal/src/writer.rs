@@ -282,7 +282,7 @@ impl Writer {
             tail.unconfirmed_bytes -= bytes;
             let (waiters, behind) = (std::mem::take(&mut tail.waiters), tail.gathered_batches());
             drop(tail);
-            self.gather.expect(batches.saturating_add(behind), self.last_write, self.last_write - started);
+            self.gather.expect(batches, behind, self.last_write, self.last_write - started);
             self.in_flight.pop_front().inspect(|frame| frame.fate.confirm());
             waiters.into_iter().for_each(Waker::wake);
         }
