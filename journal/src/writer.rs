@@ -24,7 +24,7 @@ const SEAL_AFTER: Duration = Duration::from_millis(100);
 pub(crate) const LONE_GRACE: Duration = Duration::from_millis(2);
 /// A synced write into space that was only allocated also commits file system metadata, which doubles
 /// the cost of a small one. So frames up to this size have zeros written well ahead of them.
-const SMALL_FRAME_BYTES: usize = 32 << 10;
+const SMALL_FRAME_BYTES: usize = 96 << 10;
 
 struct InFlight {
     fate: Arc<Fate>,
