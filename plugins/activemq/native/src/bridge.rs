@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use jni::JNIEnv;
 use jni::objects::{JByteArray, JLongArray, JString};
-use jni::sys::{jbyteArray, jlong};
+use jni::sys::{jbyteArray, jint, jlong};
 use stowlog::MessageId;
 
 pub type Result<T> = std::result::Result<T, Failure>;
@@ -64,6 +64,12 @@ pub fn text(env: &mut JNIEnv<'_>, string: &JString<'_>) -> Result<String> {
 
 pub fn bytes(env: &JNIEnv<'_>, array: &JByteArray<'_>) -> Result<Vec<u8>> {
     Ok(env.convert_byte_array(array)?)
+}
+
+pub fn region(env: &JNIEnv<'_>, array: &JByteArray<'_>, start: jint, length: jint) -> Result<Vec<u8>> {
+    let mut signed = vec![0; length.max(0) as usize];
+    env.get_byte_array_region(array, start, &mut signed)?;
+    Ok(signed.into_iter().map(i8::cast_unsigned).collect())
 }
 
 pub fn longs(env: &JNIEnv<'_>, array: &JLongArray<'_>) -> Result<Vec<jlong>> {

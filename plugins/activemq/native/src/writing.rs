@@ -1,64 +1,67 @@
 //! Batches of sends, acknowledgements and metadata, and waiting for them.
 //!
-//! Java describes a batch as in `Batch.java`: five numbers for each step, and beside them the byte
-//! arrays that the steps take in turn.
+//! Java describes a batch as in `Batch.java`: its steps in one array, in big-endian order, and beside it
+//! the arrays that hold the bodies of its sends.
 
 use std::time::{Duration, UNIX_EPOCH};
 
+use bytes::Buf;
 use jni::JNIEnv;
 use jni::objects::{JByteArray, JLongArray, JObject, JObjectArray};
 use jni::sys::{jboolean, jint, jlong};
 use rustc_hash::FxHashSet;
 use stowlog::{Completion, Cursor, Destination, Error, Message, MessageId, Sent, Store, Transaction};
 
-use crate::bridge::{Failure, Result, bytes, longs, message_id};
+use crate::bridge::{Failure, Result, bytes, message_id, region};
 use crate::handles::{self, Object, Owner};
 use crate::listeners::Listener;
 
-const STEP_NUMBERS: usize = 5;
-const SEND: jlong = 0;
-const ACK: jlong = 1;
-const PUT: jlong = 2;
-const REMOVE: jlong = 3;
+const SEND: u8 = 0;
+const ACK: u8 = 1;
+const PUT: u8 = 2;
+const REMOVE: u8 = 3;
 
-enum Step {
+enum Step<'a> {
     Send(Destination, Message),
     Ack(Cursor, MessageId),
-    Put(Vec<u8>, Vec<u8>),
-    Remove(Vec<u8>),
+    Put(&'a [u8], &'a [u8]),
+    Remove(&'a [u8]),
 }
 
-fn decode(
+fn part<'a>(encoded: &mut &'a [u8]) -> Result<&'a [u8]> {
+    let length = encoded.get_u32() as usize;
+    encoded.split_off(..length).ok_or(Failure::Malformed("a step that is cut short"))
+}
+
+fn decode<'a>(
     env: &mut JNIEnv<'_>,
-    numbers: &JLongArray<'_>,
-    count: jint,
-    data: &JObjectArray<'_>,
-) -> Result<Vec<Step>> {
-    let (numbers, mut index, mut acknowledged) = (longs(env, numbers)?, -1, FxHashSet::default());
-    let mut next_bytes = || -> Result<Vec<u8>> {
-        index += 1;
-        let array = JByteArray::from(env.get_object_array_element(data, index)?);
-        bytes(env, &env.auto_local(array))
-    };
-    let mut steps = Vec::with_capacity(numbers.len() / STEP_NUMBERS);
-    for step in numbers.as_chunks::<STEP_NUMBERS>().0.iter().take(count as usize) {
-        match *step {
-            [SEND, destination, length, priority, due_ms] => {
-                let mut body = next_bytes()?;
-                body.truncate(length as usize);
-                let mut message = Message::new(body).with_priority(priority as u8);
-                if due_ms > 0 {
-                    message = message.with_delivery_at(UNIX_EPOCH + Duration::from_millis(due_ms as u64));
-                }
-                steps.push(Step::Send(handles::destination(destination)?.1, message));
+    mut encoded: &'a [u8],
+    bodies: &JObjectArray<'_>,
+) -> Result<Vec<Step<'a>>> {
+    let (mut steps, mut sends, mut acknowledged) = (Vec::new(), 0, FxHashSet::default());
+    while let Ok(kind) = encoded.try_get_u8() {
+        match kind {
+            SEND => {
+                let destination = handles::destination(encoded.get_i64())?.1;
+                let array = JByteArray::from(env.get_object_array_element(bodies, sends)?);
+                let body = region(env, &env.auto_local(array), encoded.get_i32(), encoded.get_i32())?;
+                let message = Message::new(body).with_priority(encoded.get_u8());
+                let message = match encoded.get_i64() {
+                    ..=0 => message,
+                    due_ms => message.with_delivery_at(UNIX_EPOCH + Duration::from_millis(due_ms as u64)),
+                };
+                steps.push(Step::Send(destination, message));
+                sends += 1;
             }
-            [ACK, cursor, id @ ..] if acknowledged.insert((cursor, id)) => {
+            ACK => {
+                let (cursor, id) = (encoded.get_i64(), message_id([(); 3].map(|()| encoded.get_i64())));
                 // The handle is gone if the subscription has ended since the acknowledgement.
-                steps.extend(handles::cursor(cursor).map(|(_, cursor)| Step::Ack(cursor, message_id(id))));
+                if acknowledged.insert((cursor, id)) {
+                    steps.extend(handles::cursor(cursor).map(|(_, cursor)| Step::Ack(cursor, id)));
+                }
             }
-            [ACK, ..] => {}
-            [PUT, ..] => steps.push(Step::Put(next_bytes()?, next_bytes()?)),
-            [REMOVE, ..] => steps.push(Step::Remove(next_bytes()?)),
+            PUT => steps.push(Step::Put(part(&mut encoded)?, part(&mut encoded)?)),
+            REMOVE => steps.push(Step::Remove(part(&mut encoded)?)),
             _ => return Err(Failure::Malformed("an unknown step")),
         }
     }
@@ -71,7 +74,7 @@ fn decode(
 /// that to commit. So when the store refuses for that reason, the rest is submitted again.
 fn submit<T>(
     store: &Store,
-    mut steps: Vec<Step>,
+    mut steps: Vec<Step<'_>>,
     end: impl Fn(Transaction) -> Completion<T>,
 ) -> Result<Completion<T>> {
     loop {
@@ -122,26 +125,27 @@ natives! {
     fn commit(
         env,
         store: jlong,
-        steps: JLongArray<'_>,
-        count: jint,
-        data: JObjectArray<'_>,
+        steps: JByteArray<'_>,
+        length: jint,
+        bodies: JObjectArray<'_>,
         ids: JLongArray<'_>
     ) -> jlong {
-        let (owner, store) = handles::store(store)?;
-        let write = submit(&store, decode(env, &steps, count, &data)?, Transaction::commit)?;
+        let ((owner, store), steps) = (handles::store(store)?, region(env, &steps, 0, length)?);
+        let write = submit(&store, decode(env, &steps, &bodies)?, Transaction::commit)?;
         publish(env, owner, write, &ids)
     }
 
     fn prepare(
         env,
         store: jlong,
-        steps: JLongArray<'_>,
-        count: jint,
-        data: JObjectArray<'_>,
+        steps: JByteArray<'_>,
+        length: jint,
+        bodies: JObjectArray<'_>,
         xid: JByteArray<'_>
     ) -> jlong {
         let ((owner, store), xid) = (handles::store(store)?, bytes(env, &xid)?);
-        let preparing = submit(&store, decode(env, &steps, count, &data)?, |all| all.prepare(&xid))?;
+        let steps = region(env, &steps, 0, length)?;
+        let preparing = submit(&store, decode(env, &steps, &bodies)?, |all| all.prepare(&xid))?;
         owner.add(Object::Prepared(preparing.wait()?))
     }
 

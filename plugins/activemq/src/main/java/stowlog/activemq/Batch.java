@@ -3,8 +3,8 @@ package stowlog.activemq;
 import static java.nio.charset.StandardCharsets.UTF_8;
 
 import java.io.IOException;
+import java.nio.ByteBuffer;
 import java.util.ArrayList;
-import java.util.Arrays;
 import java.util.List;
 import java.util.concurrent.TimeUnit;
 import org.apache.activemq.store.ListenableFuture;
@@ -12,18 +12,18 @@ import org.apache.activemq.util.ByteSequence;
 
 /** Sends, acknowledgements and changes of metadata that cross into Rust in one call, and happen together. */
 final class Batch {
-    private static final int STEP_NUMBERS = 5;
+    /** The most that a step takes, apart from its key and value. */
+    private static final int STEP_BYTES = 40;
     private static final int ID_NUMBERS = 3;
-    private static final int SEND = 0;
-    private static final int ACK = 1;
-    private static final int PUT = 2;
-    private static final int REMOVE = 3;
+    private static final byte SEND = 0;
+    private static final byte ACK = 1;
+    private static final byte PUT = 2;
+    private static final byte REMOVE = 3;
 
     private final Engine engine;
-    private final List<byte[]> data = new ArrayList<>(3);
-    private long[] steps = new long[2 * STEP_NUMBERS];
-    private int count;
-    private int sends;
+    /** All but the bodies, since each array that crosses into Rust costs several calls back into the JVM. */
+    private ByteBuffer steps = ByteBuffer.allocate(STEP_BYTES * 4);
+    private final List<byte[]> bodies = new ArrayList<>(1);
 
     /** A write that has its place in the store's order. Exactly one of await, detach and future must follow. */
     record Write(Engine engine, long handle, long[] ids) {
@@ -65,49 +65,48 @@ final class Batch {
 
     /** Adds a send, which stays out of its destination until {@code dueMillis} unless that is zero. */
     Batch send(long destination, ByteSequence body, int priority, long dueMillis) {
-        data.add(body.offset == 0 ? body.data : Arrays.copyOfRange(body.data, body.offset, body.offset + body.length));
-        sends++;
-        return step(SEND, destination, body.length, priority, dueMillis);
+        bodies.add(body.data);
+        step(SEND, 0).putLong(destination).putInt(body.offset).putInt(body.length).put((byte) priority)
+            .putLong(dueMillis);
+        return this;
     }
 
     /** Adds an acknowledgement, which is left out if the message has gone by then. */
     Batch ack(long cursor, Locator locator) {
-        return step(ACK, cursor, locator.order(), locator.lane(), locator.sequence());
-    }
-
-    Batch put(String key, byte[] value) {
-        data.add(key.getBytes(UTF_8));
-        data.add(value);
-        return step(PUT, 0, 0, 0, 0);
-    }
-
-    Batch remove(String key) {
-        data.add(key.getBytes(UTF_8));
-        return step(REMOVE, 0, 0, 0, 0);
-    }
-
-    private Batch step(int kind, long target, long first, long second, long third) {
-        int at = count++ * STEP_NUMBERS;
-        if (at == steps.length) {
-            steps = Arrays.copyOf(steps, 2 * at);
-        }
-        steps[at] = kind;
-        steps[at + 1] = target;
-        steps[at + 2] = first;
-        steps[at + 3] = second;
-        steps[at + 4] = third;
+        step(ACK, 0).putLong(cursor).putLong(locator.order()).putLong(locator.lane()).putLong(locator.sequence());
         return this;
     }
 
+    Batch put(String key, byte[] value) {
+        byte[] name = key.getBytes(UTF_8);
+        step(PUT, name.length + value.length).putInt(name.length).put(name).putInt(value.length).put(value);
+        return this;
+    }
+
+    Batch remove(String key) {
+        byte[] name = key.getBytes(UTF_8);
+        step(REMOVE, name.length).putInt(name.length).put(name);
+        return this;
+    }
+
+    private ByteBuffer step(byte kind, int moreBytes) {
+        if (steps.remaining() < STEP_BYTES + moreBytes) {
+            steps = ByteBuffer.allocate(2 * steps.capacity() + moreBytes).put(steps.flip());
+        }
+        return steps.put(kind);
+    }
+
     Write commit() throws IOException {
-        long[] ids = new long[sends * ID_NUMBERS];
-        byte[][] arrays = data.toArray(byte[][]::new);
-        return new Write(engine, engine.watch(() -> Native.commit(engine.handle, steps, count, arrays, ids)), ids);
+        long[] ids = new long[bodies.size() * ID_NUMBERS];
+        byte[][] arrays = bodies.toArray(byte[][]::new);
+        long write = engine.watch(() -> Native.commit(engine.handle, steps.array(), steps.position(), arrays, ids));
+        return new Write(engine, write, ids);
     }
 
     /** Returns the handle of the prepared transaction. */
     long prepare(byte[] xid) throws IOException {
-        return engine.watch(() -> Native.prepare(engine.handle, steps, count, data.toArray(byte[][]::new), xid));
+        byte[][] arrays = bodies.toArray(byte[][]::new);
+        return engine.watch(() -> Native.prepare(engine.handle, steps.array(), steps.position(), arrays, xid));
     }
 
     static Write decide(Engine engine, long prepared, boolean commit, int sends) throws IOException {

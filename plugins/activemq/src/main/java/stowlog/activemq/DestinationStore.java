@@ -4,8 +4,6 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 
 import java.io.IOException;
 import java.util.Collection;
-import java.util.LinkedHashMap;
-import java.util.Map;
 import java.util.UUID;
 import java.util.concurrent.ConcurrentLinkedQueue;
 import java.util.concurrent.locks.ReentrantLock;
@@ -27,8 +25,6 @@ import org.apache.activemq.util.ByteSequence;
  * <p>There is no index of message ids. A message's place in stowlog travels in its {@link MessageId}.
  */
 abstract class DestinationStore extends AbstractMessageStore {
-    /** A message that is added again is recognised while it is among this many of the newest. */
-    private static final int MAX_RECENT = 1024;
     /** What the broker takes, in place of an order number, to mean that the store had the message already. */
     private static final long DUPLICATE = -1;
 
@@ -38,7 +34,7 @@ abstract class DestinationStore extends AbstractMessageStore {
     final ReentrantLock ordering = new ReentrantLock();
 
     private final Transactions transactions;
-    private final Map<MessageId, Locator> recent = new LinkedHashMap<>();
+    private final RecentAdds recent = new RecentAdds();
     /** The adds that the broker has yet to put to its cursor, oldest first. Paging must not overtake them. */
     private final ConcurrentLinkedQueue<Locator> unannounced = new ConcurrentLinkedQueue<>();
     private volatile boolean deleted;
@@ -110,7 +106,7 @@ abstract class DestinationStore extends AbstractMessageStore {
         Batch.Write write = null;
         ordering.lock();
         try {
-            Locator first = recent(id);
+            Locator first = recent.get(id);
             if (first != null && load(first) != null) {
                 id.setEntryLocator(new Place(this, first));
             } else {
@@ -144,21 +140,10 @@ abstract class DestinationStore extends AbstractMessageStore {
         MessageId id = message.getMessageId();
         id.setEntryLocator(new Place(this, locator));
         engine.marks.stored(id);
-        synchronized (recent) {
-            recent.put(id, locator);
-            if (recent.size() > MAX_RECENT) {
-                recent.remove(recent.keySet().iterator().next());
-            }
-        }
+        recent.put(id, locator);
         if (indexListener != null) {
             unannounced.add(locator);
             indexListener.onAdd(new IndexListener.MessageContext(context, message, () -> unannounced.remove(locator)));
-        }
-    }
-
-    private Locator recent(MessageId id) {
-        synchronized (recent) {
-            return recent.get(id);
         }
     }
 
@@ -178,9 +163,7 @@ abstract class DestinationStore extends AbstractMessageStore {
             return;
         }
         if (destination.isQueue()) {
-            synchronized (recent) {
-                recent.remove(id, at);
-            }
+            recent.remove(id, at);
         }
         if (ack != null && ack.isInTransaction()) {
             transactions.work(ack.getTransactionId()).ack(this, backlog, at, backlog.pass());
@@ -195,7 +178,7 @@ abstract class DestinationStore extends AbstractMessageStore {
         if (id.getEntryLocator() instanceof Place place && place.store == this) {
             return place.locator;
         }
-        Locator known = recent(id);
+        Locator known = recent.get(id);
         if (known != null) {
             return known;
         }

@@ -111,10 +111,10 @@ final class Native {
     static native long intents(long prepared) throws IOException;
 
     /** Sequences a {@link Batch}, fills in the ids of its sends, and returns a write. */
-    static native long commit(long store, long[] steps, int count, byte[][] data, long[] ids) throws IOException;
+    static native long commit(long store, byte[] steps, int length, byte[][] bodies, long[] ids) throws IOException;
 
     /** Prepares a {@link Batch} durably. */
-    static native long prepare(long store, long[] steps, int count, byte[][] data, byte[] xid) throws IOException;
+    static native long prepare(long store, byte[] steps, int length, byte[][] bodies, byte[] xid) throws IOException;
 
     /** Commits or rolls back a prepared transaction, releases it, and goes on as {@link #commit} does. */
     static native long decide(long prepared, boolean commit, long[] ids) throws IOException;
