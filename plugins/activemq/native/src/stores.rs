@@ -1,6 +1,6 @@
 //! Opening, closing and measuring a store.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use jni::objects::{JLongArray, JObject, JString};
 use jni::sys::{jboolean, jbyteArray, jlong};
@@ -12,19 +12,13 @@ use crate::listeners::Listener;
 
 /// A broker that was killed gives up ActiveMQ's lock a moment before the store's.
 const LOCK_PATIENCE: Duration = Duration::from_secs(2);
-const LOCK_RETRY: Duration = Duration::from_millis(50);
 
 natives! {
     fn open(env, directory: JString<'_>, memory_bytes: jlong, disk_bytes: jlong, read_only: jboolean) -> jlong {
-        let (directory, started) = (text(env, &directory)?, Instant::now());
+        let directory = text(env, &directory)?;
         let options = Options::new().memory(memory_bytes.max(0).cast_unsigned()).read_only(read_only != 0);
         let options = if disk_bytes > 0 { options.max_disk(disk_bytes.cast_unsigned()) } else { options };
-        loop {
-            match options.open(&directory) {
-                Err(Error::Locked(_)) if started.elapsed() < LOCK_PATIENCE => std::thread::sleep(LOCK_RETRY),
-                opened => return Ok(handles::add_store(opened?)),
-            }
-        }
+        Ok(handles::add_store(options.lock_timeout(LOCK_PATIENCE).open(&directory)?))
     }
 
     fn close(_env, store: jlong) {

@@ -15,6 +15,7 @@ import org.apache.activemq.util.IOHelper;
 final class Benchmark {
     private static final String BEGIN = "<!-- benchmark -->";
     private static final String END = "<!-- end of benchmark -->";
+    private static final int SYNCS = 4000;
 
     /** The columns. KahaDB is often quicker without concurrent store and dispatch, so it runs both ways. */
     enum Contender {
@@ -42,6 +43,8 @@ final class Benchmark {
             double rival = Math.max(figures.get(0), Objects.requireNonNullElse(figures.get(1), 0.0));
             table.append(format(" | %.2fx |\n", figures.get(Contender.STOWLOG.ordinal()) / rival));
         }
+        table.append(format("\nThe disk alone makes %,.0f synced 4 KiB writes a second, one at a time.",
+            syncsPerSecond(Path.of(args[0]))));
         table.append(format("\nMeasured on %d cores, Linux %s, Java %s.\n", Runtime.getRuntime().availableProcessors(),
             System.getProperty("os.version").split("-")[0], System.getProperty("java.version")));
         System.out.print(table);
@@ -54,6 +57,25 @@ final class Benchmark {
 
     private static String format(String pattern, Object... values) {
         return String.format(Locale.ROOT, pattern, values);
+    }
+
+    /** The best of a few passes over one file, since the first has to allocate it. */
+    private static double syncsPerSecond(Path parent) throws Exception {
+        Path file = Files.createTempFile(parent, "benchmark", null);
+        try {
+            long leastNanos = Long.MAX_VALUE;
+            for (int pass = 0; pass < 3; pass++) {
+                long started = System.nanoTime();
+                if (new ProcessBuilder("dd", "if=/dev/zero", "of=" + file, "bs=4096", "count=" + SYNCS, "conv=notrunc",
+                        "oflag=direct,dsync", "status=none").inheritIO().start().waitFor() != 0) {
+                    throw new IOException("measuring the disk failed");
+                }
+                leastNanos = Math.min(leastNanos, System.nanoTime() - started);
+            }
+            return SYNCS * 1e9 / leastNanos;
+        } finally {
+            Files.delete(file);
+        }
     }
 
     private static Map<String, Double> measure(Contender contender, Path parent) throws Exception {

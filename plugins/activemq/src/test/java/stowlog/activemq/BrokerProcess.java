@@ -19,7 +19,6 @@ import org.apache.activemq.broker.BrokerFactory;
 
 /** A broker in a JVM of its own, started from an XML file, which can be killed. */
 final class BrokerProcess implements AutoCloseable {
-    static final String WAITING = "is locked by another server";
     private static final String READY = "the broker has started";
     /** Ports come from below Linux's ephemeral range, so that no client is given that of a broker that is down. */
     private static final AtomicInteger NEXT_PORT =

@@ -81,14 +81,6 @@ final class Traffic implements AutoCloseable {
         });
     }
 
-    /** Produces to whichever of a pair of brokers is up, and relays from there to {@code done}. */
-    void carry(Destination done, BrokerProcess first, BrokerProcess second) {
-        for (BrokerProcess broker : List.of(first, second)) {
-            relay(broker.url(), null, session -> session.createConsumer(Embedded.QUEUE), done, true);
-        }
-        produce(Embedded.QUEUE, first.url(), second.url());
-    }
-
     /** Moves messages in two phases, as a coordinator would that commits whatever it finds prepared. */
     void relayWithXa(String url, Destination from, Destination to) {
         retry(() -> {

@@ -43,7 +43,8 @@ final class Workloads {
     private static final ActiveMQQueue QUEUE = Embedded.QUEUE;
     private static final ActiveMQQueue BUSY = new ActiveMQQueue("busy");
     private static final byte[] BODY = new byte[1024];
-    private static final long FIRST_WARM_UP_MILLIS = 4000;
+    /** The JIT compiler takes this many runs of a row to fall quiet, and until then competes for the cores. */
+    private static final int WARM_UP_RUNS = 3;
     private static final long WARM_UP_MILLIS = 800;
     private static final long MEASURE_MILLIS = 1500;
     /** A row ends early at this many messages, which bounds the disk and the heap that it takes. */
@@ -89,7 +90,10 @@ final class Workloads {
         try {
             Benchmark.Contender contender = Benchmark.Contender.valueOf(args[0]);
             File directory = new File(args[1]);
-            run(contender, directory, on -> on.send(on.tcp, QUEUE, 4, 1, FIRST_WARM_UP_MILLIS) + on.drain());
+            run(contender, directory, Workloads::drain);
+            for (int i = 0; i < WARM_UP_RUNS; i++) {
+                run(contender, directory, on -> on.send(on.tcp, QUEUE, 16, 1));
+            }
             for (Map.Entry<String, Row> row : rows(contender).entrySet()) {
                 if (Pattern.compile(args[2]).matcher(row.getKey()).find()) {
                     System.out.println(row.getKey() + "\t" + run(contender, directory, row.getValue()));
@@ -114,15 +118,14 @@ final class Workloads {
     private static Map<String, Row> rows(Benchmark.Contender contender) {
         Map<String, Row> rows = new LinkedHashMap<>();
         for (int count : List.of(1, 16, 64)) {
-            rows.put("JMS over TCP, " + count + " sending", on -> on.send(on.tcp, QUEUE, count, 1, WARM_UP_MILLIS));
+            rows.put("JMS over TCP, " + count + " sending", on -> on.send(on.tcp, QUEUE, count, 1));
         }
         for (int count : List.of(16, 64)) {
-            rows.put("JMS in the JVM, " + count + " sending",
-                on -> on.send(Embedded.URL, QUEUE, count, 1, WARM_UP_MILLIS));
+            rows.put("JMS in the JVM, " + count + " sending", on -> on.send(Embedded.URL, QUEUE, count, 1));
         }
-        rows.put("JMS over TCP, 16 committing 10 at a time", on -> on.send(on.tcp, QUEUE, 16, 10, WARM_UP_MILLIS));
+        rows.put("JMS over TCP, 16 committing 10 at a time", on -> on.send(on.tcp, QUEUE, 16, 10));
         rows.put("JMS over TCP, 16 sending to a durable subscription",
-            on -> on.send(on.tcp, Embedded.TOPIC, 16, 1, WARM_UP_MILLIS));
+            on -> on.send(on.tcp, Embedded.TOPIC, 16, 1));
         rows.put("JMS over TCP, 1 receiving a backlog", Workloads::drain);
         if (contender != Benchmark.Contender.MEMORY) {
             for (int count : List.of(1, 16, 64)) {
@@ -142,7 +145,7 @@ final class Workloads {
     }
 
     /** Messages a second, with a thread for each step. */
-    private static double rate(List<Step> steps, long warmUpMillis) throws Exception {
+    private static double rate(List<Step> steps) throws Exception {
         ExecutorService threads = Executors.newCachedThreadPool();
         AtomicLong confirmed = new AtomicLong();
         AtomicBoolean running = new AtomicBoolean(true);
@@ -157,7 +160,7 @@ final class Workloads {
                 return null;
             }));
         }
-        long warm = System.nanoTime() + TimeUnit.MILLISECONDS.toNanos(warmUpMillis);
+        long warm = System.nanoTime() + TimeUnit.MILLISECONDS.toNanos(WARM_UP_MILLIS);
         while (System.nanoTime() < warm && confirmed.get() < MAX_MESSAGES / 2) {
             Thread.sleep(50);
         }
@@ -173,8 +176,7 @@ final class Workloads {
         return rate;
     }
 
-    private double send(String url, ActiveMQDestination to, int producers, int batch, long warmUpMillis)
-            throws Exception {
+    private double send(String url, ActiveMQDestination to, int producers, int batch) throws Exception {
         List<Connection> connections = new ArrayList<>();
         List<Step> steps = new ArrayList<>();
         for (int i = 0; i < producers; i++) {
@@ -185,7 +187,7 @@ final class Workloads {
             }
             steps.add(sender(session, to, BODY, batch));
         }
-        double rate = rate(steps, warmUpMillis);
+        double rate = rate(steps);
         for (Connection connection : connections) {
             connection.close();
         }
@@ -246,7 +248,7 @@ final class Workloads {
                 return 1;
             });
         }
-        return rate(steps, WARM_UP_MILLIS);
+        return rate(steps);
     }
 
     /** 1 GiB passes through one queue, and after each 16 MiB of it a small message is left in another. */
