@@ -52,6 +52,25 @@ def test_committed_work_survives_and_open_work_is_undone(bus):
     assert texts(bus.drain(output)) == ["committed"] * 2
 
 
+def test_a_durable_name_from_before_a_crash_moves_to_another_topic_without_its_backlog(bus):
+    first = bus.connect(client_id=bus.name)
+    first.subscribe(bus.topic, durable="prices")
+    first.close()
+    bus.send(bus.topic, "old")
+    bus.crash()
+    client = bus.connect(client_id=bus.name)
+    client.subscribe(bus.topic + ".other", durable="prices").unsubscribe()
+    bus.send(bus.topic + ".other", "old too")
+    client.subscribe(bus.topic, durable="prices").unsubscribe()
+    bus.send(bus.topic, "new")
+    feed = client.subscribe(bus.topic, durable="prices")
+    assert feed.get().text == "new"
+    feed.unsubscribe()
+    feed = client.subscribe(bus.topic + ".other", durable="prices")
+    bus.send(bus.topic + ".other", "new too")
+    assert feed.get().text == "new too"
+
+
 def test_durable_subscriptions_and_virtual_topic_queues_survive(bus):
     def desk(name, **options):
         return bus.connect(client_id=bus.name + name).subscribe(topic, durable="prices", **options)

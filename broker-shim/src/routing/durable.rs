@@ -1,8 +1,10 @@
 //! Durable subscriptions, which the store keeps under the name `CLIENT-ID:NAME`.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use stowlog::Cursor;
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
+use stowlog::{Cursor, Store};
 
 use super::inbox::{Note, Seat};
 use super::registry::Stored;
@@ -26,6 +28,28 @@ impl<'a> DurableName<'a> {
         let (DurableName::Own(name) | DurableName::Stored(name)) = self;
         name
     }
+}
+
+/// The topics that may have a subscription of each name, so that finding one does not look at every topic.
+#[derive(Default)]
+pub struct TopicsByName(Mutex<Option<HashMap<String, Vec<Address>>>>);
+
+impl TopicsByName {
+    /// It is filled on first use, so that starting takes no longer with many subscriptions.
+    fn lock(&self, store: &Store) -> MappedMutexGuard<'_, HashMap<String, Vec<Address>>> {
+        let fill = || {
+            let mut topics = HashMap::<_, Vec<_>>::new();
+            for cursor in store.topics().iter().flat_map(|topic| topic.subscriptions()) {
+                topics.entry(cursor.name().into()).or_default().push(topic_of(&cursor));
+            }
+            topics
+        };
+        MutexGuard::map(self.0.lock(), |topics| topics.get_or_insert_with(fill))
+    }
+}
+
+fn topic_of(cursor: &Cursor) -> Address {
+    Address::new(Kind::Topic, cursor.destination().name())
 }
 
 pub struct Durable<'a> {
@@ -86,7 +110,13 @@ impl<'a> Durable<'a> {
                     "subscribers to a topic",
                 )?;
             }
+            let mut by_name = self.hub.durables.lock(&self.hub.store);
+            let known = by_name.entry(self.name.clone()).or_default();
+            if !known.contains(address) {
+                known.push(address.clone());
+            }
             let cursor = topic.subscribe_with(&self.name, &note);
+            drop(by_name);
             writes.push(Write::Task(Box::pin(async move {
                 let cursor = cursor.await.inspect_err(|_| hub.registry.suspect(&place.address))?;
                 seat.tell(Note::Attach(place, Some(cursor)));
@@ -98,16 +128,17 @@ impl<'a> Durable<'a> {
 
     /// Deletes the subscription with its backlog, and says whether there was one.
     pub fn remove(&self, writes: &mut Writes) -> Result<bool, Refusal> {
-        let topics = self.hub.store.topics();
-        let cursors: Vec<_> = topics.iter().filter_map(|topic| topic.subscription(&self.name)).collect();
-        let address_of = |cursor: &Cursor| Address::new(Kind::Topic, cursor.destination().name());
+        let mut by_name = self.hub.durables.lock(&self.hub.store);
+        let topics = by_name.get(&self.name).into_iter().flatten();
+        let cursors: Vec<_> = topics.filter_map(|topic| self.cursor_on(topic)).collect();
         if let Some(address) =
-            cursors.iter().map(address_of).find(|topic| !self.identity.may(Right::Receive, topic))
+            cursors.iter().map(topic_of).find(|topic| !self.identity.may(Right::Receive, topic))
         {
             return Err(Refusal::Forbidden { action: "remove a subscription to", address });
         }
+        by_name.remove(&self.name);
         for cursor in &cursors {
-            let (removed, address, hub) = (cursor.unsubscribe(), address_of(cursor), self.hub.clone());
+            let (removed, address, hub) = (cursor.unsubscribe(), topic_of(cursor), self.hub.clone());
             writes.push(Write::Task(Box::pin(async move {
                 removed.await.map(|()| hub.registry.suspect(&address))
             })))?;

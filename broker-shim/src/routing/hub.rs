@@ -10,6 +10,7 @@ use tokio::sync::Notify;
 
 use super::Refusal;
 use super::advisory::{self, Advisory, Visitor};
+use super::durable::TopicsByName;
 use super::registry::{Place, Registry};
 use super::relay::Relay;
 use crate::{Address, Config, Kind, Limits};
@@ -24,6 +25,7 @@ pub struct Hub {
     pub(super) producers: Mutex<HashMap<Address, usize>>,
     /// About how much the open transactions keep in memory.
     pub(super) transaction_bytes: Arc<AtomicUsize>,
+    pub(super) durables: TopicsByName,
     pub(super) relay: Arc<Relay>,
     /// Tells the task that fires cron jobs that their queue exists.
     pub(super) has_jobs: Notify,
@@ -39,6 +41,7 @@ impl Hub {
             visitors: Mutex::default(),
             producers: Mutex::default(),
             transaction_bytes: Arc::default(),
+            durables: TopicsByName::default(),
             relay: Relay::new(),
             has_jobs: Notify::new(),
             last_key: AtomicU64::new(0),
