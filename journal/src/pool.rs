@@ -163,6 +163,13 @@ impl Pool {
         state.refusal.as_ref().map(|_| state.spares.len().saturating_sub(class.floor()))
     }
 
+    /// Goes back to ordinary segments until the pace calls for large ones again, so that the next cut
+    /// leaves a large one behind.
+    pub fn end_rush(&self) {
+        self.state.lock().rush = false;
+        self.bell.ring();
+    }
+
     /// Whether a segment of this length is larger than is called for, and an ordinary one is to hand.
     pub(crate) fn is_too_large_now(&self, bytes: u32) -> bool {
         let state = self.state.lock();

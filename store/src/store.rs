@@ -180,6 +180,7 @@ impl Store {
     /// but only once garbage rivals the live data.
     pub fn compact(&self) -> Completion<()> {
         let core = &self.running;
+        core.journal.pool().end_rush();
         let (slot, completion) = core.promise(false);
         let asked = core.submit(None, move |sequencer| {
             sequencer.flow.pace.compactors.push(slot.clone());

@@ -209,3 +209,18 @@ fn refused_sends_and_the_compaction_that_they_start_never_use_up_the_room_for_ac
     assert!(refused > 20, "{refused}");
     assert_eq!(queue.purge().wait().unwrap() as usize, 400 - refused);
 }
+
+#[test]
+fn compacting_straight_after_a_rush_frees_its_large_segment() {
+    let machine = Machine::new(|options| options);
+    let (store, large_bytes) = (&machine.store, 2 << 20);
+    let queue = store.queue("jobs").unwrap();
+    for _ in 0..100 {
+        queue.send(vec![1; 60_000]).wait().unwrap();
+        machine.simulation.run(100);
+    }
+    assert!(store.stats().journal_bytes >= large_bytes);
+    queue.purge().wait().unwrap();
+    store.compact().wait().unwrap();
+    assert!(store.stats().journal_bytes < large_bytes, "{:?}", store.stats());
+}
