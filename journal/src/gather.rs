@@ -6,6 +6,8 @@
 
 use std::time::Duration;
 
+/// One stalled write must not make the next wait as long again.
+const MAX_HOLD: Duration = Duration::from_millis(2);
 /// The most frames that go by without a try.
 const MAX_PAUSE_FRAMES: u32 = 256;
 /// The last few are not waited for: they are typically being woken on a core that was asleep.
@@ -30,7 +32,8 @@ impl Gather {
         }
         let all = batches.saturating_add(behind);
         let awaited = all - all / STRAGGLERS_ONE_IN;
-        self.expected = (awaited > 1 && self.frames_to_next_try == 0).then(|| (awaited, now + took));
+        self.expected =
+            (awaited > 1 && self.frames_to_next_try == 0).then(|| (awaited, now + took.min(MAX_HOLD)));
     }
 
     /// With `gathered` batches in the frame: how many to hold it for, and for how long at most.
@@ -73,6 +76,10 @@ mod tests {
         assert_eq!(gather.hold(13, WRITE), Some((14, WRITE)));
         assert_eq!(gather.hold(14, WRITE), None);
         assert_eq!(gather.hold(13, 2 * WRITE), None);
+
+        let mut gather = Gather::default();
+        gather.expect(2, 0, WRITE, 5000 * WRITE);
+        assert_eq!(gather.hold(1, WRITE), Some((2, MAX_HOLD)));
     }
 
     #[test]
