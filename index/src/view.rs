@@ -163,7 +163,9 @@ impl<'dirty> Cursor<'dirty> {
             } else {
                 let link = step.node.child(step.index);
                 step.index += 1;
-                self.0.push(Step { node: view.node(link)?, level: link.level, index: 0 });
+                let node = view.node(link)?;
+                node.warmed();
+                self.0.push(Step { node, level: link.level, index: 0 });
             }
         }
         Ok(false)

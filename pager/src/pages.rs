@@ -2,7 +2,7 @@
 //!
 //! Pages are cut from slabs in the order that they arrive. Room is made by emptying the oldest slab, and
 //! a page in it that has been used since it was put there moves to the newest. So memory never fragments,
-//! and a cache that shrinks returns it to the operating system.
+//! and the end of a loan returns it to the operating system.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -19,7 +19,7 @@ const SHARDS: usize = 16;
 const MIN_SLABS: usize = 8;
 /// One huge page.
 const MAX_SLAB_BYTES: usize = 2 << 20;
-/// Slabs kept for reuse, and slabs that may be mostly empty before their pages are gathered.
+/// This many slabs may be mostly empty before their pages are gathered.
 const SPARE_SLABS: usize = 2;
 
 /// Names one page of one file in a [`PageCache`].
@@ -72,6 +72,7 @@ struct Slabs {
     /// What is left of the newest.
     rest: Buffer,
     newest: u64,
+    /// Keeps every emptied slab, since fresh memory is slow to touch. It never has more than were in use at once.
     pool: SlabPool,
     /// The size of the slabs, and of the pages in them that are still cached.
     bytes: usize,
@@ -100,7 +101,7 @@ impl PageCache {
             by_age: BTreeMap::new(),
             rest: Buffer::default(),
             newest: 0,
-            pool: SlabPool::new(slab_bytes, SPARE_SLABS),
+            pool: SlabPool::new(slab_bytes, usize::MAX),
             bytes: 0,
             live_bytes: 0,
             base_bytes: bytes,
@@ -158,7 +159,7 @@ impl PageCache {
         self.0.remove(&mut self.0.slabs.lock(), key);
     }
 
-    /// The memory in use now.
+    /// The size of the slabs that hold pages now.
     pub fn used_bytes(&self) -> usize {
         self.0.slabs.lock().bytes
     }
@@ -244,6 +245,8 @@ impl Drop for Loan {
     fn drop(&mut self) {
         let slabs = &mut *self.cache.0.slabs.lock();
         slabs.growth_bytes -= self.bytes;
+        // With their pool gone, slabs go back to the operating system.
+        slabs.pool = SlabPool::new(slabs.pool.slab_bytes(), usize::MAX);
         self.cache.0.make_room(slabs);
     }
 }
