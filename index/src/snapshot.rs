@@ -74,6 +74,7 @@ pub struct Range {
 impl Iterator for Range {
     type Item = Result<(Bytes, Bytes)>;
 
+    #[inline]
     fn next(&mut self) -> Option<Self::Item> {
         let Ok(cursor) = self.cursor.as_mut()? else { return self.cursor.take()?.err().map(Err) };
         let step = cursor.next(self.snapshot.view(), self.to.as_deref());

@@ -27,6 +27,7 @@ impl AsRef<[u8]> for Page<'_> {
 
 impl Page<'_> {
     /// Keeps a part of this page, with no copy unless the page may still change.
+    #[inline]
     fn keep(&self, part: &[u8]) -> Bytes {
         match self {
             Self::Stored(bytes) => bytes.slice_ref(part),
@@ -152,6 +153,7 @@ impl<'dirty> Cursor<'dirty> {
     }
 
     /// Moves to the leaf that holds the next key, and says whether there is such a key below `to`.
+    #[inline]
     pub fn has_next(&mut self, view: View<'_, 'dirty>, to: Option<&[u8]>) -> Result<bool> {
         while let Some(step) = self.0.last_mut() {
             if step.index == step.node.count() {
@@ -171,13 +173,17 @@ impl<'dirty> Cursor<'dirty> {
         Ok(false)
     }
 
+    #[inline]
     pub fn next(&mut self, view: View<'_, 'dirty>, to: Option<&[u8]>) -> Result<Option<(Bytes, Bytes)>> {
         let found = self.has_next(view, to)?;
         let Some(Step { node, index, .. }) = self.0.last_mut().filter(|_| found) else { return Ok(None) };
         let page = Node(node.0.as_ref());
         let cell = page.cell(*index);
-        let value = if cell.linked { view.long_value(cell)? } else { node.0.keep(cell.payload) };
         *index += 1;
-        Ok(Some((node.0.keep(cell.key), value)))
+        let key = node.0.keep(cell.key);
+        if cell.linked {
+            return view.long_value(cell).map(|value| Some((key, value)));
+        }
+        Ok(Some((key, node.0.keep(cell.payload))))
     }
 }

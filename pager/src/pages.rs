@@ -194,7 +194,9 @@ impl Shared {
         for _ in 0..2 * slabs.by_age.len() {
             let limit = slabs.base_bytes + slabs.growth_bytes.min(self.scattered_bytes.load(Relaxed));
             let is_full = slabs.bytes > limit;
-            let is_sparse = slabs.bytes > 2 * slabs.live_bytes + SPARE_SLABS * slabs.pool.slab_bytes();
+            // Where closing the holes makes room enough, no page has to go.
+            let is_sparse = slabs.bytes > 2 * slabs.live_bytes + SPARE_SLABS * slabs.pool.slab_bytes()
+                || is_full && slabs.live_bytes < limit / 4 * 3;
             let oldest = slabs.by_age.first_entry().filter(|slab| *slab.key() != slabs.newest);
             let Some(mut oldest) = oldest.filter(|_| is_full || is_sparse) else { return };
             let number = *oldest.key();
@@ -211,7 +213,7 @@ impl Shared {
 
 impl Slabs {
     fn copy(&mut self, key: PageKey, page: &[u8]) -> Bytes {
-        let bytes = page.len().max(1).next_multiple_of(BLOCK_BYTES);
+        let bytes = room_for(page);
         if self.rest.len() < bytes {
             self.rest = if bytes > self.pool.slab_bytes() { Buffer::zeroed(bytes) } else { self.pool.take() };
             self.newest += 1;
@@ -221,7 +223,7 @@ impl Slabs {
         let slab = self.by_age.get_mut(&self.newest).expect("a slab with room is listed");
         slab.keys.push(key);
         slab.live_pages += 1;
-        self.live_bytes += page.len();
+        self.live_bytes += bytes;
         let mut copy = self.rest.split_to(bytes);
         copy[..page.len()].copy_from_slice(page);
         copy.freeze().slice(..page.len())
@@ -230,7 +232,7 @@ impl Slabs {
     fn release(&mut self, entry: &Entry) {
         let slab = self.by_age.get_mut(&entry.slab).expect("a cached page's slab is listed");
         slab.live_pages -= 1;
-        self.live_bytes -= entry.page.len();
+        self.live_bytes -= room_for(&entry.page);
         if slab.live_pages == 0 {
             self.bytes -= slab.bytes;
             self.by_age.remove(&entry.slab);
@@ -239,6 +241,10 @@ impl Slabs {
             }
         }
     }
+}
+
+fn room_for(page: &[u8]) -> usize {
+    page.len().max(1).next_multiple_of(BLOCK_BYTES)
 }
 
 impl Drop for Loan {

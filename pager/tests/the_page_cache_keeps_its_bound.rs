@@ -65,3 +65,15 @@ fn a_few_lasting_pages_pin_little() {
     assert!(cache.used_bytes() <= 6 * BASE_BYTES);
     assert!((0..2000).step_by(100).all(|page| holds(&cache, page)));
 }
+
+#[test]
+fn holes_are_closed_before_a_page_has_to_go() {
+    let cache = PageCache::new(BASE_BYTES);
+    fill(&cache, 0..40, Access::Sequential);
+    (0..500).for_each(|round| fill(&cache, round % 4..round % 4 + 1, Access::Sequential));
+    for round in 0..20 {
+        (round % 2..40).step_by(2).take(15).for_each(|page| fill(&cache, page..page + 1, Access::Sequential));
+        assert!(cache.used_bytes() <= BASE_BYTES);
+    }
+    assert!((0..40).all(|page| holds(&cache, page)));
+}
