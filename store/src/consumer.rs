@@ -20,7 +20,7 @@ pub enum Verdict {
 /// Receives the messages of a queue or a subscription. Each goes to one consumer at a time.
 ///
 /// A message is taken only by the call that returns it, so an idle consumer keeps nothing from the others.
-/// [`Error::Damaged`] costs that one message: receive again for the next.
+/// [`Error::Damaged`](crate::Error::Damaged) costs that one message: receive again for the next.
 pub struct Consumer {
     cursor: Cursor,
     intake: Intake,
