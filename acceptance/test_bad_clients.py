@@ -4,6 +4,7 @@ import contextlib
 import os
 import random
 import resource
+import select
 import socket
 
 import pytest
@@ -67,10 +68,11 @@ def test_an_unfinished_frame_gives_way_when_its_memory_is_needed(start):
 
 def test_subscribers_that_do_not_read_give_way_when_their_memory_is_needed(start):
     bus = start(config=SMALL_SOCKETS)
-    for _ in range(3):
-        deaf_subscriber(bus, bus.topic)
-    bus.send(bus.topic, bytes(11 * MIB))
+    deaf = [deaf_subscriber(bus, bus.topic) for _ in range(2)]
     bus.send(bus.queue, bytes(11 * MIB))
+    bus.send(bus.topic, bytes(11 * MIB))
+    # Each holds its whole copy, however much of it the kernel has taken.
+    eventually(lambda: len(select.select([raw.socket for raw in deaf], [], [], 0)[0]) == 2)
     worker = bus.raw().login()
     worker.frame("SUBSCRIBE", "id:1", f"destination:{bus.queue}")
     assert len(worker.expect("MESSAGE")[1]) == 11 * MIB

@@ -26,6 +26,8 @@ pub(crate) struct Output {
     /// Large bodies, and whatever came before each. They go ahead of `tail`.
     pieces: VecDeque<Bytes>,
     piece_bytes: usize,
+    /// How much of the first piece has been written. That memory is freed only with the rest of it.
+    spent_bytes: usize,
     tail: Vec<u8>,
     written: u64,
     /// TLS buffers what it is given, so this can trail `written`.
@@ -40,6 +42,7 @@ impl Output {
         Self {
             pieces: VecDeque::new(),
             piece_bytes: 0,
+            spent_bytes: 0,
             tail: Vec::new(),
             written: 0,
             flushed: 0,
@@ -129,9 +132,11 @@ impl Output {
             piece.advance(taken);
             (count, self.piece_bytes) = (count - taken, self.piece_bytes - taken);
             if !piece.is_empty() {
+                self.spent_bytes += taken;
                 return;
             }
             self.pieces.pop_front();
+            self.spent_bytes = 0;
         }
         self.tail.drain(..count);
     }
@@ -144,6 +149,6 @@ impl Output {
             *piece = Bytes::copy_from_slice(piece);
         }
         narrow(&mut self.tail);
-        self.hold.set(self.piece_bytes + self.tail.capacity());
+        self.hold.set(self.spent_bytes + self.piece_bytes + self.tail.capacity());
     }
 }
