@@ -4,7 +4,6 @@ mod admission;
 mod burial;
 pub(crate) mod clerk;
 mod flow;
-mod intake;
 mod marks;
 mod read;
 mod read_ahead;
@@ -26,9 +25,8 @@ use stowlog_pager::{ReadCache, Spill};
 
 pub(crate) use self::burial::Burial;
 pub(crate) use self::flow::{Flow, Report, Status, Watch};
-pub(crate) use self::intake::{Intake, STEPS_PER_POLL};
 pub(crate) use self::read::Reading;
-pub(crate) use self::scan::{Pick, Scan, View};
+pub(crate) use self::scan::{Pick, STEPS_PER_POLL, Scan, View};
 pub use self::send::Sent;
 pub(crate) use self::sequencer::{Halt, Need, Sequencer};
 use crate::directory::REBUILD_MARKER;

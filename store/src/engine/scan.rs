@@ -13,6 +13,8 @@ use crate::id::LaneId;
 use crate::state::{Lane, Locator, Place, Progress, Table, Track, Viewer};
 use crate::{MessageId, Result};
 
+/// After looking at this many messages in vain, a poll lets other tasks run.
+pub(crate) const STEPS_PER_POLL: usize = 1024;
 /// After passing this many expired messages, the lock is let go.
 const MAX_EXPIRED_AT_ONCE: usize = 1024;
 /// A message that cannot be read in this many attempts counts as damaged.

@@ -6,13 +6,11 @@ use std::task::{Context, Poll, Waker, ready};
 
 use bytes::Bytes;
 
-use super::{Core, Inner, Pick, Scan, View};
+use crate::engine::{Core, Inner, Pick, STEPS_PER_POLL, Scan, View};
 use crate::id::{CursorId, LaneId, TrackId};
 use crate::state::{Place, Progress, Viewer};
 use crate::{Completion, Delivery, Error, Lease, Message, MessageId, Result, Verdict, codec};
 
-/// After looking at this many messages in vain, a poll lets other tasks run.
-pub(crate) const STEPS_PER_POLL: usize = 1024;
 /// A filter may read all of a message, so a large one counts for a step for each this many bytes.
 const BYTES_PER_STEP: usize = 256;
 /// How far ahead of its deliveries a consumer marks messages as perhaps delivered. It grows with their
@@ -21,7 +19,7 @@ const MARK_STRIDE: std::ops::RangeInclusive<u64> = 16..=8192;
 
 type Filter = Box<dyn FnMut(MessageId, &Message) -> Verdict + Send>;
 
-pub(crate) struct Intake {
+pub(super) struct Intake {
     cursor: CursorId,
     number: u64,
     scan: Scan,

@@ -1,8 +1,10 @@
+mod intake;
+
 use std::future::poll_fn;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use crate::engine::Intake;
+use self::intake::Intake;
 use crate::{Cursor, Delivery, Message, MessageId, Result};
 
 /// What a consumer's filter makes of a message.
