@@ -19,7 +19,9 @@ TREES = ["stowlog-index", "redb"]
 JAVA_STORES = {"kahadb": ("activemq", "KahaDb"), "artemis-journal": ("artemis", "ArtemisJournal")}
 KEEP_NO_BACKLOG = ["okaywal", "artemis-journal"]
 ARTEMIS_BUFFER_NANOSECONDS = [10_000, 100_000]
-TRIAL_SECONDS = 0.25
+TRIAL_SECONDS = 0.75
+# A run must outlast the first backlog, so that segments are reused.
+RUN_LENGTH = 3
 WARM_UP_SECONDS = 3
 # How much longer than it was asked to a run may take.
 OVERRUN_SECONDS = 120
@@ -66,7 +68,7 @@ class Runner:
                 shapes.sort(key=lambda shape: trial(*shape)["messages_per_second"])
             self.best[system, row] = shapes[-1]
         writers, setting = self.best[system, row]
-        run = self.once(system, row, writers, setting, self.settings.seconds)
+        run = self.once(system, row, writers, setting, RUN_LENGTH * self.settings.seconds)
         figures = {name: run[name] for name in ("messages_per_second", "written_per_body_byte")}
         return figures | {"writers": writers} | ({"buffer_nanoseconds": setting} if setting else {})
 
@@ -95,7 +97,7 @@ class Runner:
             self.start_java(system)
         machine = self.machines[system]
         assert machine.stdin and machine.stdout
-        watchdog = threading.Timer(self.settings.seconds + OVERRUN_SECONDS, machine.kill)
+        watchdog = threading.Timer(RUN_LENGTH * self.settings.seconds + OVERRUN_SECONDS, machine.kill)
         self.cleanup.callback(watchdog.cancel)
         watchdog.start()
         with self.settings.scratch() as directory:
