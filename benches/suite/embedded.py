@@ -113,7 +113,8 @@ class Runner:
 
     def start_java(self, system: str) -> None:
         product, name = JAVA_STORES[system]
-        native = f"-Djava.library.path={install.ARTEMIS}/bin/lib/linux-{platform.machine()}"
+        libraries = install.ARTEMIS / "bin" / "lib" / f"linux-{platform.machine()}"
+        native = f"-Djava.library.path={libraries}"
         command = ["java", *JAVA_OPTIONS, "-XX:+ExitOnOutOfMemoryError", native, "-cp", install.class_path(product)]
         pipe = subprocess.PIPE
         machine = subprocess.Popen([*command, name], stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, text=True)

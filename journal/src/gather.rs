@@ -12,6 +12,8 @@ const MAX_HOLD: Duration = Duration::from_millis(2);
 const MAX_PAUSE_FRAMES: u32 = 256;
 /// The last few are not waited for: they are typically being woken on a core that was asleep.
 const STRAGGLERS_ONE_IN: usize = 8;
+/// With more than this share of a frame behind it, writers are arriving in a stream.
+const STREAM_ONE_IN: usize = 3;
 
 #[derive(Default)]
 pub(crate) struct Gather {
@@ -26,7 +28,7 @@ impl Gather {
     pub fn expect(&mut self, batches: usize, behind: usize, now: Duration, took: Duration) {
         match self.expected {
             // Writers who go on arriving were not waiting for this frame, so holding it only delayed them.
-            Some(_) if behind > batches / 3 => self.pause(),
+            Some(_) if behind > batches / STREAM_ONE_IN => self.pause(),
             Some(_) => self.pause_frames /= 2,
             None => self.frames_to_next_try = self.frames_to_next_try.saturating_sub(1),
         }

@@ -15,7 +15,7 @@ const BUSY_FOR: Duration = Duration::from_secs(2);
 const RETRY_WHEN_FULL: Duration = Duration::from_millis(200);
 /// Files made together share one commit of the file system's own journal.
 const CREATE_TOGETHER: usize = 4;
-/// The large spares that are kept ready in a rush, and the most that are kept at any pace.
+/// The large spares that are kept ready in a rush, and the most that are kept unless a second takes more.
 const RUSH_SPARES: std::ops::Range<usize> = 2..6;
 const IDLE_SPARES: usize = Class::Growth.floor() + 1;
 

@@ -141,6 +141,7 @@ impl State {
     }
 
     pub fn destination(&self, id: DestinationId) -> Result<&Destination> {
+        // `ok_or` would make and drop an error for every message.
         let Some(destination) = self.destinations.get(&id) else { return Err(Error::Deleted) };
         Ok(destination)
     }
