@@ -47,7 +47,7 @@ pub use file::File;
 pub use options::{DiskOptions, IoMode};
 pub use prefetch::{prefetch, slice_ahead};
 pub use ring::{Done, Request, Ring};
-pub use runtime::{Bell, Event, Runtime, Step, Worker};
+pub use runtime::{Event, Notifier, Runtime, Step, Worker};
 pub use simulation::{Faults, Simulation};
 
 /// The unit of I/O: offsets, lengths and memory are all multiples of it.

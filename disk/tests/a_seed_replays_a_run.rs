@@ -7,7 +7,7 @@ use std::sync::mpsc::channel;
 use std::time::Duration;
 
 use common::{contents, new_file, write};
-use stowlog_disk::{Bell, Simulation, Step};
+use stowlog_disk::{Notifier, Simulation, Step};
 
 /// Three workers write until the power fails. Returns what they saw, and what the disk kept.
 fn run(seed: u64) -> String {
@@ -29,7 +29,7 @@ fn run(seed: u64) -> String {
             log.send((id, done.token, clock.unix_ms())).unwrap();
             if done.result.is_ok() { Step::Sleep(Duration::from_millis(done.token % 3)) } else { Step::Done }
         };
-        runtime.spawn("writer", &Bell::default(), step).unwrap()
+        runtime.spawn("writer", &Notifier::default(), step).unwrap()
     });
     workers.into_iter().for_each(|worker| worker.join());
     machine.restart();

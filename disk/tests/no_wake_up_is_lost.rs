@@ -1,4 +1,4 @@
-//! Workers, bells and events, on real threads and in the simulation.
+//! Workers, notifiers and events, on real threads and in the simulation.
 
 use std::future::{pending, poll_fn, ready};
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use std::sync::mpsc::channel;
 use std::thread;
 use std::time::Duration;
 
-use stowlog_disk::{Bell, Event, Runtime, Simulation, Step, Worker};
+use stowlog_disk::{Event, Notifier, Runtime, Simulation, Step, Worker};
 
 fn runtimes() -> [Runtime; 2] {
     [Runtime::system(), Simulation::new(1).runtime()]
@@ -16,7 +16,7 @@ fn runtimes() -> [Runtime; 2] {
 #[test]
 fn every_ring_is_answered() {
     for runtime in runtimes() {
-        let (bell, (requests, inbox)) = (Bell::default(), channel::<Option<Arc<Event>>>());
+        let (notifier, (requests, inbox)) = (Notifier::default(), channel::<Option<Arc<Event>>>());
         let step = move || match inbox.try_recv() {
             Ok(Some(event)) => {
                 event.set();
@@ -25,11 +25,11 @@ fn every_ring_is_answered() {
             Ok(None) => Step::Done,
             Err(_) => Step::Idle,
         };
-        let worker = runtime.spawn("echo", &bell, step).unwrap();
+        let worker = runtime.spawn("echo", &notifier, step).unwrap();
         for round in 0..2000 {
             let event = Arc::new(Event::default());
             requests.send(Some(event.clone())).unwrap();
-            bell.ring();
+            notifier.notify();
             if round % 2 == 0 {
                 runtime.wait(&event);
             } else {
@@ -38,7 +38,7 @@ fn every_ring_is_answered() {
             assert!(event.is_set());
         }
         requests.send(None).unwrap();
-        bell.waker().wake();
+        notifier.waker().wake();
         worker.join();
     }
 }
@@ -74,7 +74,8 @@ fn a_time_out_polls_first_and_then_waits_its_time() {
 #[test]
 fn a_worker_can_join_itself() {
     for runtime in runtimes() {
-        let (bell, (own, inbox), joined) = (Bell::default(), channel::<Worker>(), Arc::new(Event::default()));
+        let (notifier, (own, inbox), joined) =
+            (Notifier::default(), channel::<Worker>(), Arc::new(Event::default()));
         let report = joined.clone();
         let step = move || {
             let Ok(worker) = inbox.try_recv() else { return Step::Idle };
@@ -82,10 +83,10 @@ fn a_worker_can_join_itself() {
             report.set();
             Step::Done
         };
-        let worker = runtime.spawn("selfish", &bell, step).unwrap();
+        let worker = runtime.spawn("selfish", &notifier, step).unwrap();
         assert!(!worker.is_current());
         own.send(worker).unwrap();
-        bell.ring();
+        notifier.notify();
         runtime.wait(&joined);
     }
 }
@@ -98,7 +99,7 @@ fn advancing_the_clock_stops_at_each_timer() {
         log.send(clock.elapsed().as_secs()).unwrap();
         Step::Sleep(Duration::from_secs(10))
     };
-    machine.runtime().spawn("ticker", &Bell::default(), step).unwrap();
+    machine.runtime().spawn("ticker", &Notifier::default(), step).unwrap();
     assert_eq!(machine.run(5), 1);
     machine.advance(Duration::from_secs(30));
     assert_eq!(Vec::from_iter(times.try_iter()), [0, 10, 20, 30]);

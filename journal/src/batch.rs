@@ -86,7 +86,7 @@ impl<'a> Batch<'a> {
         }
         tail.hand_to_worker();
         drop(self.tail);
-        self.shared.bell.ring();
+        self.shared.notifier.notify();
         Commit::new(fate, false)
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::task::{Context, Waker};
 
 use stowlog_disk::sync::Mutex;
-use stowlog_disk::{Bell, Event, Runtime, Step, Worker};
+use stowlog_disk::{Event, Notifier, Runtime, Step, Worker};
 
 use crate::Result;
 
@@ -27,7 +27,7 @@ struct Queue {
 /// writes again never holds up the disk.
 pub struct Callbacks {
     runtime: Runtime,
-    bell: Bell,
+    notifier: Notifier,
     queue: Mutex<Queue>,
     worker: Mutex<Option<Worker>>,
 }
@@ -36,13 +36,13 @@ impl Callbacks {
     pub(crate) fn start(runtime: &Runtime) -> Result<Arc<Self>> {
         let this = Arc::new(Self {
             runtime: runtime.clone(),
-            bell: Bell::default(),
+            notifier: Notifier::default(),
             queue: Mutex::default(),
             worker: Mutex::default(),
         });
-        let (callbacks, waker, mut running) = (this.clone(), this.bell.waker(), VecDeque::new());
+        let (callbacks, waker, mut running) = (this.clone(), this.notifier.waker(), VecDeque::new());
         let step = move || callbacks.step(&mut running, &waker);
-        *this.worker.lock() = Some(runtime.spawn("stowlog-callback", &this.bell, step)?);
+        *this.worker.lock() = Some(runtime.spawn("stowlog-callback", &this.notifier, step)?);
         Ok(this)
     }
 
@@ -57,7 +57,7 @@ impl Callbacks {
             queue.jobs.push_back(job);
             if queue.jobs.len() == 1 {
                 drop(queue);
-                self.bell.ring();
+                self.notifier.notify();
             }
         }
     }
@@ -96,7 +96,7 @@ impl Callbacks {
     /// Runs what is queued, and ends the thread.
     pub(crate) fn close(&self) {
         self.queue.lock().closing = true;
-        self.bell.ring();
+        self.notifier.notify();
         let worker = self.worker.lock().take();
         worker.into_iter().for_each(Worker::join);
     }

@@ -7,7 +7,7 @@ pub struct Config {
     pub segment_bytes: u32,
     /// The size of those made while the journal fills them so quickly that starting one would otherwise
     /// be a good part of the work. It is no less than `segment_bytes`.
-    pub rush_segment_bytes: u32,
+    pub large_segment_bytes: u32,
     /// The size of the buffers that frames are built in. A group commit fills at most half of one.
     pub slab_bytes: usize,
     /// How much may be accepted but not yet confirmed before new data is held back.
@@ -27,7 +27,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             segment_bytes: 8 << 20,
-            rush_segment_bytes: 64 << 20,
+            large_segment_bytes: 64 << 20,
             slab_bytes: 2 << 20,
             window_bytes: 8 << 20,
             recent_bytes: 0,

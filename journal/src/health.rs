@@ -2,7 +2,7 @@ use std::fmt::Display;
 use std::io;
 use std::sync::{Arc, OnceLock};
 
-use stowlog_disk::Bell;
+use stowlog_disk::Notifier;
 
 use crate::{Error, Result};
 
@@ -10,12 +10,12 @@ use crate::{Error, Result};
 #[derive(Clone)]
 pub(crate) struct Health {
     cause: Arc<OnceLock<Arc<str>>>,
-    writer: Bell,
+    writer: Notifier,
 }
 
 impl Health {
-    /// `writer` is rung on stopping, so that it fails all that is pending.
-    pub fn new(writer: Bell) -> Self {
+    /// `writer` is notified on stopping, so that it fails all that is pending.
+    pub fn new(writer: Notifier) -> Self {
         Self { cause: Arc::default(), writer }
     }
 
@@ -30,7 +30,7 @@ impl Health {
     pub fn stop(&self, cause: &dyn Display) -> Error {
         if self.cause.set(cause.to_string().into()).is_ok() {
             tracing::error!("no more writes until the store is reopened: {cause}");
-            self.writer.ring();
+            self.writer.notify();
         }
         Error::Stopped(self.cause.wait().clone())
     }

@@ -7,7 +7,7 @@ use std::task::{Poll, Waker};
 
 use bytes::Bytes;
 use stowlog_disk::sync::Mutex;
-use stowlog_disk::{Bell, Disk, Event, Runtime, Step, Worker};
+use stowlog_disk::{Disk, Event, Notifier, Runtime, Step, Worker};
 
 use crate::commit::Fate;
 use crate::head::{Contents, Head};
@@ -28,7 +28,7 @@ pub(crate) struct Shared {
     pub recent: Mutex<Recent>,
     pub callbacks: Arc<Callbacks>,
     /// Wakes the writer's worker.
-    pub bell: Bell,
+    pub notifier: Notifier,
     pub stopped: Event,
 }
 
@@ -49,7 +49,7 @@ impl Shared {
         if tail.driver == Driver::Nobody && tail.has_unwritten() {
             tail.hand_to_worker();
             drop(tail);
-            self.bell.ring();
+            self.notifier.notify();
         }
     }
 
@@ -74,7 +74,7 @@ impl Shared {
         if busy || tail.has_unwritten() || !tail.lone || tail.closing {
             tail.hand_to_worker();
             drop(tail);
-            self.bell.ring();
+            self.notifier.notify();
         }
     }
 }
@@ -118,11 +118,11 @@ impl Journal {
         let journal = Self { shared, workers: Mutex::default() };
         let (shared, pool) = (journal.shared.clone(), journal.shared.pool.clone());
         if !pool.config.read_only {
-            let (runtime, writer_bell, pool_bell) =
-                (pool.runtime.clone(), shared.bell.clone(), pool.bell.clone());
+            let (runtime, writer_notifier, pool_notifier) =
+                (pool.runtime.clone(), shared.notifier.clone(), pool.notifier.clone());
             let mut workers = journal.workers.lock();
-            workers.push(runtime.spawn("stowlog-writer", &writer_bell, move || shared.step())?);
-            workers.push(runtime.spawn("stowlog-spares", &pool_bell, move || pool.step())?);
+            workers.push(runtime.spawn("stowlog-writer", &writer_notifier, move || shared.step())?);
+            workers.push(runtime.spawn("stowlog-spares", &pool_notifier, move || pool.step())?);
         }
         Ok(journal)
     }
@@ -245,7 +245,7 @@ impl Journal {
     /// Writes what is pending, seals the log, releases the directory and runs the last callbacks.
     pub fn close(&self) -> Result<()> {
         self.shared.tail.lock().closing = true;
-        self.shared.bell.ring();
+        self.shared.notifier.notify();
         self.shared.pool.close();
         let mut workers = self.workers.lock();
         workers.drain(..).for_each(Worker::join);

@@ -8,7 +8,7 @@ use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use stowlog_disk::sync::Mutex;
-use stowlog_disk::{Bell, Disk, File, Runtime};
+use stowlog_disk::{Disk, File, Notifier, Runtime};
 
 use crate::health::Health;
 use crate::segment::file_name;
@@ -89,7 +89,7 @@ pub struct Pool {
     pub(crate) disk: Disk,
     pub(crate) runtime: Runtime,
     pub(crate) health: Health,
-    pub(crate) bell: Bell,
+    pub(crate) notifier: Notifier,
     pub(crate) journal_id: u128,
     pub(crate) block_bytes: usize,
     pub(crate) config: Config,
@@ -108,8 +108,8 @@ impl Pool {
     ) -> Arc<Self> {
         let (state, files) = (Mutex::new(State { slots, ..State::default() }), Mutex::default());
         Arc::new_cyclic(|this| {
-            let (this, bell) = (this.clone(), Bell::default());
-            Self { disk, runtime, health, bell, journal_id, block_bytes, config, this, state, files }
+            let (this, notifier) = (this.clone(), Notifier::default());
+            Self { disk, runtime, health, notifier, journal_id, block_bytes, config, this, state, files }
         })
     }
 
@@ -165,9 +165,9 @@ impl Pool {
 
     /// Goes back to ordinary segments until the pace calls for large ones again, so that the next cut
     /// leaves a large one behind.
-    pub fn end_rush(&self) {
+    pub fn stop_large_segments(&self) {
         self.state.lock().rush = false;
-        self.bell.ring();
+        self.notifier.notify();
     }
 
     /// Whether a segment of this length is larger than is called for, and an ordinary one is to hand.
@@ -204,7 +204,7 @@ impl Pool {
         if !state.waiters.iter().any(|waiter| waiter.will_wake(waker)) {
             state.waiters.push(waker.clone());
         }
-        self.bell.ring();
+        self.notifier.notify();
         Poll::Pending
     }
 
@@ -225,7 +225,8 @@ impl Pool {
             let took_us = now.saturating_sub(then).as_micros().max(1);
             state.rush = took_us <= most_us << u32::from(state.rush);
             let bytes_per_second = u128::from(filled) * 1_000_000 / took_us;
-            state.large_per_second = (bytes_per_second / u128::from(self.config.rush_segment_bytes)) as usize;
+            state.large_per_second =
+                (bytes_per_second / u128::from(self.config.large_segment_bytes)) as usize;
         }
         let wants_large = state.rush && class == Class::Growth;
         let suits = |spare: &Spare| (spare.bytes > self.segment_bytes()) == wants_large;
@@ -247,7 +248,7 @@ impl Pool {
         let segment = Arc::new(Segment::new(id, self.block_bytes as u32, self.this.clone()));
         state.next_number += 1;
         state.live.insert(id.number, segment.clone());
-        self.bell.ring();
+        self.notifier.notify();
         Poll::Ready(Ok(Fresh { segment, file, written: spare.written, grown }))
     }
 
@@ -258,7 +259,7 @@ impl Pool {
 
     pub(crate) fn take_back(&self, id: SegmentId) {
         let mut state = self.state.lock();
-        if id.bytes == self.segment_bytes() || state.rush && id.bytes == self.config.rush_segment_bytes {
+        if id.bytes == self.segment_bytes() || state.rush && id.bytes == self.config.large_segment_bytes {
             state.spares.push_back(Spare { slot: id.slot, bytes: id.bytes, written: true });
         } else {
             state.misfits.push(id.slot);
@@ -267,7 +268,7 @@ impl Pool {
         let waiters = std::mem::take(&mut state.waiters);
         drop(state);
         waiters.into_iter().for_each(Waker::wake);
-        self.bell.ring();
+        self.notifier.notify();
     }
 }
 

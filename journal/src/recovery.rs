@@ -5,7 +5,7 @@ use std::io;
 use std::sync::Arc;
 
 use stowlog_disk::sync::Mutex;
-use stowlog_disk::{Bell, Buffer, Disk, Event, File, Runtime, SlabPool};
+use stowlog_disk::{Buffer, Disk, Event, File, Notifier, Runtime, SlabPool};
 
 use crate::frame::{self, HEADER_BYTES, Link, Stamp};
 use crate::head::{self, Contents, Head};
@@ -23,7 +23,7 @@ use crate::{
 pub struct Recovery {
     pool: Arc<Pool>,
     head: Head,
-    bell: Bell,
+    notifier: Notifier,
     replayed: Option<(VecDeque<Arc<Segment>>, End)>,
 }
 
@@ -32,11 +32,11 @@ impl Recovery {
     pub fn begin(disk: Disk, runtime: Runtime, config: Config) -> Result<Self> {
         disk.lock().map_err(|error| Error::from_lock(error, &disk))?;
         let (head, slots) = find_or_create(&disk, &runtime, &config).inspect_err(|_| disk.unlock())?;
-        let bell = Bell::default();
-        let health = Health::new(bell.clone());
+        let notifier = Notifier::default();
+        let health = Health::new(notifier.clone());
         let pool =
             Pool::new((disk, runtime, health), config, (head.contents.journal_id, head.block_bytes()), slots);
-        Ok(Self { pool, head, bell, replayed: None })
+        Ok(Self { pool, head, notifier, replayed: None })
     }
 
     /// The random id that the journal was created with.
@@ -100,7 +100,7 @@ impl Recovery {
     /// # Panics
     /// Unless [`Recovery::replay`] has succeeded.
     pub fn finish(self) -> Result<Journal> {
-        let Self { pool, mut head, bell, replayed } = self;
+        let Self { pool, mut head, notifier, replayed } = self;
         let (chain, end) = replayed.expect("replay comes first");
         if !pool.config.read_only {
             if !pool.block_bytes.is_multiple_of(pool.disk.block_bytes()) {
@@ -131,7 +131,7 @@ impl Recovery {
             writer: Mutex::new(writer),
             recent: Mutex::default(),
             callbacks,
-            bell,
+            notifier,
             stopped: Event::default(),
         }))
     }

@@ -127,7 +127,7 @@ impl Tail {
             // The frame in the way may hold only a batch that was abandoned, which asked nobody to write it.
             if self.driver == Driver::Nobody {
                 self.hand_to_worker();
-                shared.bell.ring();
+                shared.notifier.notify();
             }
             return Poll::Pending;
         }
@@ -192,7 +192,7 @@ impl Tail {
         self.closed.pop_front()
     }
 
-    /// The caller must ring the worker's bell.
+    /// The caller must notify the worker.
     pub fn hand_to_worker(&mut self) {
         self.driver = Driver::Worker;
         self.lone = false;

@@ -302,6 +302,6 @@ impl Writer {
         }
         waiters.into_iter().for_each(Waker::wake);
         shared.stopped.set();
-        shared.pool.bell.ring();
+        shared.pool.notifier.notify();
     }
 }

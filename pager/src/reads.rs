@@ -12,7 +12,7 @@ use std::task::{Poll, Waker};
 use bytes::Bytes;
 use stowlog_disk::sync::Mutex;
 use stowlog_disk::{
-    Bell, Buffer, Disk, Event, File, Request, Ring, Runtime, SlabPool, Step, Worker, slice_ahead,
+    Buffer, Disk, Event, File, Notifier, Request, Ring, Runtime, SlabPool, Step, Worker, slice_ahead,
 };
 
 const READS_IN_FLIGHT: usize = 32;
@@ -77,7 +77,7 @@ struct State {
 /// A bounded cache of extents, with the worker that fills it.
 pub struct ReadCache {
     state: Arc<Mutex<State>>,
-    bell: Bell,
+    notifier: Notifier,
     worker: Mutex<Option<Worker>>,
     capacity_bytes: usize,
     max_extent_bytes: u32,
@@ -92,7 +92,7 @@ impl ReadCache {
         capacity_bytes: usize,
         slab_bytes: usize,
     ) -> io::Result<Self> {
-        let (state, bell) = (Arc::new(Mutex::<State>::default()), Bell::default());
+        let (state, notifier) = (Arc::new(Mutex::<State>::default()), Notifier::default());
         let mut reader = Reader {
             state: state.clone(),
             ring: disk.ring(READS_IN_FLIGHT)?,
@@ -101,10 +101,10 @@ impl ReadCache {
             in_flight: BTreeMap::new(),
             next_token: 0,
         };
-        let worker = Mutex::new(Some(runtime.spawn("stowlog-reader", &bell, move || reader.step())?));
+        let worker = Mutex::new(Some(runtime.spawn("stowlog-reader", &notifier, move || reader.step())?));
         let block_bytes = disk.block_bytes() as u32;
         let max_extent_bytes = (slab_bytes as u32 / 4).max(block_bytes);
-        Ok(Self { state, bell, worker, capacity_bytes, max_extent_bytes, block_bytes })
+        Ok(Self { state, notifier, worker, capacity_bytes, max_extent_bytes, block_bytes })
     }
 
     /// The most that the cache holds.
@@ -144,7 +144,7 @@ impl ReadCache {
             extent.finish(Err(io::Error::other("the store is closed")));
         } else {
             state.queued.push_back((Arc::downgrade(&extent), source));
-            self.bell.ring();
+            self.notifier.notify();
         }
         extent
     }
@@ -173,7 +173,7 @@ impl ReadCache {
     /// Finishes the reads that have been asked for, and ends the worker.
     pub fn close(&self) {
         self.state.lock().closed = true;
-        self.bell.ring();
+        self.notifier.notify();
         let worker = self.worker.lock().take();
         worker.into_iter().for_each(Worker::join);
     }

@@ -142,7 +142,7 @@ impl Machine {
             (budget.read_bytes, budget.spill_bytes, budget.page_bytes) = (64 << 10, 32 << 10, 32 << 10);
             (budget.dirty_page_bytes, budget.dirty_state_bytes) = (32 << 10, 8 << 10);
             (tuning.segment_bytes, tuning.checkpoint_bytes) = (SEGMENT_BYTES, checkpoint_bytes);
-            tuning.rush_segment_bytes = 2 * SEGMENT_BYTES;
+            tuning.large_segment_bytes = 2 * SEGMENT_BYTES;
             (tuning.transaction_bytes, tuning.index_reserve_bytes) = (4 << 10, 64 << 10);
         })
     }

@@ -8,7 +8,7 @@ use stowlog::{
     Completion, Cursor, Destination, Error, Lease, Message, MessageId, Overflow, Policy, Result, Sent, Store,
     Transaction,
 };
-use stowlog_disk::{Bell, Runtime, Step};
+use stowlog_disk::{Notifier, Runtime, Step};
 
 use crate::model::*;
 use crate::observe::{cursors_of, number, tag_of};
@@ -174,7 +174,7 @@ impl Session {
             submitted.push(session.submit(&write));
             Step::Again
         };
-        runtime.spawn("client", &Bell::default(), step).expect("a simulated worker starts").join();
+        runtime.spawn("client", &Notifier::default(), step).expect("a simulated worker starts").join();
         Arc::into_inner(shared).expect("the worker has ended").into_inner().expect("nothing has panicked")
     }
 }

@@ -10,7 +10,7 @@ use stowlog_journal::{Class, Config, Damage, Found, Recovery};
 use stowlog_pager::{ReadCache, Spill};
 
 use crate::directory::{self, INDEX_FILE, REBUILD_MARKER};
-use crate::engine::{Bells, Core, Flow, Inner};
+use crate::engine::{Core, Flow, Inner, Notifiers};
 use crate::options::Tuning;
 use crate::running::Running;
 use crate::state::{Op, Refusal, State, Table};
@@ -28,7 +28,7 @@ pub(crate) fn open(options: &Options, disk: Disk, runtime: Runtime) -> Result<St
     let budget = tuning.budget;
     let config = Config {
         segment_bytes: tuning.segment_bytes,
-        rush_segment_bytes: tuning.rush_segment_bytes.max(tuning.segment_bytes),
+        large_segment_bytes: tuning.large_segment_bytes.max(tuning.segment_bytes),
         slab_bytes: budget.slab_bytes,
         window_bytes: budget.window_bytes,
         recent_bytes: budget.recent_bytes,
@@ -48,12 +48,13 @@ pub(crate) fn open(options: &Options, disk: Disk, runtime: Runtime) -> Result<St
     let (ledger, state, replayed_bytes) = loader.load()?;
     let journal = loader.recovery.finish()?;
 
-    let (bells, spill) = (Bells::default(), Spill::new(&disk, budget.spill_bytes, budget.slab_bytes, loan));
+    let (notifiers, spill) =
+        (Notifiers::default(), Spill::new(&disk, budget.spill_bytes, budget.slab_bytes, loan));
     let core = Arc::new(Core {
         reads: ReadCache::start(&disk, &runtime, budget.read_bytes, budget.slab_bytes)?,
         read_only: options.read_only,
         on_event: options.on_event.clone(),
-        clerk_waker: bells.clerk.waker(),
+        clerk_waker: notifiers.clerk.waker(),
         damaged_messages: 0.into(),
         inner: Mutex::new(Inner { state, flow: Flow::new(options.durability, replayed_bytes) }),
         disk,
@@ -61,7 +62,7 @@ pub(crate) fn open(options: &Options, disk: Disk, runtime: Runtime) -> Result<St
         journal,
         spill,
         tuning,
-        bells,
+        notifiers,
     });
     boot(&core)?;
     Ok(Store::new(Running::start(core, ledger, options.chores)?))

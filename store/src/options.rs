@@ -13,7 +13,7 @@ const MIN_DISK_BYTES: u64 = 8 << 20;
 /// A store has room for at least this many segments, where they can be made small enough.
 const SEGMENTS_IN_ROOM: u64 = 32;
 const SEGMENT_BYTES: std::ops::RangeInclusive<u64> = 256 << 10..=8 << 20;
-const RUSH_SEGMENT_BYTES: u64 = 64 << 20;
+const LARGE_SEGMENT_BYTES: u64 = 64 << 20;
 const LOCK_RETRY: Duration = Duration::from_millis(50);
 
 /// What a confirmation promises.
@@ -37,7 +37,7 @@ pub enum Durability {
 pub struct Tuning {
     pub budget: Budget,
     pub segment_bytes: u32,
-    pub rush_segment_bytes: u32,
+    pub large_segment_bytes: u32,
     /// A checkpoint starts after this much of the journal, or this long after a change.
     pub checkpoint_bytes: u64,
     pub checkpoint_after: Duration,
@@ -200,12 +200,12 @@ impl Options {
         }
         let segment_bytes =
             1 << (room / SEGMENTS_IN_ROOM).clamp(*SEGMENT_BYTES.start(), *SEGMENT_BYTES.end()).ilog2();
-        let has_plenty = room >= 2 * SEGMENTS_IN_ROOM * RUSH_SEGMENT_BYTES;
+        let has_plenty = room >= 2 * SEGMENTS_IN_ROOM * LARGE_SEGMENT_BYTES;
         let mut budget = Budget::new(self.memory_bytes);
         budget.dirty_state_bytes = budget.dirty_state_bytes.min(segment_bytes as usize);
         let mut tuning = Tuning {
             segment_bytes: segment_bytes as u32,
-            rush_segment_bytes: if has_plenty { RUSH_SEGMENT_BYTES } else { segment_bytes } as u32,
+            large_segment_bytes: if has_plenty { LARGE_SEGMENT_BYTES } else { segment_bytes } as u32,
             checkpoint_bytes: 4 * segment_bytes,
             checkpoint_after: Duration::from_secs(5),
             transaction_bytes: budget.window_bytes.min(segment_bytes as usize) / 2,
@@ -215,8 +215,8 @@ impl Options {
             budget,
         };
         self.tune.iter().for_each(|tune| tune(&mut tuning));
-        // A test that makes segments tiny means those of a rush too.
-        tuning.rush_segment_bytes = tuning.rush_segment_bytes.min(8 * tuning.segment_bytes);
+        // A test that makes segments tiny means the large ones too.
+        tuning.large_segment_bytes = tuning.large_segment_bytes.min(8 * tuning.segment_bytes);
         Ok(tuning)
     }
 }

@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 
 use stowlog_disk::sync::Mutex;
-use stowlog_disk::{Bell, Step, Worker};
+use stowlog_disk::{Notifier, Step, Worker};
 
 use crate::check::Scrubber;
 use crate::chores::Janitor;
@@ -28,22 +28,27 @@ impl Running {
             ledger.report(&mut core.lock().flow.report);
             return Ok(this);
         }
-        let (bells, for_clerk) = (&core.bells, core.clone());
+        let (notifiers, for_clerk) = (&core.notifiers, core.clone());
         let mut maintainer = Maintainer::new(core.clone(), ledger)?;
         let (mut janitor, mut scrubber) = (Janitor::new(core.clone()), Scrubber::new(core.clone()));
-        this.spawn("stowlog-clerk", &bells.clerk, move || clerk::step(&for_clerk))?;
-        this.spawn("stowlog-upkeep", &bells.maintainer, move || maintainer.step())?;
+        this.spawn("stowlog-clerk", &notifiers.clerk, move || clerk::step(&for_clerk))?;
+        this.spawn("stowlog-upkeep", &notifiers.maintainer, move || maintainer.step())?;
         if chores {
             janitor.finish_transactions()?;
-            this.spawn("stowlog-janitor", &bells.janitor, move || janitor.step())?;
+            this.spawn("stowlog-janitor", &notifiers.janitor, move || janitor.step())?;
         }
-        this.spawn("stowlog-scrub", &bells.scrubber, move || scrubber.step())?;
+        this.spawn("stowlog-scrub", &notifiers.scrubber, move || scrubber.step())?;
         Ok(this)
     }
 
     /// A worker that panics, as in a waker that it calls, stops the store and carries on, so that nobody
     /// waits for it in vain. Where assertions are on, the panic is left for the test to see.
-    fn spawn(&self, name: &str, bell: &Bell, mut step: impl FnMut() -> Step + Send + 'static) -> Result<()> {
+    fn spawn(
+        &self,
+        name: &str,
+        notifier: &Notifier,
+        mut step: impl FnMut() -> Step + Send + 'static,
+    ) -> Result<()> {
         let core = self.core.clone();
         let guarded = move || match catch_unwind(AssertUnwindSafe(&mut step)) {
             Ok(next) => next,
@@ -53,7 +58,7 @@ impl Running {
                 Step::Again
             }
         };
-        let worker = self.core.runtime.spawn(name, bell, guarded)?;
+        let worker = self.core.runtime.spawn(name, notifier, guarded)?;
         self.workers.lock().push(worker);
         Ok(())
     }
@@ -72,9 +77,14 @@ impl Running {
             inner.flow.status = Status::Closed;
             clerk::release_everyone(&mut inner);
             drop(inner);
-            [&core.bells.clerk, &core.bells.maintainer, &core.bells.janitor, &core.bells.scrubber]
-                .into_iter()
-                .for_each(|bell| bell.ring());
+            [
+                &core.notifiers.clerk,
+                &core.notifiers.maintainer,
+                &core.notifiers.janitor,
+                &core.notifiers.scrubber,
+            ]
+            .into_iter()
+            .for_each(|notifier| notifier.notify());
             workers.drain(..).rev().for_each(Worker::join);
             core.reads.close();
             core.spill.files().into_iter().for_each(|(unit, _)| core.spill.discard(unit));

@@ -180,11 +180,11 @@ impl Store {
     /// but only once garbage rivals the live data.
     pub fn compact(&self) -> Completion<()> {
         let core = &self.running;
-        core.journal.pool().end_rush();
+        core.journal.pool().stop_large_segments();
         let (slot, completion) = core.promise(false);
         let asked = core.submit(None, move |sequencer| {
             sequencer.flow.pace.compactors.push(slot.clone());
-            sequencer.core.bells.maintainer.ring();
+            sequencer.core.notifiers.maintainer.notify();
             Ok(())
         });
         asked.admission().map_or_else(Completion::refused, |_| completion)
@@ -224,7 +224,7 @@ impl Store {
     /// write that nobody waits for. It runs on the thread that runs callbacks.
     pub fn on_stop(&self, callback: impl FnOnce(Error) + Send + 'static) {
         self.running.lock().flow.on_stop.push(Box::new(callback));
-        self.running.bells.clerk.ring();
+        self.running.notifiers.clerk.notify();
     }
 
     /// Finishes the writes that were submitted, and releases the directory. Every handle then returns

@@ -211,7 +211,7 @@ fn refused_sends_and_the_compaction_that_they_start_never_use_up_the_room_for_ac
 }
 
 #[test]
-fn compacting_straight_after_a_rush_frees_its_large_segment() {
+fn compacting_straight_after_a_burst_frees_its_large_segment() {
     let machine = Machine::new(|options| options);
     let (store, large_bytes) = (&machine.store, 2 << 20);
     let queue = store.queue("jobs").unwrap();

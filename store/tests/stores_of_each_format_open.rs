@@ -110,7 +110,7 @@ fn write_waiting(store: &Store, part: &str) -> stowlog::Result<()> {
 fn write_fixture(target: &Path) {
     let directory = tempfile::tempdir().unwrap();
     let options = Options::new().tune(|tuning| {
-        (tuning.segment_bytes, tuning.rush_segment_bytes, tuning.index_reserve_bytes) =
+        (tuning.segment_bytes, tuning.large_segment_bytes, tuning.index_reserve_bytes) =
             (64 << 10, 64 << 10, 0);
         tuning.checkpoint_after = Duration::MAX;
     });

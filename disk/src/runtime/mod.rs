@@ -12,7 +12,7 @@ use std::{fmt, io};
 use rustix::rand::{GetRandomFlags, getrandom};
 use rustix::time::{ClockId, clock_gettime};
 
-pub use self::signal::{Bell, Event};
+pub use self::signal::{Event, Notifier};
 use crate::simulation::Scheduler;
 use crate::sync::thread::{self, JoinHandle};
 
@@ -21,9 +21,9 @@ use crate::sync::thread::{self, JoinHandle};
 pub enum Step {
     /// To step again at once.
     Again,
-    /// To step again after this long, or when its bell is rung.
+    /// To step again after this long, or when its notifier fires.
     Sleep(Duration),
-    /// To step again when its bell is rung.
+    /// To step again when its notifier fires.
     Idle,
     /// To end.
     Done,
@@ -84,24 +84,27 @@ impl Runtime {
         }
     }
 
-    /// Starts a worker that calls `step` until it returns [`Step::Done`]. A bell serves one worker.
+    /// Starts a worker that calls `step` until it returns [`Step::Done`]. A notifier serves one worker.
     pub fn spawn(
         &self,
         name: &str,
-        bell: &Bell,
+        notifier: &Notifier,
         mut step: impl FnMut() -> Step + Send + 'static,
     ) -> io::Result<Worker> {
-        let bell = bell.clone();
+        let notifier = notifier.clone();
         if let Kind::Simulated(scheduler) = &self.0 {
-            return Ok(Worker(Running::Simulated(scheduler.clone(), scheduler.spawn(bell, Box::new(step)))));
+            return Ok(Worker(Running::Simulated(
+                scheduler.clone(),
+                scheduler.spawn(notifier, Box::new(step)),
+            )));
         }
         let thread = thread::Builder::new().name(name.into()).spawn(move || {
             loop {
-                bell.clear();
+                notifier.clear();
                 match step() {
                     Step::Again => {}
-                    Step::Sleep(time) => bell.sleep(Instant::now().checked_add(time)),
-                    Step::Idle => bell.sleep(None),
+                    Step::Sleep(time) => notifier.sleep(Instant::now().checked_add(time)),
+                    Step::Idle => notifier.sleep(None),
                     Step::Done => return,
                 }
             }
@@ -112,8 +115,8 @@ impl Runtime {
     /// Blocks until `future` is ready, or returns `None` after `timeout`. It polls at least once.
     pub fn block_on<F: Future>(&self, future: F, timeout: Option<Duration>) -> Option<F::Output> {
         let mut future = pin!(future);
-        let bell = Bell::default();
-        let waker = bell.waker();
+        let notifier = Notifier::default();
+        let waker = notifier.waker();
         let deadline = timeout.and_then(|timeout| self.elapsed().checked_add(timeout));
         loop {
             if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
@@ -123,10 +126,12 @@ impl Runtime {
                 return None;
             }
             match &self.0 {
-                Kind::System { started } => bell.sleep(deadline.and_then(|time| started.checked_add(time))),
-                Kind::Simulated(scheduler) => scheduler.block(deadline, || bell.is_rung())?,
+                Kind::System { started } => {
+                    notifier.sleep(deadline.and_then(|time| started.checked_add(time)))
+                }
+                Kind::Simulated(scheduler) => scheduler.block(deadline, || notifier.is_notified())?,
             }
-            bell.clear();
+            notifier.clear();
         }
     }
 

@@ -11,27 +11,27 @@ use crate::sync::thread::{self, Thread};
 use crate::sync::{Mutex, Once};
 
 const AWAKE: u8 = 0;
-const RUNG: u8 = 1;
+const NOTIFIED: u8 = 1;
 const ASLEEP: u8 = 2;
 
-/// Wakes one worker. A ring during a step makes it step again.
+/// Wakes one worker. A notification during a step makes it step again.
 #[derive(Clone, Debug, Default)]
-pub struct Bell(Arc<Clapper>);
+pub struct Notifier(Arc<Inner>);
 
 #[derive(Debug, Default)]
-struct Clapper {
+struct Inner {
     state: AtomicU8,
     sleeper: Mutex<Option<Thread>>,
 }
 
-impl Wake for Clapper {
+impl Wake for Inner {
     fn wake(self: Arc<Self>) {
         self.wake_by_ref();
     }
 
     #[inline]
     fn wake_by_ref(self: &Arc<Self>) {
-        if self.state.swap(RUNG, AcqRel) == ASLEEP {
+        if self.state.swap(NOTIFIED, AcqRel) == ASLEEP {
             // Cloned, so that the woken thread never finds the lock held.
             let sleeper = self.sleeper.lock().clone();
             sleeper.inspect(Thread::unpark);
@@ -39,34 +39,34 @@ impl Wake for Clapper {
     }
 }
 
-impl Bell {
-    /// Wakes the worker. This is one atomic operation if it is awake or was already rung.
+impl Notifier {
+    /// Wakes the worker. This is one atomic operation if it is awake or was already notified.
     #[inline]
-    pub fn ring(&self) {
+    pub fn notify(&self) {
         self.0.wake_by_ref();
     }
 
-    /// A waker that rings this bell.
+    /// A waker that fires this notifier.
     pub fn waker(&self) -> Waker {
         self.0.clone().into()
     }
 
-    pub(crate) fn is_rung(&self) -> bool {
-        self.0.state.load(Acquire) == RUNG
+    pub(crate) fn is_notified(&self) -> bool {
+        self.0.state.load(Acquire) == NOTIFIED
     }
 
-    /// Forgets earlier rings. Whatever was done before them is visible afterwards.
+    /// Forgets earlier notifications. Whatever was done before them is visible afterwards.
     pub(crate) fn clear(&self) {
         self.0.state.swap(AWAKE, AcqRel);
     }
 
-    /// Parks until the deadline, or until the bell has been rung since it was last cleared.
+    /// Parks until the deadline, or until the notifier has fired since it was last cleared.
     pub(crate) fn sleep(&self, deadline: Option<Instant>) {
         *self.0.sleeper.lock() = Some(thread::current());
         let _ = self.0.state.compare_exchange(AWAKE, ASLEEP, AcqRel, Acquire);
         // A timer would hide a lost wake-up from the model checker.
         let deadline = deadline.filter(|_| !cfg!(shuttle));
-        while !self.is_rung() {
+        while !self.is_notified() {
             match deadline.map(|deadline| deadline.saturating_duration_since(Instant::now())) {
                 None => thread::park(),
                 Some(left) if left.is_zero() => return,

@@ -7,7 +7,7 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use crate::sync::Mutex;
-use crate::{Bell, Step};
+use crate::{Notifier, Step};
 
 /// A caller still blocked after this many steps is stuck, though timers keep the workers busy.
 const MAX_BLOCKED_STEPS: usize = 2_000_000;
@@ -15,7 +15,7 @@ const MAX_BLOCKED_STEPS: usize = 2_000_000;
 type StepFn = Box<dyn FnMut() -> Step + Send>;
 
 struct Task {
-    bell: Bell,
+    notifier: Notifier,
     /// `None` while the worker is on the stack.
     step: Option<StepFn>,
     wake_at: Option<Duration>,
@@ -58,11 +58,11 @@ impl Scheduler {
         self.state.lock().stack.last().copied()
     }
 
-    pub fn spawn(&self, bell: Bell, step: StepFn) -> u64 {
+    pub fn spawn(&self, notifier: Notifier, step: StepFn) -> u64 {
         let mut state = self.state.lock();
         state.spawned += 1;
         let id = state.spawned;
-        state.tasks.insert(id, Task { bell, step: Some(step), wake_at: Some(Duration::ZERO) });
+        state.tasks.insert(id, Task { notifier, step: Some(step), wake_at: Some(Duration::ZERO) });
         id
     }
 
@@ -125,12 +125,13 @@ impl State {
     fn pick(&mut self) -> Option<(u64, StepFn)> {
         let now = self.now;
         let runnable = |task: &Task| {
-            task.step.is_some() && (task.bell.is_rung() || task.wake_at.is_some_and(|time| time <= now))
+            task.step.is_some()
+                && (task.notifier.is_notified() || task.wake_at.is_some_and(|time| time <= now))
         };
         let count = self.tasks.values().filter(|task| runnable(task)).count();
         let chosen = self.rng.choice(0..count)?;
         let (&id, task) = self.tasks.iter_mut().filter(|(_, task)| runnable(task)).nth(chosen)?;
-        task.bell.clear();
+        task.notifier.clear();
         task.wake_at = None;
         self.stack.push(id);
         Some((id, task.step.take()?))

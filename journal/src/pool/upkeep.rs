@@ -34,7 +34,7 @@ impl Pool {
     }
 
     /// Gives back to the file system every spare beyond the reserves. Returns whether there was one.
-    pub fn shed(&self) -> Result<bool> {
+    pub fn release_spares(&self) -> Result<bool> {
         let mut state = self.state.lock();
         let surplus = state.spares.len().saturating_sub(Class::Growth.floor());
         let shed: Vec<_> = state.spares.drain(..surplus).collect();
@@ -45,7 +45,7 @@ impl Pool {
 
     pub(crate) fn close(&self) {
         self.state.lock().closing = true;
-        self.bell.ring();
+        self.notifier.notify();
     }
 
     /// Unlocks the directory, once: by a second time someone else may hold it through the same disk.
@@ -106,10 +106,10 @@ impl Pool {
         } else if state.rush
             && large < RUSH_SPARES.start
             && spares < most
-            && self.config.rush_segment_bytes > self.segment_bytes()
+            && self.config.large_segment_bytes > self.segment_bytes()
         {
             drop(state);
-            self.create(1, self.config.rush_segment_bytes)?;
+            self.create(1, self.config.large_segment_bytes)?;
         } else {
             state.refusal = None;
             return Ok(if busy { Step::Sleep(BUSY_FOR) } else { Step::Idle });

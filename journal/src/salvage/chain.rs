@@ -2,15 +2,15 @@
 
 use zerocopy::FromBytes;
 
-use super::reader::read_patiently;
-use super::{Part, Remains};
+use super::reader::read_around_errors;
+use super::{Inventory, Part};
 use crate::frame::{HEADER_BYTES, Header};
 use crate::segment::file_name;
 use crate::{Position, Record, Result, SegmentId, handover};
 
 /// A file, identified from its own contents. It may have been free.
 #[derive(Clone, Copy, Debug)]
-pub struct Stray {
+pub struct Orphan {
     /// The whole of it. Its number is zero if its header is lost.
     pub part: Part,
     /// It is from the log that is replayed, and not from a [`SideLog`](crate::SideLog).
@@ -28,16 +28,16 @@ pub struct Chain {
     pub breaks: Vec<u64>,
 }
 
-impl Remains {
+impl Inventory {
     /// The chain from `start`, or as much of it as can be found.
     pub fn chain(&self, start: Position) -> Result<Chain> {
-        let (mut strays, mut parts, mut breaks) = (None, Vec::new(), Vec::new());
+        let (mut orphans, mut parts, mut breaks) = (None, Vec::new(), Vec::new());
         let mut newest_below = |bound: u64| -> Result<Option<Part>> {
-            let strays = match &mut strays {
-                Some(strays) => strays,
-                none => none.insert(self.strays()?),
+            let orphans = match &mut orphans {
+                Some(orphans) => orphans,
+                none => none.insert(self.orphans()?),
             };
-            let replayed = strays.iter().filter(|stray| stray.is_replayed).map(|stray| stray.part);
+            let replayed = orphans.iter().filter(|orphan| orphan.is_replayed).map(|orphan| orphan.part);
             Ok(replayed.rev().find(|part| (start.segment.max(1)..bound).contains(&part.id.number)))
         };
         let mut next = match &self.head {
@@ -68,8 +68,8 @@ impl Remains {
     }
 
     /// The journal's files, in the order of their numbers.
-    pub fn strays(&self) -> Result<Vec<Stray>> {
-        let mut strays = Vec::new();
+    pub fn orphans(&self) -> Result<Vec<Orphan>> {
+        let mut orphans = Vec::new();
         for (&slot, (bytes, header)) in &self.files {
             let file = handover::open(&self.disk, &file_name(slot))?;
             let known = match header {
@@ -78,7 +78,7 @@ impl Remains {
             };
             let id = |salt| known.unwrap_or(SegmentId { number: 0, slot, salt, bytes: *bytes as u32 });
             let first_frame = |most_bytes: usize| {
-                let (image, _) = read_patiently(&file, most_bytes, self.block_bytes);
+                let (image, _) = read_around_errors(&file, most_bytes, self.block_bytes);
                 (0..image.len()).step_by(self.block_bytes).skip(1).find_map(|at| {
                     let id = id(Header::read_from_prefix(&image[at..]).ok()?.0.salt());
                     let frame = Header::parse(&image[at..], id.salt, at as u32)?;
@@ -92,9 +92,9 @@ impl Remains {
             let (id, is_replayed, has_keys) = found.unwrap_or((id(0), false, true));
             // A side log has no marks of durability, so all of its file is searched.
             let part = Part { id, from: None, end: (!is_replayed).then_some(id.bytes) };
-            strays.push(Stray { part, is_replayed, has_keys });
+            orphans.push(Orphan { part, is_replayed, has_keys });
         }
-        strays.sort_by_key(|stray| stray.part.id.number);
-        Ok(strays)
+        orphans.sort_by_key(|orphan| orphan.part.id.number);
+        Ok(orphans)
     }
 }

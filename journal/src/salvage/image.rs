@@ -19,8 +19,8 @@ pub enum Piece<'a> {
     DamagedValue(Record<'a>, Location),
     /// A damaged frame header, all of whose records follow.
     DamagedHeader(u32),
-    /// A stretch in which records have been lost. [`sift`] finds those that are left.
-    Rubble {
+    /// A stretch in which records have been lost. [`find_intact`] finds those that are left.
+    DamagedRange {
         /// Where it starts.
         offset: u32,
         /// It is short or empty where the file is.
@@ -80,7 +80,7 @@ impl Image {
                     })?;
                 }
             } else {
-                visit(Piece::Rubble {
+                visit(Piece::DamagedRange {
                     offset: (at + HEADER_BYTES) as u32,
                     bytes: records,
                     is_current: true,
@@ -119,7 +119,7 @@ impl Image {
             }
             (bytes, offset) = (after, at + used);
         }
-        visit(Piece::Rubble { offset: offset as u32, bytes, is_current: false })
+        visit(Piece::DamagedRange { offset: offset as u32, bytes, is_current: false })
     }
 
     fn locate<'a>(&self, frame: usize, records: &'a [u8]) -> impl Iterator<Item = (Record<'a>, Location)> {
@@ -148,9 +148,9 @@ impl Image {
     }
 }
 
-/// The intact records in [rubble](Piece::Rubble), with their offsets in it. Only those that are
+/// The intact records in a [damaged range](Piece::DamagedRange), with their offsets in it. Only those that are
 /// `plausible` are checked, which keeps the search quick.
-pub fn sift(
+pub fn find_intact(
     bytes: &[u8],
     plausible: impl Fn(&Record<'_>) -> bool,
 ) -> impl Iterator<Item = (u32, Record<'_>)> {

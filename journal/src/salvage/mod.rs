@@ -12,8 +12,8 @@ use std::io;
 
 use stowlog_disk::{BLOCK_BYTES, Disk};
 
-pub use self::chain::{Chain, Stray};
-pub use self::image::{Image, Piece, sift};
+pub use self::chain::{Chain, Orphan};
+pub use self::image::{Image, Piece, find_intact};
 pub use self::rewriter::Rewriter;
 use crate::head::{self, Contents};
 use crate::segment::{self, Header, file_name};
@@ -43,7 +43,7 @@ impl Part {
 }
 
 /// The files of a journal as they were found. The directory is locked until this is dropped.
-pub struct Remains {
+pub struct Inventory {
     disk: Disk,
     block_bytes: usize,
     journal_id: u128,
@@ -53,7 +53,7 @@ pub struct Remains {
     files: BTreeMap<u32, (u64, Option<Header>)>,
 }
 
-impl Remains {
+impl Inventory {
     /// Locks the directory, and reads the head and the header of each segment.
     pub fn open(disk: &Disk) -> Result<Self> {
         disk.lock().map_err(|error| Error::from_lock(error, disk))?;
@@ -70,7 +70,7 @@ impl Remains {
         let mut votes = BTreeMap::<u128, usize>::new();
         for slot in handover::entries(disk, true)?.iter().filter_map(|entry| segment::slot_of(entry)) {
             let file = handover::open(disk, &file_name(slot))?;
-            let (block, _) = reader::read_patiently(&file, this.block_bytes, this.block_bytes);
+            let (block, _) = reader::read_around_errors(&file, this.block_bytes, this.block_bytes);
             let header = sealed::decode::<Header>(segment::MAGIC, &block, file.path())?;
             header.iter().for_each(|header| *votes.entry(header.journal_id).or_default() += 1);
             this.files.insert(slot, (file.len(), header));
@@ -96,7 +96,7 @@ impl Remains {
         if fits {
             self.block_bytes = copy_bytes;
         }
-        let (both, _) = reader::read_patiently(&file, 2 * self.block_bytes, self.block_bytes);
+        let (both, _) = reader::read_around_errors(&file, 2 * self.block_bytes, self.block_bytes);
         let decode = |copy| sealed::decode::<Contents>(head::MAGIC, copy, &path);
         let copies = both.chunks(self.block_bytes).map(decode).collect::<Result<Vec<_>>>()?;
         self.head = copies.iter().flatten().max_by_key(|copy| copy.updates).cloned();
@@ -146,7 +146,7 @@ impl Remains {
     }
 }
 
-impl Drop for Remains {
+impl Drop for Inventory {
     fn drop(&mut self) {
         self.disk.unlock();
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use stowlog_disk::{Buffer, File, Request, SlabPool};
 
-use super::{Image, Part, Remains};
+use super::{Image, Inventory, Part};
 use crate::{Error, Result, handover};
 
 const MAX_READS: usize = 4;
@@ -16,7 +16,11 @@ const MAX_SLAB_BYTES: usize = WINDOW_BYTES / 2;
 const ATTEMPTS: usize = 3;
 
 /// The start of a file, with zeros for the blocks that cannot be read, and the offset of the last of those.
-pub(super) fn read_patiently(file: &File, most_bytes: usize, block_bytes: usize) -> (Buffer, Option<u32>) {
+pub(super) fn read_around_errors(
+    file: &File,
+    most_bytes: usize,
+    block_bytes: usize,
+) -> (Buffer, Option<u32>) {
     let bytes = file.len().min(most_bytes as u64) as usize / block_bytes * block_bytes;
     let (mut buffer, mut unreadable) = (Buffer::zeroed(bytes), None);
     if bytes > 0 && file.read_at(&mut buffer, 0).is_err() {
@@ -30,8 +34,8 @@ pub(super) fn read_patiently(file: &File, most_bytes: usize, block_bytes: usize)
     (buffer, unreadable)
 }
 
-impl Remains {
-    /// How much [`Remains::read`] reads for `part`.
+impl Inventory {
+    /// How much [`Inventory::read`] reads for `part`.
     pub fn length(&self, part: &Part) -> usize {
         let there = self.files.get(&part.id.slot).map_or(0, |(bytes, _)| *bytes);
         there.min(part.end.unwrap_or(part.id.bytes).into()) as usize / self.block_bytes * self.block_bytes
@@ -72,7 +76,7 @@ impl Remains {
             }
             let (bytes, unreadable) = match finished.remove(&turn).flatten() {
                 Some(buffer) => (buffer, None),
-                None => read_patiently(&open(part)?, self.length(part), self.block_bytes),
+                None => read_around_errors(&open(part)?, self.length(part), self.block_bytes),
             };
             // Nothing says how much a file held beyond where it has been cut.
             let is_cut = self.length(part) < part.id.bytes as usize;
@@ -85,7 +89,7 @@ impl Remains {
     /// Copies a file of the journal or beside it durably, with zeros for what cannot be read.
     pub fn copy_file(&self, from: &str, to: &str) -> Result<()> {
         let (from, to) = (handover::open(&self.disk, from)?, self.disk.create(to)?);
-        let (bytes, _) = read_patiently(&from, usize::MAX, self.block_bytes);
+        let (bytes, _) = read_around_errors(&from, usize::MAX, self.block_bytes);
         to.allocate(bytes.len() as u64)?;
         to.write_at(&bytes, 0, false)?;
         Ok(to.sync()?)

@@ -4,9 +4,9 @@ use std::future::poll_fn;
 use std::io;
 use std::sync::Arc;
 
-use stowlog_disk::{Bell, Runtime, Worker};
+use stowlog_disk::{Notifier, Runtime, Worker};
 
-use super::Remains;
+use super::Inventory;
 use crate::health::Health;
 use crate::{Class, Config, Pool, Result, SegmentId, handover, recovery};
 
@@ -17,21 +17,26 @@ pub struct Rewriter {
 }
 
 impl Rewriter {
-    /// Its segments are numbered after all those in `remains`, and after `highest_number`.
-    pub fn new(remains: &Remains, runtime: &Runtime, config: Config, highest_number: u64) -> Result<Self> {
-        if remains.block_bytes != remains.disk.block_bytes() {
+    /// Its segments are numbered after all those in `inventory`, and after `highest_number`.
+    pub fn new(
+        inventory: &Inventory,
+        runtime: &Runtime,
+        config: Config,
+        highest_number: u64,
+    ) -> Result<Self> {
+        if inventory.block_bytes != inventory.disk.block_bytes() {
             let cause = "the journal was made on a disk with other blocks; repair it there";
             return Err(io::Error::new(io::ErrorKind::Unsupported, cause).into());
         }
-        handover::entries(&remains.disk, false)?;
+        handover::entries(&inventory.disk, false)?;
         let pool = Pool::new(
-            (remains.disk.clone(), runtime.clone(), Health::new(Bell::default())),
+            (inventory.disk.clone(), runtime.clone(), Health::new(Notifier::default())),
             config,
-            (remains.journal_id, remains.block_bytes),
-            remains.files.keys().copied().collect(),
+            (inventory.journal_id, inventory.block_bytes),
+            inventory.files.keys().copied().collect(),
         );
-        let numbers = remains.files.values().filter_map(|(_, header)| Some(header.as_ref()?.id.number));
-        if let Some(&slot) = remains.files.keys().next() {
+        let numbers = inventory.files.values().filter_map(|(_, header)| Some(header.as_ref()?.id.number));
+        if let Some(&slot) = inventory.files.keys().next() {
             // Declaring a segment is what moves the pool's counter on.
             pool.keep(
                 SegmentId { number: numbers.fold(highest_number, u64::max), slot, salt: 0, bytes: 0 },
@@ -39,7 +44,7 @@ impl Rewriter {
             )?;
         }
         let stepped = pool.clone();
-        let worker = Some(runtime.spawn("stowlog-spares", &pool.bell, move || stepped.step())?);
+        let worker = Some(runtime.spawn("stowlog-spares", &pool.notifier, move || stepped.step())?);
         Ok(Self { pool, worker })
     }
 

@@ -8,7 +8,7 @@ pub const BLOCK: usize = stowlog_disk::BLOCK_BYTES;
 pub fn config() -> Config {
     Config {
         segment_bytes: 16 * BLOCK as u32,
-        rush_segment_bytes: 32 * BLOCK as u32,
+        large_segment_bytes: 32 * BLOCK as u32,
         slab_bytes: 4 * BLOCK,
         window_bytes: 8 * BLOCK,
         ..Config::default()

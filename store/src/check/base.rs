@@ -3,7 +3,7 @@
 use std::io::ErrorKind;
 
 use stowlog_index::{Snapshot, Transaction, Tree, Version};
-use stowlog_journal::salvage::{Part, Piece, sift};
+use stowlog_journal::salvage::{Part, Piece, find_intact};
 use stowlog_journal::{Position, Record, SegmentId};
 
 use super::guess::guess;
@@ -31,7 +31,7 @@ pub(super) struct Base {
 
 impl Base {
     pub fn load(site: &Site<'_>) -> Result<(Self, State)> {
-        let head = site.remains.checkpoint().and_then(|(start, anchor)| match anchor {
+        let head = site.inventory.checkpoint().and_then(|(start, anchor)| match anchor {
             [] => Some((start, Anchor::default())),
             bytes => postcard::from_bytes(bytes)
                 .inspect_err(|_| note(site, "journal/head", 0, "it is not a store's"))
@@ -66,7 +66,7 @@ impl Base {
             Some(start) => indexed.or(logged).map(|tree| (start, tree)),
             // While the journal's first segment is in its chain, nothing before it is needed.
             None => {
-                let chain = site.remains.chain(Position::default())?;
+                let chain = site.inventory.chain(Position::default())?;
                 let is_complete = chain.breaks.is_empty() && !chain.parts.is_empty();
                 is_complete.then(|| (Position::default(), scratch.snapshot()))
             }
@@ -106,7 +106,7 @@ fn entries(tree: &Snapshot) -> stowlog_index::Range {
 /// The index at the head's checkpoint, or else at its own last, and whether all of it is intact.
 fn open_index(site: &Site<'_>, anchor: Option<&Anchor>) -> Result<Option<(Tree, bool)>> {
     use stowlog_index::Error as Index;
-    let owner = site.remains.journal_id();
+    let owner = site.inventory.journal_id();
     let opened = match anchor {
         Some(anchor) if anchor.generation == 0 => return Ok(None),
         Some(anchor) => Tree::open(site.disk, INDEX_FILE, site.index_config(), anchor.version(owner)),
@@ -143,7 +143,7 @@ fn read_snapshot(site: &Site<'_>, anchor: Option<&Anchor>, tree: &mut Tree) -> R
     let mut next = anchor.and_then(|anchor| anchor.snapshot).map(|last| (last.segment, last.end));
     while let Some((id, end)) = next {
         parts.insert(0, Part::up_to((id, end)));
-        next = site.remains.previous(id).inspect_err(|_| is_whole = false).unwrap_or(None);
+        next = site.inventory.previous(id).inspect_err(|_| is_whole = false).unwrap_or(None);
     }
     let mut transaction = tree.begin();
     site.read(&parts, |image| {
@@ -151,7 +151,7 @@ fn read_snapshot(site: &Site<'_>, anchor: Option<&Anchor>, tree: &mut Tree) -> R
             let intact = matches!(piece, Piece::Record(..) | Piece::DamagedHeader(_));
             let decoded = apply(&piece, &mut transaction)?;
             if !decoded {
-                site.note(site.remains.damage(image.part().id, 0, "the snapshot cannot be decoded"));
+                site.note(site.inventory.damage(image.part().id, 0, "the snapshot cannot be decoded"));
             }
             is_whole &= intact && decoded;
             Ok(())
@@ -166,8 +166,8 @@ fn read_snapshot(site: &Site<'_>, anchor: Option<&Anchor>, tree: &mut Tree) -> R
 pub(super) fn apply(piece: &Piece<'_>, transaction: &mut Transaction<'_>) -> Result<bool> {
     let records: Vec<Record<'_>> = match *piece {
         Piece::Record(record, _) => vec![record],
-        Piece::Rubble { bytes, is_current: true, .. } => {
-            sift(bytes, |record| record.key().is_empty()).map(|(_, record)| record).collect()
+        Piece::DamagedRange { bytes, is_current: true, .. } => {
+            find_intact(bytes, |record| record.key().is_empty()).map(|(_, record)| record).collect()
         }
         _ => Vec::new(),
     };

@@ -37,11 +37,11 @@ impl Gathered {
         let needed = replayed.base.listed.iter().chain(&replayed.tail);
         let needed: BTreeMap<_, _> = needed.map(|part| (part.id.number, *part)).collect();
         let needed: Vec<Part> = needed.into_values().collect();
-        let strays =
-            replayed.strays.iter().filter(|stray| needed.iter().all(|part| part.id.slot != stray.id.slot));
-        for (parts, may_stay) in [(&needed, true), (&strays.copied().collect(), false)] {
+        let orphans =
+            replayed.orphans.iter().filter(|orphan| needed.iter().all(|part| part.id.slot != orphan.id.slot));
+        for (parts, may_stay) in [(&needed, true), (&orphans.copied().collect(), false)] {
             site.read(parts, |image| {
-                let may_stay = may_stay && site.remains.previous(image.part().id).is_ok();
+                let may_stay = may_stay && site.inventory.previous(image.part().id).is_ok();
                 this.take(replayed.state(), image, may_stay, copies.as_deref_mut())
             })?;
         }

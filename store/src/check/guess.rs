@@ -14,12 +14,13 @@ use crate::state::{Counters, Cursor, Destination, Kind, Lane, State, Table, Trac
 
 /// Lays every scrap of a snapshot that can be found over the older ones, and makes the result consistent.
 pub(super) fn guess(site: &Site<'_>, known: Vec<Part>, tree: &mut Tree) -> Result<State> {
-    let strays = site.remains.strays()?.into_iter().filter(|stray| !stray.is_replayed && !stray.has_keys);
+    let orphans =
+        site.inventory.orphans()?.into_iter().filter(|orphan| !orphan.is_replayed && !orphan.has_keys);
     let is_before = |part: &Part| known.first().is_none_or(|first| part.id.number < first.id.number);
     // A snapshot whose first segment has been found needs nothing older.
-    let is_rooted = known.first().is_some_and(|first| site.remains.previous(first.id) == Ok(None));
+    let is_rooted = known.first().is_some_and(|first| site.inventory.previous(first.id) == Ok(None));
     let mut parts: Vec<_> =
-        strays.map(|stray| stray.part).filter(|part| !is_rooted && is_before(part)).collect();
+        orphans.map(|orphan| orphan.part).filter(|part| !is_rooted && is_before(part)).collect();
     parts.extend(known);
     let mut transaction = tree.begin();
     site.read(&parts, |image| {

@@ -99,7 +99,7 @@ fn compare(
                 damaged.push((
                     lane,
                     place,
-                    site.remains.damage(short.part.id, offset, "its record is not intact"),
+                    site.inventory.damage(short.part.id, offset, "its record is not intact"),
                 ));
             }
         }

@@ -45,7 +45,7 @@ pub(super) fn repair(
     let (config, highest) =
         (Config { segment_bytes, slab_bytes, ..Config::default() }, numbers.max().unwrap_or(0));
     let rewriter =
-        runtime.map(|runtime| Rewriter::new(&site.remains, runtime, config, highest)).transpose()?;
+        runtime.map(|runtime| Rewriter::new(&site.inventory, runtime, config, highest)).transpose()?;
     let mut copies = rewriter.as_ref().map(|rewriter| SideLog::new(rewriter.pool(), None)).transpose()?;
     let mut gathered = Gathered::gather(site, &replayed, copies.as_mut())?;
 
@@ -66,7 +66,7 @@ pub(super) fn repair(
         .iter()
         .for_each(|listed| new_table.write(&Tag::Segment.key().number(listed.0.number), listed));
     let mut counters = replayed.state().counters;
-    if !replayed.lost_writes.is_empty() || site.remains.checkpoint().is_none() {
+    if !replayed.lost_writes.is_empty() || site.inventory.checkpoint().is_none() {
         counters.next_order = counters.next_order.saturating_add(ORDER_JUMP);
         counters.last_id = counters.last_id.saturating_add(ID_JUMP);
     }
@@ -202,7 +202,7 @@ fn keep_originals(site: &Site<'_>, repair: &Repair, with_index: bool) -> Result<
     for name in damaged.chain(["journal/head"]).collect::<BTreeSet<_>>() {
         let wanted = name.split_once('/').filter(|_| with_index || name != INDEX_FILE);
         if let Some((_, leaf)) = wanted.filter(|_| disk.file_len(name).is_ok()) {
-            site.remains.copy_file(name, &format!("{directory}/{leaf}"))?;
+            site.inventory.copy_file(name, &format!("{directory}/{leaf}"))?;
         }
     }
     let (text, file) = (repair.to_string(), disk.create(&format!("{directory}/report.txt"))?);

@@ -19,7 +19,7 @@ pub(super) struct Replayed {
     /// The segments that were replayed, whole and with their ends.
     pub tail: Vec<Part>,
     /// The other files that may hold a message, newest first. There are none unless the list is in doubt.
-    pub strays: Vec<Part>,
+    pub orphans: Vec<Part>,
     /// The messages in the tail whose keys are intact, but not their values.
     pub damaged: Vec<(LaneId, Place, Damage)>,
     pub lost_writes: Vec<Damage>,
@@ -34,32 +34,32 @@ impl Replayed {
 
     pub fn replay(site: &Site<'_>, base: Base, state: State) -> Result<Self> {
         let (start, is_guessed) = (base.start, base.is_guessed);
-        let (chain, has_head) = (site.remains.chain(start)?, site.remains.checkpoint().is_some());
+        let (chain, has_head) = (site.inventory.chain(start)?, site.inventory.checkpoint().is_some());
         let lanes = state.destinations.values().flat_map(|destination| &destination.lanes);
-        let (tail, strays, damaged, lost_writes) = Default::default();
+        let (tail, orphans, damaged, lost_writes) = Default::default();
         let mut this = Self {
             indexed_lanes: lanes.map(|lane| (lane.id, lane.end)).collect(),
             lenient: Lenient::new(state, is_guessed),
             doubtful_below: 0,
             base,
             tail,
-            strays,
+            orphans,
             damaged,
             lost_writes,
         };
-        let needs_strays = is_guessed || !has_head || !chain.breaks.is_empty();
-        let mut strays = if needs_strays { site.remains.strays()? } else { Vec::new() };
-        strays.retain(|stray| chain.parts.iter().all(|part| part.id.slot != stray.part.id.slot));
-        strays.retain(|stray| stray.is_replayed || stray.has_keys);
-        this.strays = strays.iter().rev().map(|stray| stray.part).collect();
+        let needs_orphans = is_guessed || !has_head || !chain.breaks.is_empty();
+        let mut orphans = if needs_orphans { site.inventory.orphans()? } else { Vec::new() };
+        orphans.retain(|orphan| chain.parts.iter().all(|part| part.id.slot != orphan.part.id.slot));
+        orphans.retain(|orphan| orphan.is_replayed || orphan.has_keys);
+        this.orphans = orphans.iter().rev().map(|orphan| orphan.part).collect();
         let (older, unplaced): (Vec<_>, Vec<_>) =
-            strays.into_iter().partition(|stray| stray.is_replayed && stray.part.id.number != 0);
+            orphans.into_iter().partition(|orphan| orphan.is_replayed && orphan.part.id.number != 0);
 
         let whole_journal = |cause| Damage { path: site.disk.path(DIRECTORY), offset: 0, cause };
         if is_guessed {
             this.lose(whole_journal("the last checkpoint is lost"));
             let before_start = chain.parts.first().and_then(|part| Some(Part::up_to((part.id, part.from?))));
-            let older: Vec<_> = older.iter().map(|stray| stray.part).chain(before_start).collect();
+            let older: Vec<_> = older.iter().map(|orphan| orphan.part).chain(before_start).collect();
             site.read(&older, |image| this.glean(image))?;
         }
         if chain.parts.is_empty() {
@@ -70,9 +70,9 @@ impl Replayed {
         site.read(&chain.parts, |image| {
             let id = image.part().id;
             if chain.breaks.contains(&id.number) && !is_guessed {
-                let damage = site.remains.previous(id).err();
+                let damage = site.inventory.previous(id).err();
                 let damage =
-                    damage.unwrap_or_else(|| site.remains.damage(id, 0, "the chain of segments is broken"));
+                    damage.unwrap_or_else(|| site.inventory.damage(id, 0, "the chain of segments is broken"));
                 site.note(damage.clone());
                 this.lose(damage);
             }
@@ -82,10 +82,14 @@ impl Replayed {
             Ok(())
         })?;
         // These come last, so that no purge is applied to messages that were sent after it.
-        for stray in unplaced.iter().filter(|stray| is_guessed || stray.is_replayed) {
-            site.read(&[stray.part], |image| this.glean(image))?;
+        for orphan in unplaced.iter().filter(|orphan| is_guessed || orphan.is_replayed) {
+            site.read(&[orphan.part], |image| this.glean(image))?;
             if !is_guessed {
-                this.lose(site.remains.damage(stray.part.id, 0, "the segment's place in the chain is lost"));
+                this.lose(site.inventory.damage(
+                    orphan.part.id,
+                    0,
+                    "the segment's place in the chain is lost",
+                ));
             }
         }
         if is_guessed {
@@ -124,7 +128,7 @@ impl Replayed {
             }
             (Piece::DamagedHeader(_), _) | (_, None) => return Ok(()),
             (_, Some(damage)) => {
-                let trust = if matches!(piece, Piece::Rubble { is_current: true, .. }) {
+                let trust = if matches!(piece, Piece::DamagedRange { is_current: true, .. }) {
                     trust
                 } else {
                     Trust::MayBeStale
@@ -141,7 +145,7 @@ impl Replayed {
                 return Ok(());
             }
             let damage =
-                site.remains.damage(id, location.offset, "a record does not follow from those before it");
+                site.inventory.damage(id, location.offset, "a record does not follow from those before it");
             site.note(damage.clone());
             self.lose(damage);
         }

@@ -91,7 +91,7 @@ fn check_snapshot(core: &Core, id: SegmentId, end: u32) -> Option<(SegmentId, u3
     tracing::warn!("the snapshot will be written afresh from the index, because of {cause}");
     let pace = &mut core.lock().flow.pace;
     (pace.snapshot_is_damaged, pace.reclaim_wanted) = (true, true);
-    core.bells.maintainer.ring();
+    core.notifiers.maintainer.notify();
     None
 }
 

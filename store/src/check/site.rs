@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use stowlog_disk::{Disk, DiskOptions};
 use stowlog_index::{Config, Tree};
-use stowlog_journal::salvage::{Image, Part, Piece, Remains, sift};
+use stowlog_journal::salvage::{Image, Inventory, Part, Piece, find_intact};
 use stowlog_journal::{DIRECTORY, Location, Record};
 use stowlog_pager::PageCache;
 use tempfile::TempDir;
@@ -20,7 +20,7 @@ const SMALL_JOURNAL_BYTES: u64 = 256 << 20;
 
 pub(super) struct Site<'a> {
     pub disk: &'a Disk,
-    pub remains: Remains,
+    pub inventory: Inventory,
     pub tuning: Tuning,
     scratch: Disk,
     _scratch_directory: Option<TempDir>,
@@ -36,13 +36,13 @@ impl<'a> Site<'a> {
         if !has_journal || !disk.list(DIRECTORY)?.iter().any(is_ours) {
             return Err(Error::NotAStore { path: disk.path(""), cause: "it has no journal".into() });
         }
-        let remains = Remains::open(disk)?;
-        let directory = (remains.bytes() > SMALL_JOURNAL_BYTES).then(tempfile::tempdir).transpose()?;
+        let inventory = Inventory::open(disk)?;
+        let directory = (inventory.bytes() > SMALL_JOURNAL_BYTES).then(tempfile::tempdir).transpose()?;
         let scratch =
             directory.as_ref().map(|directory| Disk::open(directory.path(), DiskOptions::default()));
         let site = Self {
             disk,
-            remains,
+            inventory,
             tuning: options.tuning(disk)?,
             scratch: scratch.transpose()?.unwrap_or_else(Disk::memory),
             _scratch_directory: directory,
@@ -50,7 +50,7 @@ impl<'a> Site<'a> {
             progress: RefCell::new(progress),
             read_bytes: Cell::new(0),
         };
-        site.remains.head_damage().into_iter().for_each(|damage| site.note(damage.clone()));
+        site.inventory.head_damage().into_iter().for_each(|damage| site.note(damage.clone()));
         Ok(site)
     }
 
@@ -85,9 +85,9 @@ impl<'a> Site<'a> {
     }
 
     pub fn read(&self, parts: &[Part], mut visit: impl FnMut(&Image) -> Result<()>) -> Result<()> {
-        let length = |part: &Part| self.remains.length(part) as u64;
+        let length = |part: &Part| self.inventory.length(part) as u64;
         let total_bytes = self.read_bytes() + parts.iter().map(length).sum::<u64>();
-        self.remains.read(parts, |image| {
+        self.inventory.read(parts, |image| {
             visit(image)?;
             self.count(length(image.part()));
             self.progress.borrow_mut()(self.read_bytes(), total_bytes);
@@ -103,15 +103,15 @@ impl<'a> Site<'a> {
         mut visit: impl FnMut(Piece<'i>, Option<Damage>) -> Result<()>,
     ) -> Result<u32> {
         let id = image.part().id;
-        let of_file = self.remains.previous(id).err().inspect(|damage| self.note(damage.clone()));
+        let of_file = self.inventory.previous(id).err().inspect(|damage| self.note(damage.clone()));
         image.walk(linked, |piece| {
-            let at = |offset, cause| Some(self.remains.damage(id, offset, cause));
+            let at = |offset, cause| Some(self.inventory.damage(id, offset, cause));
             let damage = match piece {
                 Piece::Record(..) => return visit(piece, None),
                 Piece::DamagedValue(_, location) => at(location.offset, "a record is damaged"),
                 Piece::DamagedHeader(offset) => at(offset, "a frame's header is damaged"),
-                Piece::Rubble { bytes: [], .. } if of_file.is_some() => of_file.clone(),
-                Piece::Rubble { offset, .. } => at(offset, "a frame is damaged"),
+                Piece::DamagedRange { bytes: [], .. } if of_file.is_some() => of_file.clone(),
+                Piece::DamagedRange { offset, .. } => at(offset, "a frame is damaged"),
             };
             damage.iter().for_each(|damage| self.note(damage.clone()));
             visit(piece, damage)
@@ -124,15 +124,15 @@ pub(super) fn ops_in<'a>(
     segment: u64,
     piece: &Piece<'a>,
 ) -> impl Iterator<Item = (Record<'a>, Location)> + use<'a> {
-    let (whole, start, rubble) = match *piece {
+    let (whole, start, damaged) = match *piece {
         Piece::Record(record, location) => (Some((record, location)), 0, &[][..]),
-        Piece::Rubble { offset, bytes, .. } => (None, offset, bytes),
+        Piece::DamagedRange { offset, bytes, .. } => (None, offset, bytes),
         Piece::DamagedValue(..) | Piece::DamagedHeader(_) => (None, 0, &[][..]),
     };
     let locate = move |(at, record): (u32, Record<'a>)| {
         (record, Location { segment, offset: start + at, bytes: record.as_bytes().len() as u32 })
     };
-    whole.into_iter().chain(sift(rubble, is_plausible).map(locate))
+    whole.into_iter().chain(find_intact(damaged, is_plausible).map(locate))
 }
 
 fn is_plausible(record: &Record<'_>) -> bool {

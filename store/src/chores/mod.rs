@@ -69,7 +69,7 @@ impl Janitor {
             Chore::Retain,
             Chore::RemoveOrphans,
         ];
-        let (waker, chores) = (core.bells.janitor.waker(), chores.map(|chore| (chore, None, 0)));
+        let (waker, chores) = (core.notifiers.janitor.waker(), chores.map(|chore| (chore, None, 0)));
         Self {
             core,
             waker,

@@ -97,7 +97,7 @@ impl Core {
             admission.map(|admission| deliver.take().expect("a plan is admitted once")(admission, inner))
         };
         if inner.flow.waiting.is_empty() {
-            self.bells.clerk.ring();
+            self.notifiers.clerk.notify();
         }
         inner.flow.waiting_bytes += bytes;
         inner.flow.waiting.push_back(Waiting { attempt: Box::new(attempt), bytes });
@@ -158,7 +158,7 @@ impl Core {
         match self.attempt_once(inner, plan, waker) {
             Poll::Ready(Err(Error::DiskFull)) if patience.lasts(&mut inner.flow) => {
                 inner.flow.pace.reclaim_wanted = true;
-                self.bells.maintainer.ring();
+                self.notifiers.maintainer.notify();
                 Poll::Pending
             }
             admission => admission,

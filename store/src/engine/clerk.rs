@@ -22,7 +22,7 @@ pub(crate) fn step(core: &Core) -> Step {
     inner.flow.spill_refusal = spilled.clone().err();
     if stopped {
         release_everyone(&mut inner);
-        core.bells.maintainer.ring();
+        core.notifiers.maintainer.notify();
     }
     let on_stop = if stopped { std::mem::take(&mut inner.flow.on_stop) } else { Vec::new() };
     drop(inner);

@@ -72,9 +72,9 @@ impl Pace {
     /// A journal with large segments is being written quickly for its disk, which checkpoints would slow. And
     /// a checkpoint costs something for each lane, which many lanes must spread over more messages.
     fn checkpoint_bytes(&self, tuning: &Tuning) -> u64 {
-        let in_a_rush =
-            self.segment_bytes > tuning.segment_bytes && self.segment_bytes == tuning.rush_segment_bytes;
-        tuning.checkpoint_bytes.saturating_mul(if in_a_rush || self.frozen_lanes >= MANY_LANES {
+        let has_large_segments =
+            self.segment_bytes > tuning.segment_bytes && self.segment_bytes == tuning.large_segment_bytes;
+        tuning.checkpoint_bytes.saturating_mul(if has_large_segments || self.frozen_lanes >= MANY_LANES {
             4
         } else {
             1

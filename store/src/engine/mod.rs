@@ -19,7 +19,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::Waker;
 
 use stowlog_disk::sync::{Mutex, MutexGuard};
-use stowlog_disk::{Bell, Disk, Runtime};
+use stowlog_disk::{Disk, Notifier, Runtime};
 use stowlog_journal::Journal;
 use stowlog_pager::{ReadCache, Spill};
 
@@ -41,13 +41,13 @@ pub(crate) struct Inner {
     pub flow: Flow,
 }
 
-/// The bells of the store's own workers.
+/// The notifiers of the store's own workers.
 #[derive(Default)]
-pub(crate) struct Bells {
-    pub clerk: Bell,
-    pub maintainer: Bell,
-    pub janitor: Bell,
-    pub scrubber: Bell,
+pub(crate) struct Notifiers {
+    pub clerk: Notifier,
+    pub maintainer: Notifier,
+    pub janitor: Notifier,
+    pub scrubber: Notifier,
 }
 
 pub(crate) struct Core {
@@ -59,7 +59,7 @@ pub(crate) struct Core {
     pub tuning: Tuning,
     pub read_only: bool,
     pub on_event: Option<EventHandler>,
-    pub bells: Bells,
+    pub notifiers: Notifiers,
     pub clerk_waker: Waker,
     pub damaged_messages: AtomicU64,
     pub inner: Mutex<Inner>,
@@ -139,7 +139,7 @@ impl Drop for Locked<'_> {
         self.guard = None;
         wakers.into_iter().for_each(Waker::wake);
         if chores {
-            self.core.bells.janitor.ring();
+            self.core.notifiers.janitor.notify();
         }
     }
 }

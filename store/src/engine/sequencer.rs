@@ -123,7 +123,7 @@ impl<'a> Sequencer<'a> {
             return Err(Halt::Wait);
         }
         if need.spills && core.spill.is_crowded() {
-            core.bells.clerk.ring();
+            core.notifiers.clerk.notify();
             return Err(self.flow.spill_refusal.clone().map_or(Halt::Wait, Halt::Fail));
         }
         if need.journal_bytes > 0 {
@@ -263,7 +263,7 @@ impl<'a> Sequencer<'a> {
         };
         if alarm {
             flow.pace.watch = Watch::Nothing;
-            core.bells.maintainer.ring();
+            core.notifiers.maintainer.notify();
         }
         commit
     }
@@ -274,7 +274,7 @@ impl Core {
     pub fn spill_record(&self, bytes: usize, fill: impl FnOnce(&mut [u8])) -> Location {
         let (Span { file, range }, is_first) = self.spill.append(bytes, fill);
         if is_first {
-            self.bells.clerk.ring();
+            self.notifiers.clerk.notify();
         }
         Location { segment: file, offset: range.start, bytes: range.len() as u32 }
     }

@@ -93,7 +93,7 @@ impl Maintainer {
             drop(inner);
             if short {
                 self.keep_index_reserve().map_err(|error| core.stop(error)).ok();
-                core.bells.clerk.ring();
+                core.notifiers.clerk.notify();
                 return Step::Sleep(wait.unwrap_or(RETRY_AFTER).min(RETRY_AFTER));
             }
             return wait.map_or(Step::Idle, Step::Sleep);
@@ -121,8 +121,8 @@ impl Maintainer {
             inner.flow.pace.compactors = later;
         }
         drop(inner);
-        core.bells.clerk.ring();
-        core.bells.janitor.ring();
+        core.notifiers.clerk.notify();
+        core.notifiers.janitor.notify();
         Step::Again
     }
 
@@ -186,7 +186,7 @@ impl Maintainer {
             self.compaction.as_mut().map_or(0, |step| std::mem::take(&mut step.copied_bytes));
         drop(inner);
         self.ledger.free(core, freed, self.closed_unit..current_unit);
-        core.bells.clerk.ring();
+        core.notifiers.clerk.notify();
         drop(frozen);
         (self.closed_unit, self.start_segment, self.failures) = (current_unit, at.segment, 0);
         self.keep_index_reserve()
@@ -227,7 +227,7 @@ impl Maintainer {
         match error {
             Error::DiskFull => {
                 self.failures = 0;
-                self.core.journal.pool().shed().ok();
+                self.core.journal.pool().release_spares().ok();
             }
             Error::Io(_) if self.failures < MAX_FAILURES => {
                 tracing::warn!("a checkpoint has failed, and will be tried again: {error}")
@@ -243,7 +243,7 @@ impl Maintainer {
             self.core.tuning.index_reserve_bytes + tree.stats().used_bytes.min(MAX_INDEX_REWRITE_BYTES);
         self.shrinking = tree.shrink(2 * reserve)?;
         let mut reserved = tree.reserve(reserve);
-        if matches!(reserved, Err(stowlog_index::Error::Full)) && self.core.journal.pool().shed()? {
+        if matches!(reserved, Err(stowlog_index::Error::Full)) && self.core.journal.pool().release_spares()? {
             reserved = tree.reserve(reserve);
         }
         let mut inner = self.core.lock();
