@@ -19,7 +19,7 @@ use crate::{Address, Kind};
 pub struct Caller {
     pub app: Arc<App>,
     pub identity: Identity,
-    /// An admin of all queues and topics runs the whole broker, and so reaches what no wildcard does.
+    /// An admin of all queues and topics, who may also reach temporary destinations and advisory topics.
     pub is_operator: bool,
 }
 
@@ -56,7 +56,7 @@ impl Caller {
     /// An existing destination that the caller is an admin of.
     pub fn place(&self, name: &str) -> Result<Arc<Place>, Problem> {
         let registry = &self.app.shared.hub.registry;
-        // The library allows names that would not parse, or would parse as another's.
+        // A store made with the library may have names that do not parse as addresses, so labels come first.
         let exact = registry.places().into_iter().find(|place| place.label == name);
         let address = exact.map_or_else(|| name.parse(), |place| Ok(place.address.clone()));
         let address = address.map_err(Refusal::from)?;
@@ -75,13 +75,5 @@ impl Caller {
             return Err(Refusal::Forbidden { action: "send to", address: address.clone() }.into());
         }
         Ok(self.app.shared.hub.open(address)?)
-    }
-
-    /// Runs something that may block on the store, and changes nothing.
-    pub async fn read<T: Send + 'static>(
-        self,
-        work: impl FnOnce(&Self) -> Result<T, Problem> + Send + 'static,
-    ) -> Result<T, Problem> {
-        self.app.reads.clone().run(move || work(&self)).await
     }
 }

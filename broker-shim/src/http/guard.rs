@@ -14,8 +14,7 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use tokio::time::timeout;
 
-use super::app::App;
-use super::listener::PATIENCE;
+use super::listener::IO_TIMEOUT;
 use super::problem::Problem;
 use crate::Config;
 
@@ -34,8 +33,7 @@ const RESPONSE_HEADERS: [(&str, &str); 6] = [
     ("cache-control", "no-store"),
 ];
 
-/// The names that the broker answers to. Whoever owns any other could point it here, which would make
-/// their page the same origin as the console. An IP address cannot be repointed.
+/// The host names that the broker answers to, besides IP addresses. Refusing others stops DNS rebinding.
 pub struct Hosts(Vec<String>);
 
 impl Hosts {
@@ -57,8 +55,8 @@ fn name_in(authority: &str) -> Option<String> {
     Some(authority.parse::<Authority>().ok()?.host().trim_end_matches('.').to_ascii_lowercase())
 }
 
-pub async fn guard(State(app): State<Arc<App>>, request: Request, next: Next) -> Response {
-    let admitted = match check_source(&app.hosts, &request) {
+pub async fn guard(State(hosts): State<Arc<Hosts>>, request: Request, next: Next) -> Response {
+    let admitted = match check_source(&hosts, &request) {
         Ok(()) => read_body(request).await,
         Err(problem) => Err(problem),
     };
@@ -74,7 +72,7 @@ pub async fn guard(State(app): State<Arc<App>>, request: Request, next: Next) ->
 
 fn check_source(hosts: &Hosts, request: &Request) -> Result<(), Problem> {
     let header = |name| request.headers().get(name).map(|value| value.to_str().unwrap_or_default());
-    // No browser leaves it out, and some load balancers' probes do.
+    // A missing `Host` is allowed: browsers always send it, and some load balancers' probes do not.
     let host = header("host");
     if let Some(host) = host.filter(|host| !hosts.allow(host)) {
         let reason = format!("the broker is not known as {host:?}: add the name to http_hosts");
@@ -102,7 +100,7 @@ async fn read_body(request: Request) -> Result<Request, Problem> {
     if body.size_hint().lower() > MAX_BODY_BYTES as u64 {
         return Err(too_large());
     }
-    match timeout(PATIENCE, to_bytes(body, MAX_BODY_BYTES)).await {
+    match timeout(IO_TIMEOUT, to_bytes(body, MAX_BODY_BYTES)).await {
         Ok(bytes) => Ok(Request::from_parts(head, Body::from(bytes.map_err(|_| too_large())?))),
         Err(_) => Err(Problem::new(StatusCode::REQUEST_TIMEOUT, "the body came too slowly")),
     }

@@ -11,16 +11,16 @@ use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
-use super::app::App;
 use super::problem::Problem;
 
 /// A disk that takes longer than this to confirm a write has hung.
 const MAX_STALL: Duration = Duration::from_secs(5);
 
-pub async fn check(State(app): State<Arc<App>>) -> Result<Json<Value>, Problem> {
-    app.probe.check(MAX_STALL).await.map(|()| Json(json!({ "status": "ok" })))
+pub async fn check(State(probe): State<Probe>) -> Result<Json<Value>, Problem> {
+    probe.check(MAX_STALL).await.map(|()| Json(json!({ "status": "ok" })))
 }
 
+#[derive(Clone)]
 pub struct Probe {
     /// Locked until a flush resolves, so that checks of a hung disk do not pile up in the store.
     store: Arc<Mutex<Store>>,

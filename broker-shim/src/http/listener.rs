@@ -1,4 +1,4 @@
-//! Accepts connections, and bounds their number and their patience.
+//! Accepts connections, and bounds their number and how long each may stall.
 
 use std::error::Error;
 use std::sync::Arc;
@@ -20,12 +20,12 @@ use crate::socket::ACCEPT_PAUSE;
 const MAX_CONNECTIONS: usize = 128;
 const MAX_HEAD_BYTES: usize = 64 << 10;
 /// For a handshake, a request's head, its body, or any progress in reading the response.
-pub const PATIENCE: Duration = Duration::from_secs(10);
+pub const IO_TIMEOUT: Duration = Duration::from_secs(10);
 
 type Outcome = Result<(), Box<dyn Error + Send + Sync>>;
 
 pub async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, router: Router) {
-    let seats = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     loop {
         let (stream, peer) = match listener.accept().await {
             Ok(accepted) => accepted,
@@ -35,7 +35,7 @@ pub async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, router: Rout
                 continue;
             }
         };
-        let Ok(seat) = seats.clone().try_acquire_owned() else {
+        let Ok(permit) = permits.clone().try_acquire_owned() else {
             tracing::warn!(%peer, limit = MAX_CONNECTIONS, "turning an HTTP connection away");
             continue;
         };
@@ -44,7 +44,7 @@ pub async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, router: Rout
             if let Err(error) = secure(stream, tls, router).await {
                 tracing::debug!(%peer, %error, "an HTTP connection ended");
             }
-            drop(seat);
+            drop(permit);
         });
     }
 }
@@ -53,14 +53,14 @@ async fn secure(stream: TcpStream, tls: Option<TlsAcceptor>, router: Router) -> 
     stream.set_nodelay(true)?;
     match tls {
         None => answer(stream, router).await,
-        Some(tls) => answer(timeout(PATIENCE, tls.accept(stream)).await??, router).await,
+        Some(tls) => answer(timeout(IO_TIMEOUT, tls.accept(stream)).await??, router).await,
     }
 }
 
 async fn answer(stream: impl AsyncRead + AsyncWrite + Send + 'static, router: Router) -> Outcome {
     let mut stream = TimeoutWriter::new(stream);
-    stream.set_timeout(Some(PATIENCE));
+    stream.set_timeout(Some(IO_TIMEOUT));
     let mut settings = http1::Builder::new();
-    settings.timer(TokioTimer::new()).header_read_timeout(PATIENCE).max_buf_size(MAX_HEAD_BYTES);
+    settings.timer(TokioTimer::new()).header_read_timeout(IO_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);
     Ok(settings.serve_connection(TokioIo::new(Box::pin(stream)), TowerToHyperService::new(router)).await?)
 }

@@ -2,28 +2,23 @@
 //!
 //! They have threads of their own, so that they neither hold up STOMP nor wait for it.
 
+mod api;
 mod app;
 mod assets;
-mod backup;
-mod browse;
 mod caller;
-mod changes;
 mod guard;
 mod health;
 mod listener;
-mod metrics;
 mod problem;
-mod selection;
-mod status;
 
 use std::sync::Arc;
 
-use axum::routing::{get, post};
-use axum::{Router, middleware};
+use axum::Router;
+use axum::middleware::from_fn_with_state;
+use axum::routing::get;
 use tokio::net::TcpListener;
 use tokio::runtime::{Builder, Runtime};
 
-use self::app::App;
 use crate::shared::Shared;
 use crate::{Config, Error};
 
@@ -43,11 +38,7 @@ impl Http {
         let scheme = if shared.tls.is_some() { "https" } else { "http" };
         let url = format!("{scheme}://{}/", listener.local_addr().map_err(Error::System)?);
         tracing::info!(%url, "serving the console");
-        runtime.spawn(listener::serve(
-            listener,
-            shared.tls.clone(),
-            router(App::new(shared.clone(), config)),
-        ));
+        runtime.spawn(listener::serve(listener, shared.tls.clone(), router(shared, config)));
         Ok(Self(Some(runtime)))
     }
 }
@@ -61,26 +52,11 @@ impl Drop for Http {
     }
 }
 
-fn router(app: Arc<App>) -> Router {
-    Router::new()
-        .route("/metrics", get(metrics::scrape))
-        .route("/api/status", get(status::status))
-        .route("/api/report", get(status::report))
-        .route("/api/messages", get(browse::messages))
-        .route("/api/body", get(browse::body))
-        .route("/api/purge", post(changes::purge))
-        .route("/api/move", post(changes::relocate))
-        .route("/api/retry", post(changes::retry))
-        .route("/api/replay", post(changes::replay))
-        .route("/api/delete", post(changes::delete))
-        .route("/api/unsubscribe", post(changes::unsubscribe))
-        .route("/api/settle", post(changes::settle))
-        .route("/api/compact", post(changes::compact))
-        .route("/api/backup", get(backup::progress).post(backup::start))
+fn router(shared: &Arc<Shared>, config: &Config) -> Router {
+    api::routes()
         .fallback_service(get(assets::asset))
-        .layer(middleware::from_fn_with_state(app.clone(), caller::log_in))
+        .layer(from_fn_with_state(app::App::new(shared.clone(), config), caller::log_in))
         // A load balancer's probe has no password, so this comes after the layer that asks for one.
-        .route("/healthz", get(health::check))
-        .layer(middleware::from_fn_with_state(app.clone(), guard::guard))
-        .with_state(app)
+        .route("/healthz", get(health::check).with_state(health::Probe::new(shared.hub.store.clone())))
+        .layer(from_fn_with_state(Arc::new(guard::Hosts::new(config)), guard::guard))
 }

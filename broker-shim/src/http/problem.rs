@@ -11,6 +11,8 @@ use stowlog::Error;
 
 use crate::routing::Refusal;
 
+pub type Result<T, E = Problem> = std::result::Result<T, E>;
+
 #[derive(Debug)]
 pub struct Problem {
     pub status: StatusCode,
@@ -90,7 +92,3 @@ impl From<QueryRejection> for Problem {
         Self::invalid(rejection.body_text())
     }
 }
-
-/// A request's JSON body. It must say that it is JSON, which a form on another site cannot do.
-pub type Posted<T> = Result<Json<T>, JsonRejection>;
-pub type Asked<T> = Result<axum::extract::Query<T>, QueryRejection>;

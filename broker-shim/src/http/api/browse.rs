@@ -2,17 +2,17 @@
 
 use std::time::{Duration, Instant};
 
+use axum::Json;
 use axum::http::header;
 use axum::response::IntoResponse;
-use axum::{Extension, Json};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 use stowlog::{DeadLetter, Error, Stored};
 
-use super::caller::Caller;
-use super::problem::{Asked, Problem};
 use super::selection;
 use crate::address::PRIVATE_PREFIX;
+use crate::http::caller::Caller;
+use crate::http::problem::Problem;
 use crate::{Address, Kind, epoch_millis};
 
 const DEFAULT_PAGE_MESSAGES: usize = 50;
@@ -50,7 +50,7 @@ enum Entry {
         priority: u8,
         persistent: bool,
         headers: Vec<(String, String)>,
-        dead_letter: Option<Death>,
+        dead_letter: Option<DeadLetterInfo>,
         body_bytes: usize,
         #[serde(flatten)]
         preview: Preview,
@@ -62,7 +62,7 @@ enum Entry {
 }
 
 #[derive(Serialize)]
-struct Death {
+struct DeadLetterInfo {
     origin: String,
     subscriber: Option<String>,
     failures: u32,
@@ -76,15 +76,7 @@ enum Preview {
     BodyBase64(String),
 }
 
-pub async fn messages(
-    Extension(caller): Extension<Caller>,
-    query: Asked<PageQuery>,
-) -> Result<Json<Page>, Problem> {
-    let query = query?.0;
-    caller.read(move |caller| read_page(caller, &query).map(Json)).await
-}
-
-fn read_page(caller: &Caller, query: &PageQuery) -> Result<Page, Problem> {
+pub fn messages(caller: &Caller, query: PageQuery) -> Result<Json<Page>, Problem> {
     let limit = query.limit.unwrap_or(DEFAULT_PAGE_MESSAGES);
     if !(1..=MAX_PAGE_MESSAGES).contains(&limit) {
         return Err(Problem::invalid(format!("the limit must be from 1 to {MAX_PAGE_MESSAGES}")));
@@ -115,7 +107,7 @@ fn read_page(caller: &Caller, query: &PageQuery) -> Result<Page, Problem> {
             }
         }
     }
-    Ok(page)
+    Ok(Json(page))
 }
 
 impl Entry {
@@ -128,11 +120,11 @@ impl Entry {
             priority: message.priority(),
             persistent: message.is_persistent(),
             headers: public.map(|(name, value)| (name.into(), value.into())).collect(),
-            dead_letter: message.dead_letter().map(|letter| Death {
-                origin: origin_of(letter).to_string(),
-                subscriber: letter.subscription.clone(),
-                failures: letter.failures,
-                reason: letter.reason.clone(),
+            dead_letter: message.dead_letter().map(|dead| DeadLetterInfo {
+                origin: origin_of(dead).to_string(),
+                subscriber: dead.subscription.clone(),
+                failures: dead.failures,
+                reason: dead.reason.clone(),
             }),
             body_bytes: message.body().len(),
             preview: Preview::of(message.body()),
@@ -140,8 +132,8 @@ impl Entry {
     }
 }
 
-pub fn origin_of(letter: &DeadLetter) -> Address {
-    Address::new(if letter.from_topic { Kind::Topic } else { Kind::Queue }, &letter.origin)
+pub fn origin_of(dead: &DeadLetter) -> Address {
+    Address::new(if dead.from_topic { Kind::Topic } else { Kind::Queue }, &dead.origin)
 }
 
 impl Preview {
@@ -166,16 +158,9 @@ pub struct BodyQuery {
 }
 
 /// Always a download, whatever the message says that it is, so that no browser runs it.
-pub async fn body(
-    Extension(caller): Extension<Caller>,
-    query: Asked<BodyQuery>,
-) -> Result<impl IntoResponse, Problem> {
-    let BodyQuery { destination, subscriber, id } = query?.0;
-    let reading = move |caller: &Caller| {
-        let found = selection::cursor(caller, &destination, subscriber.as_deref())?.get(id.parse()?)?;
-        let message = found.ok_or_else(|| Problem::unknown("message", id))?;
-        let disposition = format!("attachment; filename=\"{}.bin\"", message.id());
-        Ok(([(header::CONTENT_DISPOSITION, disposition)], message.body().clone()))
-    };
-    caller.read(reading).await
+pub fn body(caller: &Caller, query: BodyQuery) -> Result<impl IntoResponse + use<>, Problem> {
+    let cursor = selection::cursor(caller, &query.destination, query.subscriber.as_deref())?;
+    let message = cursor.get(query.id.parse()?)?.ok_or_else(|| Problem::unknown("message", query.id))?;
+    let disposition = format!("attachment; filename=\"{}.bin\"", message.id());
+    Ok(([(header::CONTENT_DISPOSITION, disposition)], message.body().clone()))
 }

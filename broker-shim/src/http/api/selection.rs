@@ -3,12 +3,12 @@
 use serde::Deserialize;
 use stowlog::{Cursor, Error, MessageId, Stored};
 
-use super::caller::Caller;
-use super::problem::Problem;
+use crate::http::caller::Caller;
+use crate::http::problem::Problem;
 use crate::routing::{self, Refusal};
 use crate::selector::Selector;
 
-/// A misspelt key is refused, since leaving one out selects more.
+/// An unknown key is refused, because ignoring a misspelt filter would select too many messages.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Selection {
@@ -51,7 +51,7 @@ impl Selected {
         let all = self.ids.is_none().then(|| self.cursor.browse().in_arrival_order());
         by_id.chain(all.into_iter().flatten()).filter(|found| match (found, &self.selector) {
             (Ok(message), Some(selector)) => selector.matches(message),
-            // Nobody can say whether a damaged message matches.
+            // A damaged message has no readable headers, so it matches no selector.
             (Err(Error::Damaged(_)), Some(_)) => false,
             _ => true,
         })

@@ -3,18 +3,18 @@
 use std::cmp::Reverse;
 use std::fmt;
 
-use axum::Extension;
 use axum::http::header;
 use axum::response::IntoResponse;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeGaugeValue, NoLabelSet, text};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
+use serde::de::IgnoredAny;
 use stowlog::{Backlog, StoreReport};
 
-use super::caller::Caller;
-use super::problem::Problem;
 use super::status::{Status, address_of, visible_report};
+use crate::http::caller::Caller;
+use crate::http::problem::Problem;
 
 /// Only this many destinations get series of their own, and as many subscribers: those with most waiting.
 const MAX_LABELLED: usize = 200;
@@ -22,14 +22,11 @@ const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset
 
 type Labels = Vec<(&'static str, String)>;
 
-pub async fn scrape(Extension(caller): Extension<Caller>) -> Result<impl IntoResponse, Problem> {
-    let encoding = |caller: &Caller| {
-        let (mut registry, mut page) = (Registry::default(), String::new());
-        registry.register_collector(Box::new(Scrape(Status::of(caller), visible_report(caller)?)));
-        text::encode(&mut page, &registry).map_err(Problem::internal)?;
-        Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], page))
-    };
-    caller.read(encoding).await
+pub fn scrape(caller: &Caller, _: IgnoredAny) -> Result<impl IntoResponse + use<>, Problem> {
+    let (mut registry, mut page) = (Registry::default(), String::new());
+    registry.register_collector(Box::new(Scrape(Status::of(caller), visible_report(caller)?)));
+    text::encode(&mut page, &registry).map_err(Problem::internal)?;
+    Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], page))
 }
 
 #[derive(Debug)]
@@ -43,13 +40,13 @@ impl Collector for Scrape {
         page.store(report)?;
 
         // Temporary names are never used twice, so each would be a new series.
-        let lasting = || report.destinations.iter().filter(|destination| !destination.temporary);
+        let permanent = || report.destinations.iter().filter(|destination| !destination.temporary);
         let label = |destination| ("destination", address_of(destination).to_string());
-        let destinations = longest(lasting().map(|destination| (destination, destination.backlog)));
+        let destinations = longest(permanent().map(|destination| (destination, destination.backlog)));
         let destinations = destinations.map(|(destination, backlog)| (vec![label(destination)], backlog));
         page.backlogs("destination", report.time_ms, &destinations.collect::<Vec<_>>())?;
 
-        let subscribers = longest(lasting().flat_map(|topic| {
+        let subscribers = longest(permanent().flat_map(|topic| {
             let durable = topic.subscribers.iter().filter(|subscriber| !subscriber.name.is_empty());
             durable.map(move |subscriber| ((topic, &subscriber.name), subscriber.backlog))
         }));

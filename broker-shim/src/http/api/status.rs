@@ -1,12 +1,12 @@
 //! `/api/status`, which is cheap enough to poll, and `/api/report`, which looks at every destination.
 
-use axum::response::{IntoResponse, Response};
-use axum::{Extension, Json};
+use axum::Json;
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use stowlog::{DestinationReport, StoreReport};
 
-use super::caller::Caller;
-use super::problem::{Asked, Problem};
+use crate::http::caller::Caller;
+use crate::http::problem::Problem;
 use crate::traffic::Totals;
 use crate::users::Right;
 use crate::{Address, Kind};
@@ -44,7 +44,7 @@ impl Status {
             io: shared.hub.store.io_path(),
             user: caller.identity.name().map(String::from),
             operator: caller.is_operator,
-            can_back_up: caller.is_operator && app.backups.is_configured(),
+            can_back_up: caller.is_operator && app.backup_directory.is_some(),
             dead_letter_queues: dead_letter_queues.map(Address::to_string).collect(),
             uptime_ms: app.started.elapsed().as_millis() as u64,
             connections: shared.connections() as u64,
@@ -61,8 +61,8 @@ impl Status {
     }
 }
 
-pub async fn status(Extension(caller): Extension<Caller>) -> Result<Json<Status>, Problem> {
-    caller.read(|caller| Ok(Json(Status::of(caller)))).await
+pub fn status(caller: &Caller, _: IgnoredAny) -> Result<Json<Status>, Problem> {
+    Ok(Json(Status::of(caller)))
 }
 
 #[derive(Deserialize)]
@@ -72,20 +72,12 @@ pub struct Filter {
     pattern: Option<Address>,
 }
 
-pub async fn report(
-    Extension(caller): Extension<Caller>,
-    filter: Asked<Filter>,
-) -> Result<Response, Problem> {
-    let Filter { pattern } = filter?.0;
-    // Megabytes of JSON are written here too, so that the health check never waits behind them.
-    let listing = move |caller: &Caller| {
-        let mut report = visible_report(caller)?;
-        if let Some(pattern) = pattern {
-            report.destinations.retain(|destination| pattern.covers(&address_of(destination)));
-        }
-        Ok(Json(report).into_response())
-    };
-    caller.read(listing).await
+pub fn report(caller: &Caller, Filter { pattern }: Filter) -> Result<Json<StoreReport>, Problem> {
+    let mut report = visible_report(caller)?;
+    if let Some(pattern) = pattern {
+        report.destinations.retain(|destination| pattern.covers(&address_of(destination)));
+    }
+    Ok(Json(report))
 }
 
 /// The store's report, less what the caller is not an admin of.

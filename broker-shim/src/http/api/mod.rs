@@ -1,0 +1,71 @@
+//! The routes that need a login. Most are plain functions that may block on the store.
+
+mod backup;
+mod browse;
+mod changes;
+mod metrics;
+mod selection;
+mod status;
+
+use std::fmt::Debug;
+
+use axum::extract::Query;
+use axum::extract::rejection::{JsonRejection, QueryRejection};
+use axum::http::Uri;
+use axum::response::IntoResponse;
+use axum::routing::{MethodRouter, get, post};
+use axum::{Extension, Json, Router};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::caller::Caller;
+use super::problem::Result;
+
+pub fn routes() -> Router {
+    Router::new()
+        .route("/metrics", read(metrics::scrape))
+        .route("/api/status", read(status::status))
+        .route("/api/report", read(status::report))
+        .route("/api/messages", read(browse::messages))
+        .route("/api/body", read(browse::body))
+        .route("/api/purge", change(changes::purge))
+        .route("/api/move", change(changes::relocate))
+        .route("/api/retry", change(changes::retry))
+        .route("/api/replay", change(changes::replay))
+        .route("/api/delete", change(changes::delete))
+        .route("/api/unsubscribe", change(changes::unsubscribe))
+        .route("/api/settle", change(changes::settle))
+        .route("/api/compact", change(changes::compact))
+        .route("/api/backup", get(backup::progress).post(backup::start).with_state(Default::default()))
+}
+
+/// A GET. Its response is serialized on the blocking thread too, so that a large one delays no health check.
+fn read<Q: DeserializeOwned + Send + 'static, R: IntoResponse + 'static>(
+    handler: fn(&Caller, Q) -> Result<R>,
+) -> MethodRouter {
+    get(async move |Extension(caller): Extension<Caller>, query: Result<Query<Q>, QueryRejection>| {
+        let (query, pool) = (query?.0, caller.app.reads.clone());
+        pool.run(move || handler(&caller, query).map(R::into_response)).await
+    })
+}
+
+/// A POST, which is logged. It must say that it is JSON, which a form on another site cannot do.
+fn change<T: DeserializeOwned + Debug + Send + 'static>(
+    handler: fn(&Caller, &T) -> Result<Value>,
+) -> MethodRouter {
+    post(async move |Extension(caller): Extension<Caller>, uri: Uri, json: Result<Json<T>, JsonRejection>| {
+        let (request, pool) = (json?.0, caller.app.changes.clone());
+        pool.run(move || {
+            let outcome = handler(&caller, &request);
+            let (action, user) = (uri.path().trim_start_matches("/api/"), caller.identity.name());
+            match &outcome {
+                Ok(result) => tracing::info!(action, user, ?request, %result, "made a change"),
+                Err(problem) => {
+                    tracing::warn!(action, user, ?request, problem.reason, "could not make a change")
+                }
+            }
+            outcome.map(Json)
+        })
+        .await
+    })
+}
