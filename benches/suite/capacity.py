@@ -224,7 +224,7 @@ def steady(settings: Settings, _: Path) -> Iterator[Line]:
     run = partial(settings.bench, "store", "--workload=both", "--no-raw", "--backlog=4GiB", "--seconds")
     rate = round(run(settings.seconds)["messages_per_second"] / 2)
     paced = partial(run, 3 * settings.seconds, "--stragglers", "--rate", rate)
-    pairs = [(paced(), paced("--no-upkeep")) for _ in range(settings.repeats)]
+    pairs = [(paced(), paced("--no-maintenance")) for _ in range(settings.repeats)]
     busy, calm = (statistics.median(pair[side]["p999_us"] for pair in pairs) for side in (0, 1))
     case = f"library, 1 KiB sent and consumed at {rate:,} a second, half of full speed"
     figure = f"{busy / calm:.2f} ({busy:,.0f} against {calm:,.0f} µs)"

@@ -2,15 +2,15 @@
 
 use std::io::{self, Write};
 
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::remote::Client;
 
 const PAGE_MESSAGES: usize = 1000;
-const SHOWN_LETTERS: usize = 100;
+const SHOWN_CHARACTERS: usize = 100;
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Serialize)]
 #[group(skip)]
 pub struct Source {
     /// /queue/NAME, or /topic/NAME with --subscriber
@@ -21,10 +21,11 @@ pub struct Source {
     pub subscriber: Option<String>,
 }
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Serialize)]
 #[group(skip)]
 pub struct Selection {
     #[command(flatten)]
+    #[serde(flatten)]
     source: Source,
     /// Only the messages that match, such as "region = 'eu'"
     #[arg(long, value_name = "SQL")]
@@ -32,13 +33,6 @@ pub struct Selection {
     /// Only this message; may be repeated
     #[arg(long = "id", value_name = "ID")]
     ids: Option<Vec<String>>,
-}
-
-impl Selection {
-    pub fn to_json(&self) -> Value {
-        let Self { source: Source { destination, subscriber }, selector, ids } = self;
-        json!({ "destination": destination, "subscriber": subscriber, "selector": selector, "ids": ids })
-    }
 }
 
 #[derive(clap::Args)]
@@ -85,14 +79,12 @@ pub fn run(client: &Client, Args { source, selector, count }: Args, json: bool) 
 fn summary(message: &Value) -> String {
     let text = |pointer| message.pointer(pointer).and_then(Value::as_str);
     let content = match (text("/body"), text("/damage")) {
-        (Some(body), _) => body.chars().take(SHOWN_LETTERS).collect(),
+        (Some(body), _) => body.chars().take(SHOWN_CHARACTERS).collect(),
         (None, Some(damage)) => damage.into(),
         (None, None) => format!("({} binary bytes)", message["body_bytes"]),
     };
-    let death = text("/dead_letter/origin").zip(text("/dead_letter/reason"));
-    let death = death.map(|(origin, reason)| format!("  (from {origin}: {reason})")).unwrap_or_default();
-    let line = format!("{}  {content}{death}", text("/id").unwrap_or_default());
-    line.chars()
-        .map(|letter| if letter.is_control() { letter.escape_debug().collect() } else { letter.to_string() })
-        .collect()
+    let origin = text("/dead_letter/origin").zip(text("/dead_letter/reason"));
+    let origin = origin.map(|(origin, reason)| format!("  (from {origin}: {reason})")).unwrap_or_default();
+    let line = format!("{}  {content}{origin}", text("/id").unwrap_or_default());
+    line.chars().map(|c| if c.is_control() { c.escape_debug().collect() } else { c.to_string() }).collect()
 }

@@ -137,9 +137,9 @@ pub fn run(Args { command, remote }: Args, json: bool) -> anyhow::Result<()> {
             ];
             print_raw(client.open("/api/body", &query)?)
         }
-        Command::Purge(selection) => change("purge", selection.to_json()),
-        Command::Move { from, into } => change("move", json!({ "from": from.to_json(), "into": into })),
-        Command::Retry(selection) => change("retry", selection.to_json()),
+        Command::Purge(selection) => change("purge", json!(selection)),
+        Command::Move { from, into } => change("move", json!({ "from": from, "into": into })),
+        Command::Retry(selection) => change("retry", json!(selection)),
         Command::Replay { destination, into, period } => {
             let [since, until] = [period.since, period.until].map(|time| time.map(epoch_millis));
             change(

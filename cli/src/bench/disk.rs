@@ -4,12 +4,13 @@ use std::time::{Duration, Instant};
 use std::{fmt, io};
 
 use anyhow::ensure;
+use clap::value_parser;
 use serde::Serialize;
 use stowlog_disk::{BLOCK_BYTES, Buffer, Disk, File, IoMode, Request, Ring};
 
-use super::html::Chart;
 use super::latency::{Latency, Recorder};
-use super::{MIB, Report, Scratch};
+use super::report::{Chart, MIB, Report};
+use super::scratch::Scratch;
 
 const FILE_NAME: &str = "raw";
 /// The file is at most this long, and takes at most half of the free space.
@@ -20,12 +21,12 @@ const MIN_REAL_SYNC_US: f64 = 20.0;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The size of each large read and write, a multiple of 4KiB [default: 8MiB]
-    #[arg(long, value_name = "BYTES", value_parser = stowlog_broker::parse_size)]
-    size: Option<u64>,
-    /// How many large reads or writes run at once [default: 4]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=Ring::MAX_DEPTH as i64))]
-    in_flight: Option<u32>,
+    /// The size of each large read and write, a multiple of 4KiB
+    #[arg(long, value_name = "BYTES", default_value = "8MiB", value_parser = stowlog_broker::parse_size)]
+    size: u64,
+    /// How many large reads or writes run at once
+    #[arg(long, value_name = "N", default_value_t = 4, value_parser = value_parser!(u32).range(1..=Ring::MAX_DEPTH as i64))]
+    in_flight: u32,
 }
 
 /// The shape of the large transfers, and the time for each of the four measurements.
@@ -103,12 +104,10 @@ impl fmt::Display for Limits {
 }
 
 pub fn run(args: &Args, scratch: &Scratch, io: IoMode, time: Duration) -> anyhow::Result<Limits> {
-    let default = Plan::fastest(time);
-    let transfer_bytes = args.size.unwrap_or(default.transfer_bytes);
-    survey(scratch, io, Plan { transfer_bytes, in_flight: args.in_flight.unwrap_or(default.in_flight), time })
+    survey(scratch, io, Plan { transfer_bytes: args.size, in_flight: args.in_flight, time })
 }
 
-/// Measures the real disk, and judges whether to believe it.
+/// Measures the real disk, and warns if it does not seem to be durable.
 pub fn survey(scratch: &Scratch, io: IoMode, plan: Plan) -> anyhow::Result<Limits> {
     let limits = scratch.with_disk(io, |disk| measure(disk, plan))?;
     let warning = if scratch.is_tmpfs()? {
@@ -153,7 +152,7 @@ pub fn measure(disk: &Disk, plan: Plan) -> anyhow::Result<Limits> {
     };
     let mut stream = Stream { ring: disk.ring(in_flight as usize)?, transfer_bytes };
 
-    // Space is fresh only once, so each pass allocates anew, outside the time that is counted.
+    // Each pass needs space that has never been written, so it allocates again, untimed.
     let (mut fresh, started) = (Moved::default(), Instant::now());
     let written_bytes = loop {
         file.truncate(0)?;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use hdrhistogram::Histogram;
 use serde::Serialize;
 
-use super::html::Chart;
+use super::report::{Chart, grouped};
 
 const SIGNIFICANT_DIGITS: u8 = 3;
 /// Anything slower is counted as this: one hour.
@@ -51,7 +51,7 @@ impl Latency {
     /// Says what load the figures belong to, since flat out they mostly measure the depth of the pipeline.
     pub fn at(&self, offered_per_second: Option<u64>) -> String {
         match offered_per_second {
-            Some(rate) => format!("{self}, with {} a second offered", super::grouped(rate as f64)),
+            Some(rate) => format!("{self}, with {} a second offered", grouped(rate as f64)),
             None => format!("{self}, flat out (--rate fixes the load)"),
         }
     }

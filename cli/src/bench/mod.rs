@@ -3,30 +3,26 @@
 mod bodies;
 mod broker;
 mod disk;
-mod html;
 mod latency;
 mod overview;
-mod schedule;
+mod producers;
+mod report;
 mod scratch;
 mod store;
 mod usage;
 
-use std::fmt::Display;
 use std::fs::File;
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use serde::Serialize;
 use stowlog_disk::IoMode;
 
-use scratch::Scratch;
+use self::report::Report;
+use self::scratch::Scratch;
+use crate::directory::print_result;
 
 const MAX_SECONDS: f64 = 3600.0;
-const MAX_PRODUCERS: i64 = 4096;
-const MAX_IN_FLIGHT: i64 = 1 << 20;
-const MIB: f64 = (1 << 20) as f64;
 
 /// Measure what this disk can do, and how close stowlog gets
 #[derive(clap::Args)]
@@ -61,42 +57,28 @@ enum Target {
     Broker(Box<broker::Args>),
 }
 
-/// The result of a benchmark: text for a terminal, an object for a script, and plots for a page.
-trait Report: Display + Serialize {
-    fn charts(&self) -> Vec<html::Chart>;
-}
-
 pub fn run(args: Args, json: bool) -> anyhow::Result<()> {
     let Args { target, dir, seconds, io, html } = args;
     if let Some(path) = &html {
-        // Found out now, and not after the measuring. An earlier report stays until then.
+        // Fail before measuring if the file cannot be written, but keep an earlier report until the end.
         File::options().create(true).append(true).open(path).with_context(|| cannot_write(path))?;
     }
     let (scratch, time) = (Scratch::new(&dir)?, seconds.unwrap_or(Duration::from_secs(2)));
-    let output = Output { json, html };
+    let html = html.as_deref();
     match target {
-        None => output.show(&overview::run(&scratch, io, seconds.unwrap_or(overview::STEP_TIME))?),
-        Some(Target::Disk(args)) => output.show(&disk::run(&args, &scratch, io, time)?),
-        Some(Target::Store(args)) => output.show(&store::run(&args, &scratch, io, time)?),
-        Some(Target::Broker(args)) => output.show(&broker::run(&args, &scratch, io, time)?),
+        None => show(&overview::run(&scratch, io, seconds.unwrap_or(overview::STEP_TIME))?, json, html),
+        Some(Target::Disk(args)) => show(&disk::run(&args, &scratch, io, time)?, json, html),
+        Some(Target::Store(args)) => show(&store::run(&args, &scratch, io, time)?, json, html),
+        Some(Target::Broker(args)) => show(&broker::run(&args, &scratch, io, time)?, json, html),
     }
 }
 
-struct Output {
-    json: bool,
-    html: Option<PathBuf>,
-}
-
-impl Output {
-    fn show(&self, report: &impl Report) -> anyhow::Result<()> {
-        let text = if self.json { serde_json::to_string(report)? } else { report.to_string() };
-        let printed = writeln!(io::stdout(), "{text}");
-        if let Some(path) = &self.html {
-            std::fs::write(path, html::page(&report.to_string(), &report.charts()))
-                .with_context(|| cannot_write(path))?;
-        }
-        Ok(printed?)
+fn show(report: &impl Report, json: bool, html: Option<&Path>) -> anyhow::Result<()> {
+    let printed = print_result(json, report, || report.to_string());
+    if let Some(path) = html {
+        std::fs::write(path, report.page()).with_context(|| cannot_write(path))?;
     }
+    printed
 }
 
 fn cannot_write(path: &Path) -> String {
@@ -107,14 +89,4 @@ fn parse_seconds(text: &str) -> anyhow::Result<Duration> {
     let seconds: f64 = text.trim().trim_end_matches('s').parse()?;
     ensure!(seconds > 0.0 && seconds <= MAX_SECONDS, "it must be more than 0 and at most {MAX_SECONDS}");
     Ok(Duration::from_secs_f64(seconds))
-}
-
-/// A whole number with its thousands marked.
-fn grouped(number: f64) -> String {
-    indicatif::HumanCount(number.round() as u64).to_string()
-}
-
-/// Waits for a thread, and passes its panic on.
-fn join<T>(thread: std::thread::ScopedJoinHandle<'_, T>) -> T {
-    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }

@@ -8,9 +8,9 @@ use serde::Serialize;
 use stowlog_disk::IoMode;
 
 use super::disk::{self, Limits};
-use super::html::Chart;
+use super::report::{Chart, MIB, Report, grouped};
+use super::scratch::Scratch;
 use super::store::{self, Measured, Plan, Run, Workload};
-use super::{MIB, Report, Scratch, grouped};
 
 pub const STEP_TIME: Duration = Duration::from_millis(700);
 /// The workload, the size, the producers, and what each has in flight.
@@ -82,7 +82,7 @@ fn back_end(
         progress.set_message(format!("{io}: {plan}"));
         let measure = |plan| scratch.with_disk(io, |disk| store::measure(disk, plan));
         let flat_out = measure(plan)?;
-        let half = plan.at_rate((flat_out.messages_per_second / 2.0).ceil() as u64);
+        let half = Plan { rate: Some((flat_out.messages_per_second / 2.0).ceil() as u64), ..plan };
         let at_half_rate = (workload != Workload::Drain).then(|| measure(half)).transpose()?;
         let (_, ours, raw) = flat_out.against(&limits);
         workloads.push(Row { flat_out, ratio_to_disk: ours / raw, at_half_rate });

@@ -1,11 +1,18 @@
-//! When each message of a fixed offered rate is due.
-//!
-//! Latency is counted from that moment, not from the send. So a stall is charged to every message that it
-//! held up, and not only to those that happened to be in flight: there is no coordinated omission.
+//! What the producer threads of both benchmarks share.
 
 use std::num::NonZero;
 use std::time::{Duration, Instant};
 
+pub const MAX_PRODUCERS: i64 = 4096;
+pub const MAX_IN_FLIGHT: i64 = 1 << 20;
+
+/// Waits for a thread, and passes its panic on.
+pub fn join<T>(thread: std::thread::ScopedJoinHandle<'_, T>) -> T {
+    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+/// When each message of a fixed offered rate is due. Latency is counted from then and not from the send,
+/// which avoids coordinated omission.
 #[derive(Clone, Copy)]
 pub struct Schedule {
     start: Instant,
@@ -15,7 +22,7 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    /// One producer's turns, evenly spaced among the others'. Call it on the thread that will keep it.
+    /// One producer's share of the rate. Call it on that producer's thread, whose timer slack it lowers.
     pub fn new(start: Instant, per_second: u64, producer: u32, producers: u32) -> Self {
         // The kernel may otherwise end each sleep 50 µs late, which would count as latency.
         let _ = rustix::thread::set_current_timer_slack(NonZero::new(1));

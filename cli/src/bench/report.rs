@@ -1,4 +1,6 @@
-//! A report as one page that needs no other file and no script.
+//! What all reports share, and their form as one page that needs no other file and no script.
+
+pub const MIB: f64 = (1 << 20) as f64;
 
 const STYLE: &str = "\
     :root { color-scheme: light dark; font-family: system-ui, sans-serif }
@@ -10,6 +12,20 @@ const STYLE: &str = "\
     th { width: 50%; text-align: left; font-weight: normal }
     td:last-child { width: 5rem; text-align: right }
     svg { display: block; width: 100%; height: 1rem; fill: #3274b5 }";
+
+/// The result of a benchmark: text for a terminal, an object for a script, and plots for a page.
+pub trait Report: std::fmt::Display + serde::Serialize {
+    fn charts(&self) -> Vec<Chart>;
+
+    fn page(&self) -> String {
+        page(&self.to_string(), &self.charts())
+    }
+}
+
+/// A whole number with its thousands marked.
+pub fn grouped(number: f64) -> String {
+    indicatif::HumanCount(number.round() as u64).to_string()
+}
 
 /// Bars from zero, on one linear scale.
 pub struct Chart {
@@ -26,7 +42,7 @@ impl Chart {
     fn section(&self) -> String {
         let longest = self.bars.iter().map(|(_, value)| *value).fold(f64::MIN_POSITIVE, f64::max);
         let row = |(label, value): &(String, f64)| {
-            let figure = if *value < 100.0 { format!("{value:.2}") } else { super::grouped(*value) };
+            let figure = if *value < 100.0 { format!("{value:.2}") } else { grouped(*value) };
             let bar = format!(r#"<rect width="{:.2}%" height="100%"/>"#, 100.0 * value / longest);
             format!("<tr><th>{}<td><svg aria-hidden=true>{bar}</svg><td>{figure}\n", escape(label))
         };
@@ -35,7 +51,7 @@ impl Chart {
     }
 }
 
-pub fn page(text: &str, charts: &[Chart]) -> String {
+fn page(text: &str, charts: &[Chart]) -> String {
     let (text, sections) = (escape(text), charts.iter().map(Chart::section).collect::<String>());
     format!(
         "<!doctype html><html lang=en><meta charset=utf-8><meta name=viewport content='width=device-width'>\n\

@@ -9,10 +9,10 @@ use anyhow::{Context, bail, ensure};
 use rustc_hash::FxHashMap;
 use stowlog_broker::client::{Client, ClientError, Frame};
 
-use super::{FLUSH_BYTES, Load, PATIENCE};
+use super::load::{FLUSH_BYTES, Load, STALL_TIMEOUT, STAMP_BYTES};
 
-/// How often a consumer with nothing to read looks whether the producers have finished.
-const LOOK_PERIOD: Duration = Duration::from_millis(5);
+/// How often a consumer with nothing to read checks whether the producers have finished.
+const POLL_PERIOD: Duration = Duration::from_millis(5);
 
 pub struct Consumer<'a> {
     load: &'a Load<'a>,
@@ -21,7 +21,7 @@ pub struct Consumer<'a> {
 }
 
 /// Messages must arrive in order if they share a subscription, producer, destination and phase.
-type Run = [u32; 4];
+type OrderKey = [u32; 4];
 
 impl<'a> Consumer<'a> {
     pub fn connect(load: &'a Load) -> anyhow::Result<Self> {
@@ -61,12 +61,15 @@ impl<'a> Consumer<'a> {
         let copies = if is_topic { args.subscriptions.into() } else { 1 };
         let (mut latest, mut ack_id) = (FxHashMap::default(), String::new());
         let (mut received, mut silence) = (0, Duration::ZERO);
-        self.socket.set_read_timeout(Some(LOOK_PERIOD))?;
+        self.socket.set_read_timeout(Some(POLL_PERIOD))?;
         while received < sent.load(Ordering::Relaxed).saturating_mul(copies) {
             match self.client.read(|frame| check(self.load, frame, &mut latest, &mut ack_id)) {
                 Err(ClientError::Io(error)) if error.kind() == ErrorKind::WouldBlock => {
-                    silence += LOOK_PERIOD;
-                    ensure!(silence < PATIENCE, "nothing came for {PATIENCE:?}, after {received} messages");
+                    silence += POLL_PERIOD;
+                    ensure!(
+                        silence < STALL_TIMEOUT,
+                        "nothing came for {STALL_TIMEOUT:?}, after {received} messages"
+                    );
                 }
                 checked => {
                     checked??;
@@ -78,7 +81,7 @@ impl<'a> Consumer<'a> {
                 }
             }
         }
-        self.socket.set_read_timeout(Some(PATIENCE))?;
+        self.socket.set_read_timeout(Some(STALL_TIMEOUT))?;
         self.client.disconnect()?;
         Ok(received)
     }
@@ -88,7 +91,7 @@ impl<'a> Consumer<'a> {
 fn check(
     load: &Load,
     frame: &Frame,
-    latest: &mut FxHashMap<Run, u32>,
+    latest: &mut FxHashMap<OrderKey, u32>,
     ack_id: &mut String,
 ) -> anyhow::Result<()> {
     let args = load.args;
@@ -97,16 +100,16 @@ fn check(
     };
     let (producer, sequence) = (u32::from_le_bytes(*producer), u32::from_le_bytes(*sequence));
     ensure!(
-        frame.body[super::STAMP_BYTES..] == *load.bodies.get(sequence.into()),
+        frame.body[STAMP_BYTES..] == *load.bodies.get(sequence.into()),
         "message {sequence} of producer {producer} is damaged, or was not sent with this --size"
     );
     let subscription = match args.subscriptions {
         1 => 0,
         _ => frame.header("subscription").context("a message names no subscription")?.parse()?,
     };
-    let run = [subscription, producer, sequence % args.destinations, args.phase(sequence)];
+    let key = [subscription, producer, sequence % args.destinations, load.phase(sequence)];
     ensure!(
-        latest.insert(run, sequence) < Some(sequence),
+        latest.insert(key, sequence) < Some(sequence),
         "message {sequence} of producer {producer} is repeated or out of order"
     );
     frame

@@ -9,10 +9,9 @@ use anyhow::ensure;
 use rustix::event::{PollFd, PollFlags, poll};
 use stowlog_broker::client::{Client, Frame};
 
-use super::{FLUSH_BYTES, Load, MAX_TIMED_BYTES};
-use crate::bench::join;
+use super::load::{FLUSH_BYTES, Load, MAX_TIMED_BYTES};
 use crate::bench::latency::Recorder;
-use crate::bench::schedule::Schedule;
+use crate::bench::producers::{Schedule, join};
 
 pub struct Sent {
     pub messages: u64,
@@ -111,7 +110,7 @@ impl Producer<'_> {
         Ok(true)
     }
 
-    /// Writes the frames that earn one receipt, and returns the next sequence number.
+    /// Writes the frames that one receipt answers, and returns the next sequence number.
     fn write(&mut self, first: u32) -> u32 {
         let mut digits = itoa::Buffer::new();
         let id = digits.format(first);
@@ -135,7 +134,7 @@ impl Producer<'_> {
         }
         headers.extend(args.headers.iter().map(|(name, value)| (&**name, &**value)));
         if let Some(name) = &args.cycle {
-            headers.push((name, digits.format(args.phase(sequence))));
+            headers.push((name, digits.format(self.load.phase(sequence))));
         }
         self.body.clear();
         for part in

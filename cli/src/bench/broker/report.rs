@@ -4,12 +4,11 @@ use std::fmt;
 
 use serde::Serialize;
 
+use super::load::{Load, Workload};
 use super::producer::Sent;
-use super::{Load, Workload};
-use crate::bench::html::Chart;
 use crate::bench::latency::Latency;
+use crate::bench::report::{Chart, MIB, Report, grouped};
 use crate::bench::usage::Usage;
-use crate::bench::{MIB, Report, grouped};
 
 #[derive(Serialize)]
 pub struct Run {
@@ -36,13 +35,7 @@ pub struct Run {
 }
 
 impl Run {
-    pub(super) fn new(
-        load: &Load,
-        messages: u64,
-        deliveries: u64,
-        sent: Option<Sent>,
-        usage: &Usage,
-    ) -> Self {
+    pub fn new(load: &Load, messages: u64, deliveries: u64, sent: Option<Sent>, usage: &Usage) -> Self {
         let (args, messages_per_second) = (load.args, messages as f64 / usage.seconds);
         Self {
             broker: args.broker.clone(),

@@ -1,5 +1,6 @@
 //! `bench store`: one workload on the library, beside the raw limits of the same disk.
 
+mod plan;
 mod producer;
 mod report;
 mod workloads;
@@ -7,17 +8,15 @@ mod workloads;
 use std::time::Duration;
 
 use clap::value_parser;
-use serde::Serialize;
 use stowlog_disk::{Disk, IoMode};
 
-use super::{MAX_IN_FLIGHT, MAX_PRODUCERS, Scratch, bodies, disk};
+use super::producers::{MAX_IN_FLIGHT, MAX_PRODUCERS};
+use super::scratch::Scratch;
+use super::{bodies, disk};
+pub use plan::{Plan, Workload};
 pub use report::{Measured, Run};
 pub use workloads::measure;
 
-/// What pipelined producers keep in flight between them, unless told otherwise.
-const PIPELINE_BYTES: usize = 16 << 20;
-const PIPELINE_MESSAGES: std::ops::RangeInclusive<usize> = 4..=65_536;
-const DEFAULT_BACKLOG_BYTES: u64 = 2 << 30;
 /// The simulated disk is in memory.
 const SLOW_BACKLOG_BYTES: u64 = 1 << 30;
 const MAX_RAW_TIME: Duration = Duration::from_secs(1);
@@ -56,76 +55,18 @@ pub struct Args {
     stragglers: bool,
     /// Switch checkpoints and compaction off, to show what they cost
     #[arg(long, hide = true)]
-    no_upkeep: bool,
-}
-
-#[derive(Clone, Copy, PartialEq, Serialize, clap::ValueEnum)]
-#[serde(rename_all = "lowercase")]
-pub enum Workload {
-    /// Send with no consumer, so that a backlog grows
-    #[value(alias = "send")]
-    Append,
-    /// Send, receive and acknowledge at once
-    Both,
-    /// Receive and acknowledge a backlog, from a cold cache
-    Drain,
-}
-
-/// One measurement. The fields are those of [`Args`].
-#[derive(Clone, Copy, Serialize)]
-pub struct Plan {
-    pub workload: Workload,
-    pub size: usize,
-    pub producers: u32,
-    pub in_flight: u32,
-    pub rate: Option<u64>,
-    pub backlog_bytes: u64,
-    #[serde(skip)]
-    memory_bytes: Option<u64>,
-    #[serde(skip)]
-    time: Duration,
-    #[serde(skip)]
-    stragglers: bool,
-    #[serde(skip)]
-    upkeep: bool,
-}
-
-impl Plan {
-    pub fn new(
-        workload: Workload,
-        size: usize,
-        producers: u32,
-        in_flight: Option<u32>,
-        time: Duration,
-    ) -> Self {
-        let pipeline = (PIPELINE_BYTES / size).clamp(*PIPELINE_MESSAGES.start(), *PIPELINE_MESSAGES.end());
-        Self {
-            workload,
-            size,
-            producers,
-            in_flight: in_flight.unwrap_or((pipeline as u32 / producers).max(2)),
-            rate: None,
-            backlog_bytes: DEFAULT_BACKLOG_BYTES,
-            memory_bytes: None,
-            time,
-            stragglers: false,
-            upkeep: true,
-        }
-    }
-
-    pub fn at_rate(self, rate: u64) -> Self {
-        Self { rate: Some(rate), ..self }
-    }
+    no_maintenance: bool,
 }
 
 pub fn run(args: &Args, scratch: &Scratch, io: IoMode, time: Duration) -> anyhow::Result<Run> {
+    let plan = Plan::new(args.workload, args.size, args.producers, args.in_flight, time);
     let plan = Plan {
         rate: args.rate,
-        backlog_bytes: args.backlog.unwrap_or(DEFAULT_BACKLOG_BYTES),
+        backlog_bytes: args.backlog.unwrap_or(plan.backlog_bytes),
         memory_bytes: args.memory,
         stragglers: args.stragglers,
-        upkeep: !args.no_upkeep,
-        ..Plan::new(args.workload, args.size, args.producers, args.in_flight, time)
+        maintenance: !args.no_maintenance,
+        ..plan
     };
     if args.slow_disk {
         return on_slow_disk(plan);

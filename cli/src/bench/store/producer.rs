@@ -7,10 +7,10 @@ use std::time::Instant;
 
 use stowlog::{Bytes, Completion, Queue, Result, Sent};
 
-use super::Plan;
+use super::plan::Plan;
 use crate::bench::bodies::Bodies;
 use crate::bench::latency::Recorder;
-use crate::bench::schedule::Schedule;
+use crate::bench::producers::Schedule;
 
 /// Reading the clock costs a good part of what a send does, so fast producers time only one in this many.
 const MAX_STRIDE: u64 = 64;
@@ -39,7 +39,7 @@ impl Producer<'_> {
         sent.inspect_err(|_| self.stop.store(true, Ordering::Relaxed)).map(|sent| (sent, recorder))
     }
 
-    fn goes_on(&self) -> bool {
+    fn is_running(&self) -> bool {
         !self.stop.load(Ordering::Relaxed)
     }
 
@@ -48,7 +48,7 @@ impl Producer<'_> {
     }
 
     /// Sleeps until a message is due, and returns when that was, unless it is past the end of the run.
-    fn await_turn(&self, schedule: Schedule, sequence: u64) -> Option<Instant> {
+    fn sleep_until_due(&self, schedule: Schedule, sequence: u64) -> Option<Instant> {
         let due = Some(schedule.due(sequence)).filter(|due| *due < self.started + self.plan.time)?;
         std::thread::sleep(due.saturating_duration_since(Instant::now()));
         Some(due)
@@ -56,8 +56,8 @@ impl Producer<'_> {
 
     fn blocking(&self, schedule: Option<Schedule>, recorder: &mut Recorder) -> Result<u64> {
         let mut sent = 0;
-        while self.goes_on()
-            && let Some(due) = schedule.map_or(Some(Instant::now()), |turns| self.await_turn(turns, sent))
+        while self.is_running()
+            && let Some(due) = schedule.map_or(Some(Instant::now()), |rate| self.sleep_until_due(rate, sent))
         {
             self.send(sent).wait()?;
             recorder.record(due.elapsed());
@@ -73,7 +73,7 @@ impl Producer<'_> {
         let mut settle = |(completion, timed): (Completion<Sent>, Option<Instant>)| {
             completion.wait().map(|_| timed.into_iter().for_each(|at| recorder.record(at.elapsed())))
         };
-        while self.goes_on() {
+        while self.is_running() {
             for place in 0..stride {
                 if window.len() == in_flight {
                     window.pop_front().map(&mut settle).transpose()?;
@@ -95,8 +95,8 @@ impl Producer<'_> {
         let stride = self.plan.rate.map_or(1, |rate| rate / SAMPLES_PER_SECOND).clamp(1, MAX_STRIDE);
         let ((report, outcomes), mut sent) = (mpsc::channel(), 0);
         let mut record = |outcome: Result<_>| outcome.map(|latency| recorder.record(latency));
-        while self.goes_on()
-            && let Some(due) = self.await_turn(schedule, sent)
+        while self.is_running()
+            && let Some(due) = self.sleep_until_due(schedule, sent)
         {
             let report = report.clone();
             self.send(sent).on_done(move |outcome| drop(report.send(outcome.map(|_| due.elapsed()))));

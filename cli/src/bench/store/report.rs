@@ -5,11 +5,10 @@ use std::fmt;
 use indicatif::BinaryBytes;
 use serde::Serialize;
 
-use super::{Plan, Workload};
+use super::plan::{Plan, Workload};
 use crate::bench::disk::Limits;
-use crate::bench::html::Chart;
 use crate::bench::latency::Latency;
-use crate::bench::{MIB, Report, grouped};
+use crate::bench::report::{Chart, MIB, Report, grouped};
 
 #[derive(Serialize)]
 pub struct Measured {
@@ -93,7 +92,7 @@ impl fmt::Display for Run {
         }
         write!(f, "\n  CPU      {cpu_us_per_message:.2} µs a message")?;
         write!(f, "\n  written  {:.3} bytes for each byte of body", self.measured.written_per_body_byte)?;
-        write!(f, "\n  upkeep   {checkpoints} checkpoints")?;
+        write!(f, "\n  took     {checkpoints} checkpoints")?;
         if purges > 0 {
             let backlog = BinaryBytes(plan.backlog_bytes);
             write!(f, "; the backlog was purged {purges} times, on reaching {backlog}")?;

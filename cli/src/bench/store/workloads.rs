@@ -8,11 +8,12 @@ use anyhow::ensure;
 use stowlog::{Options, Queue, Store};
 use stowlog_disk::{Disk, Runtime};
 
+use super::plan::{Plan, Workload};
 use super::producer::Producer;
-use super::{Measured, Plan, Workload};
+use super::report::Measured;
 use crate::bench::bodies::Bodies;
-use crate::bench::join;
 use crate::bench::latency::Recorder;
+use crate::bench::producers::join;
 use crate::bench::usage::Meter;
 
 const QUEUE: &str = "bench";
@@ -80,7 +81,7 @@ fn check_count(found: u64, expected: u64) -> anyhow::Result<()> {
 
 fn options(plan: &Plan) -> Options {
     let options = plan.memory_bytes.map_or_else(Options::new, |bytes| Options::new().memory(bytes));
-    if plan.upkeep {
+    if plan.maintenance {
         return options;
     }
     options.tune(|tuning| {
@@ -121,11 +122,11 @@ fn watch(store: &Store, producer: &Producer) -> anyhow::Result<Produced> {
         }
         let appended_bytes = store.stats().appended_bytes;
         let backlog_bytes = match plan.workload {
-            Workload::Both if plan.upkeep => queue.stats()?.bytes,
+            Workload::Both if plan.maintenance => queue.stats()?.bytes,
             _ => appended_bytes - purged_at_bytes,
         };
         if backlog_bytes >= plan.backlog_bytes {
-            if plan.workload != Workload::Append || !plan.upkeep {
+            if plan.workload != Workload::Append || !plan.maintenance {
                 break;
             }
             produced.purged += queue.purge().wait()?;
@@ -141,7 +142,7 @@ fn produce_and_consume(store: &Store, plan: &Plan, bodies: Bodies) -> anyhow::Re
     thread::scope(|scope| {
         let consumer = scope.spawn(|| consume(queue, plan.size));
         let produced = produce(store, plan, bodies).and_then(|produced| end(queue).map(|()| produced));
-        // Closing is what releases a consumer that will never see the end.
+        // After an error no end marker comes, so close the store to unblock the consumer.
         let produced = produced.inspect_err(|_| drop(store.close()))?;
         check_count(join(consumer)?, produced.sent)?;
         Ok(produced)
@@ -197,7 +198,7 @@ mod tests {
     #[test]
     fn a_writer_that_falls_behind_its_schedule_is_charged_for_the_wait() {
         let disk = Disk::slow_memory(Duration::from_millis(10), u64::MAX);
-        let plan = Plan::new(Workload::Append, 100, 1, Some(1), 3 * TIME).at_rate(1_000_000);
+        let plan = Plan { rate: Some(1_000_000), ..Plan::new(Workload::Append, 100, 1, Some(1), 3 * TIME) };
         let Measured { latency, messages, .. } = measure(&disk, plan).unwrap();
         assert!(latency.unwrap().max_us >= messages as f64 * 9_900.0);
     }
