@@ -3,9 +3,9 @@
 
 use strum::{VariantArray, VariantNames};
 
-use crate::state::keys::Tag;
+use crate::checkpoint::snapshot::{Chain, Change, SnapshotEnd};
+use crate::format::keys::Tag;
 use crate::state::{Kind, Op, Phase};
-use crate::upkeep::snapshot::{Chain, Change, SnapshotEnd};
 use crate::{Error, Options, Store};
 
 fn fixture() -> Store {

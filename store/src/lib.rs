@@ -17,70 +17,50 @@
 //! Start at [`Store`]. Every write returns a [`Completion`], which can be awaited under any runtime,
 //! waited for, or given a callback. Handles are cheap to clone and to share between threads.
 
-mod browser;
-mod check;
-mod chores;
-mod codec;
-mod completion;
-mod consumer;
-mod cursor;
-mod delayed;
-mod delivery;
-mod destination;
-mod directory;
+mod api;
+mod background;
+mod checkpoint;
+mod deliver;
 mod engine;
-mod error;
-mod event;
 #[cfg(test)]
 mod fixture_is_complete;
-mod id;
-mod intent;
-mod limits;
-mod message;
+mod format;
 mod open;
-mod options;
-mod policy;
-mod prepared;
-mod queue;
-mod running;
+mod repair;
 mod state;
-mod store;
-mod time;
 mod tools;
-mod topic;
-mod transaction;
-mod upkeep;
-mod walk;
+mod types;
+mod write;
 
-pub use browser::{Browser, Stored};
-pub use bytes::Bytes;
-pub use check::{Loss, Repair, Repeat, Verification};
-pub use completion::Completion;
-pub use consumer::{Consumer, Verdict};
-pub use cursor::{Cursor, CursorStats};
-pub use delayed::Delayed;
-pub use delivery::{Delivery, Lease};
-pub use destination::Destination;
-pub use engine::Sent;
-pub use error::{Damage, DamagedMessage, Error, Result};
-pub use event::Event;
-pub use id::{Address, MessageId};
-pub use intent::Intent;
-pub use limits::{
-    MAX_KEY_BYTES, MAX_MESSAGE_BYTES, MAX_NAME_BYTES, MAX_NOTE_BYTES, MAX_PRIORITY, MAX_REPORTED_SENDS,
-};
-pub use message::{DeadLetter, Message};
+pub use api::browser::{Browser, Stored};
+pub use api::consumer::{Consumer, Verdict};
+pub use api::cursor::{Cursor, CursorStats};
+pub use api::delayed::Delayed;
+pub use api::delivery::{Delivery, Lease};
+pub use api::destination::Destination;
+pub use api::intent::Intent;
 #[doc(hidden)]
-pub use options::Tuning;
-pub use options::{Durability, Options};
-pub use policy::{Overflow, Policy};
-pub use prepared::{Heuristic, Prepared};
-pub use queue::Queue;
-pub use store::{Store, StoreStats};
+pub use api::options::Tuning;
+pub use api::options::{Durability, Options};
+pub use api::prepared::{Heuristic, Prepared};
+pub use api::queue::Queue;
+pub use api::store::{Store, StoreStats};
+pub use api::topic::Topic;
+pub use api::transaction::Transaction;
+pub use bytes::Bytes;
+pub use engine::completion::Completion;
+pub use repair::{Loss, Repair, Repeat, Verification};
 pub use stowlog_disk::IoMode;
 pub use tools::{
     Backlog, BackupStats, DestinationReport, DiskReport, InDoubt, RecordInfo, StoreReport, SubscriberReport,
     TransferStats,
 };
-pub use topic::Topic;
-pub use transaction::Transaction;
+pub use types::error::{Damage, DamagedMessage, Error, Result};
+pub use types::event::Event;
+pub use types::id::{Address, MessageId};
+pub use types::limits::{
+    MAX_KEY_BYTES, MAX_MESSAGE_BYTES, MAX_NAME_BYTES, MAX_NOTE_BYTES, MAX_PRIORITY, MAX_REPORTED_SENDS,
+};
+pub use types::message::{DeadLetter, Message};
+pub use types::policy::{Overflow, Policy};
+pub use write::send::Sent;

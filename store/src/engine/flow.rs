@@ -7,12 +7,12 @@ use std::task::{Poll, Waker};
 
 use stowlog_journal::{Commit, SegmentId};
 
-use super::admission::Waiting;
-use super::staging::Finishing;
-use crate::completion::Slot;
-use crate::id::DestinationId;
-use crate::options::Tuning;
+use crate::api::options::Tuning;
+use crate::engine::completion::Slot;
 use crate::state::State;
+use crate::types::id::DestinationId;
+use crate::write::admission::Waiting;
+use crate::write::transaction::Finishing;
 use crate::{Durability, Error};
 
 const MANY_LANES: usize = 1024;
@@ -26,7 +26,7 @@ pub(crate) enum Status {
     Closed,
 }
 
-/// What the sleeping maintainer wants to be woken for.
+/// What the sleeping checkpointer wants to be woken for.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) enum Watch {
     #[default]
@@ -38,7 +38,7 @@ pub(crate) enum Watch {
 
 /// How far the checkpoints are behind, and what they have found out about the room on the disk.
 #[derive(Default)]
-pub(crate) struct Pace {
+pub(crate) struct Pacing {
     /// Bytes of the journal, counted from where replay started: at its end, at the last freeze, and at
     /// the last checkpoint to be finished.
     pub replayed_bytes: u64,
@@ -68,7 +68,7 @@ pub(crate) struct Pace {
     pub compactors: Vec<Arc<Slot<()>>>,
 }
 
-impl Pace {
+impl Pacing {
     /// A journal with large segments is being written quickly for its disk, which checkpoints would slow. And
     /// a checkpoint costs something for each lane, which many lanes must spread over more messages.
     fn checkpoint_bytes(&self, tuning: &Tuning) -> u64 {
@@ -93,7 +93,7 @@ impl Pace {
     }
 }
 
-/// Counters that the maintainer publishes after each checkpoint.
+/// Counters that the checkpointer publishes after each checkpoint.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Report {
     pub checkpoints: u64,
@@ -114,7 +114,7 @@ pub(crate) struct Flow {
     pub last_commit: Option<Commit>,
     /// The frames that may not be durable yet, each with the first order number given out in it.
     unconfirmed: VecDeque<(u64, Commit)>,
-    pub pace: Pace,
+    pub pace: Pacing,
     pub report: Report,
     /// Why the last spill file could not be written.
     pub spill_refusal: Option<Error>,
@@ -131,7 +131,7 @@ impl Flow {
     pub fn new(durability: Durability, replayed_bytes: u64) -> Self {
         Self {
             durability,
-            pace: Pace { replayed_bytes, end_bytes: replayed_bytes, ..Pace::default() },
+            pace: Pacing { replayed_bytes, end_bytes: replayed_bytes, ..Pacing::default() },
             ..Self::default()
         }
     }

@@ -1,17 +1,7 @@
 //! The running store: the state behind its lock, and the ways of writing to it and reading from it.
 
-mod admission;
-mod burial;
-pub(crate) mod clerk;
+pub(crate) mod completion;
 mod flow;
-mod marks;
-mod read;
-mod read_ahead;
-mod scan;
-pub(crate) mod send;
-mod sequencer;
-
-pub(crate) mod staging;
 
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
@@ -23,16 +13,16 @@ use stowlog_disk::{Disk, Notifier, Runtime};
 use stowlog_journal::Journal;
 use stowlog_pager::{ReadCache, Spill};
 
-pub(crate) use self::burial::Burial;
 pub(crate) use self::flow::{Flow, Report, Status, Watch};
-pub(crate) use self::read::Reading;
-pub(crate) use self::scan::{Pick, STEPS_PER_POLL, Scan, View};
-pub use self::send::Sent;
-pub(crate) use self::sequencer::{Halt, Need, Sequencer};
-use crate::directory::REBUILD_MARKER;
-use crate::event::EventHandler;
-use crate::options::Tuning;
+use crate::api::options::Tuning;
+pub(crate) use crate::deliver::fetch::Reading;
+pub(crate) use crate::deliver::scan::{Pick, STEPS_PER_POLL, Scan, View};
+use crate::format::directory::REBUILD_MARKER;
 use crate::state::State;
+use crate::types::event::EventHandler;
+pub(crate) use crate::write::dead_letter::DeadLettering;
+pub(crate) use crate::write::send::Sent;
+pub(crate) use crate::write::sequencer::{Halt, Need, Sequencer};
 use crate::{Error, Event, Result};
 
 /// All that the one lock guards.
@@ -44,9 +34,9 @@ pub(crate) struct Inner {
 /// The notifiers of the store's own workers.
 #[derive(Default)]
 pub(crate) struct Notifiers {
-    pub clerk: Notifier,
-    pub maintainer: Notifier,
-    pub janitor: Notifier,
+    pub admission: Notifier,
+    pub checkpointer: Notifier,
+    pub timers: Notifier,
     pub scrubber: Notifier,
 }
 
@@ -60,7 +50,7 @@ pub(crate) struct Core {
     pub read_only: bool,
     pub on_event: Option<EventHandler>,
     pub notifiers: Notifiers,
-    pub clerk_waker: Waker,
+    pub admission_waker: Waker,
     pub damaged_messages: AtomicU64,
     pub inner: Mutex<Inner>,
 }
@@ -133,13 +123,13 @@ impl DerefMut for Locked<'_> {
 
 impl Drop for Locked<'_> {
     fn drop(&mut self) {
-        let chores = std::mem::take(&mut self.state.has_new_chores);
+        let chores = std::mem::take(&mut self.state.has_timer_work);
         let wakers =
             if self.state.wake.is_empty() { Vec::new() } else { std::mem::take(&mut self.state.wake) };
         self.guard = None;
         wakers.into_iter().for_each(Waker::wake);
         if chores {
-            self.core.notifiers.janitor.notify();
+            self.core.notifiers.timers.notify();
         }
     }
 }

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use stowlog_journal::Location;
 
-use super::keys::{self, Key, Tag};
 use super::{
-    Cursor, Destination, Dirty, Kind, Op, Phase, Place, State, Table, Track, Viewer, last_value_key,
+    AckState, Cursor, Destination, Dirty, Kind, Op, Phase, Place, State, Table, Viewer, last_value_key,
 };
-use crate::id::{CursorId, DestinationId, LaneId, TrackId};
+use crate::format::keys::{self, Key, Tag};
+use crate::types::id::{AckStateId, CursorId, DestinationId, LaneId};
 use crate::{MessageId, Policy, Result};
 
 /// What an op counts for among the dirty bytes. A place takes this much in a vector that is growing.
@@ -17,13 +17,13 @@ const OP_COST: usize = 64;
 const MAX_FORGOTTEN: usize = 2;
 
 /// Why an op could not be applied.
-pub(crate) enum Refusal {
+pub(crate) enum ApplyError {
     /// It does not follow from the state. The sequencer never writes such an op.
     Misfit,
     Failed(crate::Error),
 }
 
-impl Refusal {
+impl ApplyError {
     pub fn into_error(self) -> crate::Error {
         match self {
             Self::Failed(error) => error,
@@ -32,7 +32,7 @@ impl Refusal {
     }
 }
 
-impl From<crate::Error> for Refusal {
+impl From<crate::Error> for ApplyError {
     fn from(error: crate::Error) -> Self {
         Self::Failed(error)
     }
@@ -60,11 +60,11 @@ impl Dirty {
 
 impl State {
     /// Applies `op`, whose record is at `location` and has a value of `value_bytes`.
-    pub fn apply(&mut self, op: &Op<'_>, location: Location, value_bytes: usize) -> Result<(), Refusal> {
+    pub fn apply(&mut self, op: &Op<'_>, location: Location, value_bytes: usize) -> Result<(), ApplyError> {
         self.dirty.bytes += OP_COST;
         match *op {
             Op::Append { id, expires_ms, envelope_bytes } => {
-                let size = (value_bytes as u32).checked_sub(envelope_bytes).ok_or(Refusal::Misfit)?;
+                let size = (value_bytes as u32).checked_sub(envelope_bytes).ok_or(ApplyError::Misfit)?;
                 self.append(
                     id.lane,
                     Place { sequence: id.sequence, order: id.order, expires_ms, location, size },
@@ -72,10 +72,10 @@ impl State {
             }
             Op::Ack { track, sequence, size } => self.acknowledge(track, sequence, size)?,
             Op::Remove { lane, sequence, size } => {
-                let destination = self.destinations.get(&lane.destination()).ok_or(Refusal::Misfit)?;
+                let destination = self.destinations.get(&lane.destination()).ok_or(ApplyError::Misfit)?;
                 for cursor in destination.readers().map(|(number, _)| *number).collect::<Vec<_>>() {
-                    if self.shows(TrackId { lane, cursor }, Viewer::Browser, sequence)? {
-                        self.acknowledge(TrackId { lane, cursor }, sequence, size)?;
+                    if self.shows(AckStateId { lane, cursor }, Viewer::Browser, sequence)? {
+                        self.acknowledge(AckStateId { lane, cursor }, sequence, size)?;
                     }
                 }
             }
@@ -126,8 +126,8 @@ impl State {
         Ok(())
     }
 
-    fn change_destination(&mut self, id: DestinationId) -> Result<&mut Destination, Refusal> {
-        let destination = self.destinations.get_mut(&id).ok_or(Refusal::Misfit)?;
+    fn change_destination(&mut self, id: DestinationId) -> Result<&mut Destination, ApplyError> {
+        let destination = self.destinations.get_mut(&id).ok_or(ApplyError::Misfit)?;
         self.dirty.destination(id, destination);
         Ok(destination)
     }
@@ -135,13 +135,13 @@ impl State {
     /// Changes a track at a sequence that its lane has reached.
     fn change_track<T>(
         &mut self,
-        id: TrackId,
+        id: AckStateId,
         sequence: u64,
-        change: impl FnOnce(&mut Track, &mut Table) -> Result<T>,
-    ) -> Result<T, Refusal> {
-        let destination = self.destinations.get_mut(&id.lane.destination()).ok_or(Refusal::Misfit)?;
+        change: impl FnOnce(&mut AckState, &mut Table) -> Result<T>,
+    ) -> Result<T, ApplyError> {
+        let destination = self.destinations.get_mut(&id.lane.destination()).ok_or(ApplyError::Misfit)?;
         let at = destination.lane_index(id.lane).filter(|at| sequence < destination.lanes[*at].end);
-        let (at, cursor) = at.zip(destination.cursors.get_mut(&id.cursor)).ok_or(Refusal::Misfit)?;
+        let (at, cursor) = at.zip(destination.cursors.get_mut(&id.cursor)).ok_or(ApplyError::Misfit)?;
         self.dirty.cursor(id.cursor(), cursor);
         Ok(change(&mut cursor.tracks[at], &mut self.table)?)
     }
@@ -151,13 +151,13 @@ impl State {
             && key <= bound
         {
             *bound = key.clone();
-            self.has_new_chores = true;
+            self.has_timer_work = true;
         }
         self.table.put(key, value);
     }
 
-    fn append(&mut self, id: LaneId, place: Place) -> Result<(), Refusal> {
-        let destination = self.destinations.get_mut(&id.destination()).ok_or(Refusal::Misfit)?;
+    fn append(&mut self, id: LaneId, place: Place) -> Result<(), ApplyError> {
+        let destination = self.destinations.get_mut(&id.destination()).ok_or(ApplyError::Misfit)?;
         self.dirty.destination(id.destination(), destination);
         let at = destination.lane_index(id).unwrap_or_else(|| {
             for (&number, cursor) in &mut destination.cursors {
@@ -167,7 +167,7 @@ impl State {
         });
         let lane = &mut destination.lanes[at];
         if place.sequence != lane.end || place.order >= u64::MAX / 2 || lane.end >= u64::MAX / 2 {
-            return Err(Refusal::Misfit);
+            return Err(ApplyError::Misfit);
         }
         lane.end += 1;
         lane.total_bytes += u64::from(place.size);
@@ -183,12 +183,12 @@ impl State {
         Ok(())
     }
 
-    fn acknowledge(&mut self, id: TrackId, sequence: u64, size: u32) -> Result<(), Refusal> {
+    fn acknowledge(&mut self, id: AckStateId, sequence: u64, size: u32) -> Result<(), ApplyError> {
         self.change_track(id, sequence, |track, table| track.acknowledge(table, sequence, size))?;
         self.releases += 1;
         let destination = &self.destinations[&id.lane.destination()];
         if destination.has_retainer() && !id.cursor().retains() {
-            self.has_new_chores |= self.consumed.insert(id.lane.destination());
+            self.has_timer_work |= self.consumed.insert(id.lane.destination());
         }
         // A checkpoint looks at every fresh place anyway.
         if destination.lanes.iter().any(|lane| lane.id == id.lane && sequence < lane.fresh_start()) {
@@ -200,7 +200,7 @@ impl State {
         Ok(())
     }
 
-    fn remember(&mut self, id: DestinationId, key: &str, message: MessageId) -> Result<(), Refusal> {
+    fn remember(&mut self, id: DestinationId, key: &str, message: MessageId) -> Result<(), ApplyError> {
         let by_key = |key: &[u8]| keys::duplicate_key(id, key);
         let by_age = |age: u64| Tag::DuplicateAge.key().number(id.0).number(age);
         let destination = self.change_destination(id)?;
@@ -220,9 +220,9 @@ impl State {
         Ok(())
     }
 
-    fn create(&mut self, id: DestinationId, kind: Kind) -> Result<(), Refusal> {
+    fn create(&mut self, id: DestinationId, kind: Kind) -> Result<(), ApplyError> {
         if id.0 != self.counters.last_id + 1 {
-            return Err(Refusal::Misfit);
+            return Err(ApplyError::Misfit);
         }
         if let Kind::Delayed { target } = kind {
             self.change_destination(target)?.delayed = Some(id);
@@ -235,13 +235,13 @@ impl State {
         }
     }
 
-    fn configure(&mut self, id: DestinationId, policy: &Policy) -> Result<(), Refusal> {
+    fn configure(&mut self, id: DestinationId, policy: &Policy) -> Result<(), ApplyError> {
         let destination = self.change_destination(id)?;
         let (retained, retainer) =
             (destination.has_retainer(), CursorId { destination: id, number: CursorId::RETAINER });
         destination.policy = Some(Arc::new(policy.clone()));
         if retained {
-            self.has_new_chores |= self.consumed.insert(id);
+            self.has_timer_work |= self.consumed.insert(id);
         }
         match (retained, policy.retains()) {
             (false, true) => self.subscribe(retainer, "", "", false),
@@ -250,23 +250,23 @@ impl State {
         }
     }
 
-    fn advance(&mut self, id: DestinationId, phase: Phase) -> Result<(), Refusal> {
-        if let Some(xid) = self.phase(id).ok_or(Refusal::Misfit)?.xid().map(Vec::from) {
+    fn advance(&mut self, id: DestinationId, phase: Phase) -> Result<(), ApplyError> {
+        if let Some(xid) = self.phase(id).ok_or(ApplyError::Misfit)?.xid().map(Vec::from) {
             self.xids.remove(&xid);
         }
         self.xids.extend(phase.xid().map(Vec::from));
         self.change_destination(id)?.kind = Kind::Staging(phase);
-        self.has_new_chores = true;
+        self.has_timer_work = true;
         Ok(())
     }
 
-    fn destroy(&mut self, id: DestinationId) -> Result<(), Refusal> {
-        let destination = self.destinations.get(&id).ok_or(Refusal::Misfit)?;
+    fn destroy(&mut self, id: DestinationId) -> Result<(), ApplyError> {
+        let destination = self.destinations.get(&id).ok_or(ApplyError::Misfit)?;
         let numbers: Vec<_> = destination.cursors.keys().copied().collect();
         if matches!(destination.kind, Kind::Delayed { .. })
             && destination.cursors.values().any(|cursor| destination.backlog(cursor).0 > 0)
         {
-            (self.counters.has_orphaned_timers, self.orphans_from, self.has_new_chores) =
+            (self.counters.has_orphaned_timers, self.orphans_from, self.has_timer_work) =
                 (true, Tag::Due.key(), true);
         }
         // With no cursor left to keep a key, they can all go at once.
@@ -279,7 +279,7 @@ impl State {
         for number in numbers {
             self.unsubscribe(CursorId { destination: id, number })?;
         }
-        let destination = self.destinations.remove(&id).ok_or(Refusal::Misfit)?;
+        let destination = self.destinations.remove(&id).ok_or(ApplyError::Misfit)?;
         match &destination.kind {
             Kind::Named(address) => drop(self.names[usize::from(address.topic)].remove(&address.name)),
             Kind::Delayed { .. } => self.table.clear(Tag::Repeat.key().number(id.0)),
@@ -293,8 +293,8 @@ impl State {
         destination.delayed.map_or(Ok(()), |delayed| self.destroy(delayed))
     }
 
-    fn subscribe(&mut self, id: CursorId, name: &str, note: &str, temporary: bool) -> Result<(), Refusal> {
-        let destination = self.destinations.get_mut(&id.destination).ok_or(Refusal::Misfit)?;
+    fn subscribe(&mut self, id: CursorId, name: &str, note: &str, temporary: bool) -> Result<(), ApplyError> {
+        let destination = self.destinations.get_mut(&id.destination).ok_or(ApplyError::Misfit)?;
         destination.add_cursor(id, name, note, temporary);
         self.dirty.cursor(id, destination.cursors.get_mut(&id.number).expect("it has just been added"));
         self.dirty.bytes += name.len() + note.len();
@@ -303,26 +303,26 @@ impl State {
     }
 
     /// Notes that all that a cursor has yet to acknowledge may be about to die. Returns where that starts in each lane.
-    fn sweep_backlog(&mut self, id: CursorId) -> Result<Vec<(LaneId, u64)>, Refusal> {
+    fn sweep_backlog(&mut self, id: CursorId) -> Result<Vec<(LaneId, u64)>, ApplyError> {
         let mut starts = Vec::new();
-        let destination = self.destinations.get(&id.destination).ok_or(Refusal::Misfit)?;
-        let cursor = destination.cursors.get(&id.number).ok_or(Refusal::Misfit)?;
+        let destination = self.destinations.get(&id.destination).ok_or(ApplyError::Misfit)?;
+        let cursor = destination.cursors.get(&id.number).ok_or(ApplyError::Misfit)?;
         for (lane, track) in destination.lanes.iter().zip(&cursor.tracks) {
             let start = track.unacked.skip_acknowledged(&self.table, 0)?;
             self.dirty.sweep(lane.id, start..lane.fresh_start());
             starts.push((lane.id, start));
         }
         if destination.has_retainer() {
-            self.has_new_chores |= self.consumed.insert(id.destination);
+            self.has_timer_work |= self.consumed.insert(id.destination);
         }
         self.releases += 1;
         Ok(starts)
     }
 
-    fn unsubscribe(&mut self, id: CursorId) -> Result<(), Refusal> {
+    fn unsubscribe(&mut self, id: CursorId) -> Result<(), ApplyError> {
         let passed = self.sweep_backlog(id)?;
-        let destination = self.destinations.get_mut(&id.destination).ok_or(Refusal::Misfit)?;
-        let cursor = destination.cursors.remove(&id.number).ok_or(Refusal::Misfit)?;
+        let destination = self.destinations.get_mut(&id.destination).ok_or(ApplyError::Misfit)?;
+        let cursor = destination.cursors.remove(&id.number).ok_or(ApplyError::Misfit)?;
         destination.subscriptions.remove(&cursor.name);
         self.wake.extend(
             cursor.consumers.iter().filter_map(|progress| destination.sleepers.remove(&progress.consumer)),
@@ -335,10 +335,10 @@ impl State {
         Ok(self.forget_last_values(id, passed)?)
     }
 
-    fn purge(&mut self, id: CursorId) -> Result<(), Refusal> {
+    fn purge(&mut self, id: CursorId) -> Result<(), ApplyError> {
         let passed = self.sweep_backlog(id)?;
-        let destination = self.destinations.get_mut(&id.destination).ok_or(Refusal::Misfit)?;
-        let cursor = destination.cursors.get_mut(&id.number).ok_or(Refusal::Misfit)?;
+        let destination = self.destinations.get_mut(&id.destination).ok_or(ApplyError::Misfit)?;
+        let cursor = destination.cursors.get_mut(&id.number).ok_or(ApplyError::Misfit)?;
         self.dirty.cursor(id, cursor);
         for (lane, track) in destination.lanes.iter().zip(&mut cursor.tracks) {
             track.purge(&mut self.table, lane.end, lane.total_bytes)?;
@@ -346,7 +346,7 @@ impl State {
         Ok(self.forget_last_values(id, passed)?)
     }
 
-    fn boot(&mut self, order: u64) -> Result<(), Refusal> {
+    fn boot(&mut self, order: u64) -> Result<(), ApplyError> {
         self.counters.next_order = self.counters.next_order.max(order);
         let (from, to) = keys::volatile_range();
         self.table.clear_range(from, to);
@@ -359,7 +359,7 @@ impl State {
                 let id = CursorId { destination: id, number };
                 temporary_cursors.extend(cursor.temporary.then_some(id));
                 let mut lowered = false;
-                for (lane, Track { mark, .. }) in destination.lanes.iter().zip(&mut cursor.tracks) {
+                for (lane, AckState { mark, .. }) in destination.lanes.iter().zip(&mut cursor.tracks) {
                     lowered |= mark.written > lane.end;
                     mark.written = mark.written.min(lane.end);
                     (mark.inherited, mark.delivered) = (mark.written, mark.written);
@@ -377,6 +377,6 @@ impl State {
     }
 }
 
-fn rouse_key(at_ms: u64, track: TrackId, sequence: u64) -> Key {
+fn rouse_key(at_ms: u64, track: AckStateId, sequence: u64) -> Key {
     Tag::Rouse.key_for(track.lane).number(at_ms).number(track.lane.0).number(track.cursor).number(sequence)
 }

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::keys::{self, Key, Tag};
 use super::table::Table;
 use crate::Result;
-use crate::id::TrackId;
+use crate::format::keys::{self, Key, Tag};
+use crate::types::id::AckStateId;
 
 const WORDS: usize = 16;
 /// The sequences that one chunk covers.
@@ -57,7 +57,7 @@ impl Chunk {
 #[derive(Clone, Copy)]
 pub(crate) struct StoredSet {
     pub tag: Tag,
-    pub track: TrackId,
+    pub track: AckStateId,
     pub count: u64,
 }
 

@@ -4,8 +4,8 @@ use std::task::Waker;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Lane, Track};
-use crate::id::{CursorId, DestinationId, LaneId, TrackId};
+use super::{AckState, Lane};
+use crate::types::id::{AckStateId, CursorId, DestinationId, LaneId};
 use crate::{Address, Policy};
 
 /// Past this many messages to revisit, a consumer goes back and scans again.
@@ -68,7 +68,7 @@ pub(crate) struct Cursor {
     pub note: Arc<str>,
     pub temporary: bool,
     #[serde(serialize_with = "durable_tracks")]
-    pub tracks: Vec<Track>,
+    pub tracks: Vec<AckState>,
     #[serde(skip)]
     pub consumers: Vec<Progress>,
     #[serde(skip)]
@@ -79,7 +79,7 @@ fn durable_lanes<S: serde::Serializer>(lanes: &[Lane], serializer: S) -> Result<
     lanes.iter().filter(|lane| !lane.id.is_volatile()).collect::<Vec<_>>().serialize(serializer)
 }
 
-fn durable_tracks<S: serde::Serializer>(tracks: &[Track], serializer: S) -> Result<S::Ok, S::Error> {
+fn durable_tracks<S: serde::Serializer>(tracks: &[AckState], serializer: S) -> Result<S::Ok, S::Error> {
     tracks.iter().filter(|track| !track.id().lane.is_volatile()).collect::<Vec<_>>().serialize(serializer)
 }
 
@@ -196,13 +196,13 @@ impl Destination {
         self.lanes.insert(at, Lane::new(id, first));
         for (number, cursor) in &mut self.cursors {
             cursor.tracks.reserve_exact(1);
-            cursor.tracks.insert(at, Track::new(TrackId { lane: id, cursor: *number }, first, 0));
+            cursor.tracks.insert(at, AckState::new(AckStateId { lane: id, cursor: *number }, first, 0));
         }
         at
     }
 
     pub fn add_cursor(&mut self, id: CursorId, name: &str, note: &str, temporary: bool) {
-        let start = |lane: &Lane| Track::new(TrackId::new(id, lane.id), lane.end, lane.total_bytes);
+        let start = |lane: &Lane| AckState::new(AckStateId::new(id, lane.id), lane.end, lane.total_bytes);
         let tracks = self.lanes.iter().map(start).collect();
         let cursor = Cursor {
             name: name.into(),
@@ -230,7 +230,7 @@ impl Destination {
     }
 
     /// Puts a message back before the consumers of its cursor, and collects those to be woken.
-    pub fn offer_again(&mut self, track: TrackId, sequence: u64, wake: &mut Vec<Waker>) {
+    pub fn offer_again(&mut self, track: AckStateId, sequence: u64, wake: &mut Vec<Waker>) {
         for progress in
             self.cursors.get_mut(&track.cursor).into_iter().flat_map(|cursor| &mut cursor.consumers)
         {

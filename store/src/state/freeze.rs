@@ -7,11 +7,11 @@ use std::sync::Arc;
 use stowlog_index::Snapshot;
 
 use super::bits::{CHUNK, Chunk};
-use super::keys::Tag;
 use super::table::Changes;
 use super::{Dirty, Place, State, Sweep, Table, Unacked};
 use crate::Result;
-use crate::id::LaneId;
+use crate::format::keys::Tag;
+use crate::types::id::LaneId;
 
 /// Everything that a checkpoint writes, as it was at the freeze.
 pub(crate) struct Frozen {

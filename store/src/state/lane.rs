@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use stowlog_disk::prefetch;
 
 use super::locations::Place;
-use crate::id::LaneId;
+use crate::types::id::LaneId;
 
 /// Deaths this close together are swept as one range.
 const SWEEP_GAP: u64 = 256;

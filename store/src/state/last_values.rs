@@ -1,8 +1,8 @@
 //! The two keys that tie a message to its last-value key, which go when every cursor has passed it.
 
 use super::State;
-use super::keys::{self, Key, Tag};
-use crate::id::{CursorId, LaneId, TrackId};
+use crate::format::keys::{self, Key, Tag};
+use crate::types::id::{AckStateId, CursorId, LaneId};
 use crate::{MessageId, Result};
 
 /// Lanes that skip the journal keep their keys apart from those that do not.
@@ -17,7 +17,7 @@ impl State {
     }
 
     /// Drops the keys of a message that `by` has passed, if it has any and no other cursor keeps it.
-    pub(super) fn forget_last_value(&mut self, by: TrackId, sequence: u64) -> Result<()> {
+    pub(super) fn forget_last_value(&mut self, by: AckStateId, sequence: u64) -> Result<()> {
         let (lane, of_message) = (by.lane, Tag::LastValueOf.lane(by.lane).number(sequence));
         let Some(by_key) = self.table.get(&of_message)?.map(|key| last_value_key(lane, &key)) else {
             return Ok(());
@@ -62,7 +62,7 @@ impl State {
                 .map(|entry| entry.map(|(key, _)| keys::numbers::<2>(&key)[1]))
                 .collect::<Result<Vec<_>>>()?
             {
-                self.forget_last_value(TrackId::new(by, lane), sequence)?;
+                self.forget_last_value(AckStateId::new(by, lane), sequence)?;
             }
         }
         Ok(())

@@ -7,8 +7,8 @@
 use stowlog_index::Snapshot;
 use stowlog_journal::Location;
 
-use super::keys::{self, Key, Tag};
-use crate::id::LaneId;
+use crate::format::keys::{self, Key, Tag};
+use crate::types::id::LaneId;
 use crate::{Error, MessageId, Result};
 
 /// Keeps an entry well within a page.

@@ -1,17 +1,15 @@
 //! The state machine. It has no clock, no random numbers and no writes of its own: it reads the index
 //! through a snapshot, and one [`State::apply`] serves both live writes and replay.
 
+mod ack_state;
 mod apply;
 pub(crate) mod bits;
 mod destination;
 mod freeze;
-pub(crate) mod keys;
 mod lane;
 mod last_values;
 pub(crate) mod locations;
-mod op;
 pub(crate) mod table;
-mod track;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
@@ -20,17 +18,17 @@ use std::task::Waker;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::apply::Refusal;
+pub(crate) use self::ack_state::{AckState, Unacked, Viewer};
+pub(crate) use self::apply::ApplyError;
 pub(crate) use self::destination::{Cursor, Destination, Kind, Phase, Progress};
 pub(crate) use self::freeze::{Frozen, Liveness};
-use self::keys::{Key, Tag};
 pub(crate) use self::lane::{Lane, Sweep};
 pub(crate) use self::last_values::last_value_key;
 pub(crate) use self::locations::{Locator, Place};
-pub(crate) use self::op::{OP_BYTES, Op};
 pub(crate) use self::table::Table;
-pub(crate) use self::track::{Track, Unacked, Viewer};
-use crate::id::{CursorId, DestinationId, LaneId, TrackId};
+use crate::format::keys::{self, Key, Tag};
+pub(crate) use crate::format::op::{OP_BYTES, Op};
+use crate::types::id::{AckStateId, CursorId, DestinationId, LaneId};
 use crate::{Address, Error, MessageId, Result};
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -73,7 +71,7 @@ pub(crate) struct State {
     /// Consumers that have something new to look at.
     pub wake: Vec<Waker>,
     /// Set when there is new timed or staged work.
-    pub has_new_chores: bool,
+    pub has_timer_work: bool,
     /// The destinations that retain consumed messages, and may have new ones.
     pub consumed: BTreeSet<DestinationId>,
     pub locator: Locator,
@@ -96,7 +94,7 @@ impl State {
             orphans_from: Tag::Due.key(),
             releases: 0,
             wake: Vec::new(),
-            has_new_chores: false,
+            has_timer_work: false,
             consumed: BTreeSet::new(),
             locator: Locator::default(),
             dirty: Dirty::default(),
@@ -151,7 +149,7 @@ impl State {
         Ok((destination, destination.cursors.get(&id.number).ok_or(Error::Deleted)?))
     }
 
-    pub fn track(&self, id: TrackId) -> Option<(&Lane, &Track)> {
+    pub fn track(&self, id: AckStateId) -> Option<(&Lane, &AckState)> {
         let (destination, cursor) = self.cursor(id.cursor()).ok()?;
         let at = destination.lane_index(id.lane)?;
         Some((&destination.lanes[at], &cursor.tracks[at]))
@@ -167,20 +165,20 @@ impl State {
     }
 
     /// For changes that are not durable, such as leases.
-    pub fn track_mut(&mut self, id: TrackId) -> Option<&mut Track> {
+    pub fn track_mut(&mut self, id: AckStateId) -> Option<&mut AckState> {
         let destination = self.destinations.get_mut(&id.lane.destination())?;
         let at = destination.lane_index(id.lane)?;
         Some(&mut destination.cursors.get_mut(&id.cursor)?.tracks[at])
     }
 
     /// Whether the message exists, and `viewer` would see it on this track.
-    pub fn shows(&self, id: TrackId, viewer: Viewer, sequence: u64) -> Result<bool> {
+    pub fn shows(&self, id: AckStateId, viewer: Viewer, sequence: u64) -> Result<bool> {
         let track = self.track(id).filter(|(lane, _)| sequence < lane.end);
         track.map_or(Ok(false), |(_, track)| track.shows(&self.table, viewer, sequence))
     }
 
     /// Whether a transaction holds the message.
-    pub fn is_held(&self, id: TrackId, sequence: u64) -> Result<bool> {
+    pub fn is_held(&self, id: AckStateId, sequence: u64) -> Result<bool> {
         self.track(id).map_or(Ok(false), |(_, track)| track.is_held(&self.table, sequence))
     }
 
@@ -195,7 +193,7 @@ impl State {
     /// The place of the message with this id, if `viewer` would see it at `cursor`.
     pub fn find_message(&mut self, cursor: CursorId, viewer: Viewer, id: MessageId) -> Result<Option<Place>> {
         let ours = id.lane.destination() == cursor.destination;
-        if !ours || !self.shows(TrackId::new(cursor, id.lane), viewer, id.sequence)? {
+        if !ours || !self.shows(AckStateId::new(cursor, id.lane), viewer, id.sequence)? {
             return Ok(None);
         }
         Ok(self.place(id.lane, id.sequence)?.filter(|place| place.order == id.order))
@@ -223,13 +221,13 @@ impl State {
     }
 
     /// Ends a lease without an acknowledgement.
-    pub fn give_back(&mut self, track: TrackId, sequence: u64) {
+    pub fn give_back(&mut self, track: AckStateId, sequence: u64) {
         if self.track_mut(track).is_some_and(|track| track.give_back(sequence)) {
             self.offer_again(track, sequence);
         }
     }
 
-    fn offer_again(&mut self, track: TrackId, sequence: u64) {
+    fn offer_again(&mut self, track: AckStateId, sequence: u64) {
         if let Some(destination) = self.destinations.get_mut(&track.lane.destination()) {
             destination.offer_again(track, sequence, &mut self.wake);
         }

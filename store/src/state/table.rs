@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use smallvec::SmallVec;
 use stowlog_index::Snapshot;
 
-use super::keys::Key;
+use crate::format::keys::Key;
 use crate::{Error, Result};
 
 /// About what a change costs in memory, beyond any key and value too long to lie inline.

@@ -5,13 +5,13 @@ use std::io::Write;
 
 use super::line::{Data, DestinationLine, Line, MessageLine, TransferStats, VERSION, Waiting, names};
 use super::pipeline::in_order;
-use crate::chores::Schedule;
-use crate::codec::{Decoded, Step};
+use crate::background::Schedule;
+use crate::deliver::walk::{Selection, Visited, Walk};
 use crate::engine::Core;
-use crate::id::{DestinationId, LaneId, TrackId};
-use crate::state::keys::{self, Tag};
+use crate::format::keys::{self, Tag};
+use crate::format::message::{Decoded, Step};
 use crate::state::{self, Phase, Place, Table};
-use crate::walk::{Selection, Visited, Walk};
+use crate::types::id::{AckStateId, DestinationId, LaneId};
 use crate::{Address, Destination, Error, Result, Store};
 
 /// Lines are gathered into writes of about this size.
@@ -101,7 +101,7 @@ impl Output<'_> {
 /// A lane, a cursor and a sequence.
 type Position = (LaneId, u64, u64);
 
-fn position(track: TrackId, sequence: u64) -> Position {
+fn position(track: AckStateId, sequence: u64) -> Position {
     (track.lane, track.cursor, sequence)
 }
 

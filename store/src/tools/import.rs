@@ -9,7 +9,7 @@ use stowlog_journal::DIRECTORY;
 
 use super::line::TransferStats;
 use super::parse::load;
-use crate::directory::{self, INDEX_FILE, SCRATCH_DIRECTORY};
+use crate::format::directory::{self, INDEX_FILE, SCRATCH_DIRECTORY};
 use crate::{Options, Result, Store};
 
 impl Options {

@@ -8,7 +8,7 @@ use serde::de::{self, MapAccess, Visitor};
 use serde::ser::SerializeMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::message::{Envelope, Extras};
+use crate::types::message::{Envelope, Extras};
 use crate::{Address, DeadLetter, Error, MAX_MESSAGE_BYTES, Message, MessageId, Policy};
 
 pub(super) const VERSION: u32 = 1;
@@ -165,7 +165,7 @@ impl<'a> MessageLine<'a> {
             queue,
             topic,
             timestamp_ms,
-            priority: (priority != crate::message::DEFAULT_PRIORITY).then_some(priority),
+            priority: (priority != crate::types::message::DEFAULT_PRIORITY).then_some(priority),
             persistent: (!persistent).then_some(false),
             expires_ms,
             headers: message.headers().map(|(name, value)| (name.into(), value.into())).collect(),

@@ -6,14 +6,14 @@ use std::collections::{BTreeMap, HashMap};
 use stowlog_journal::Class;
 
 use super::line::{DestinationLine, Line, MessageLine, TransferStats, VERSION, Waiting, destination};
-use crate::codec::{Outgoing, Step};
-use crate::engine::staging::{lane_of, metadata_key};
+use crate::api::prepared::{check_unused, heuristic_key};
+use crate::api::transaction::ACTION_BYTES;
 use crate::engine::{Halt, Need, Sequencer};
-use crate::id::{DestinationId, LaneId, TrackId};
-use crate::prepared::{check_unused, heuristic_key};
-use crate::state::keys::duplicate_key;
+use crate::format::keys::duplicate_key;
+use crate::format::message::{Outgoing, Step};
 use crate::state::{Kind, OP_BYTES, Op, Phase};
-use crate::transaction::ACTION_BYTES;
+use crate::types::id::{AckStateId, DestinationId, LaneId};
+use crate::write::transaction::{lane_of, metadata_key};
 use crate::{
     Completion, Error, MAX_KEY_BYTES, MAX_NAME_BYTES, MAX_NOTE_BYTES, Message, MessageId, Result, Store,
 };
@@ -332,7 +332,7 @@ impl Entry {
             sequencer.state.destination(*to)?.readers().map(|(number, _)| *number).collect();
         for cursor in cursors {
             let (track, sequence, size) =
-                (TrackId { lane: id.lane, cursor }, id.sequence, message.size() as u32);
+                (AckStateId { lane: id.lane, cursor }, id.sequence, message.size() as u32);
             let Some(&(Waiting { delivered, failures, rests_until_ms, .. }, holder)) = waiting.get(&cursor)
             else {
                 sequencer.emit(&Op::Ack { track, sequence, size })?;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::line::{Line, MAX_LINE_BYTES, TransferStats};
 use super::load::{Loader, bad};
 use super::pipeline::in_order;
-use crate::codec::Outgoing;
+use crate::format::message::Outgoing;
 use crate::{Error, Result, Store};
 
 /// The input is cut at the first line feed after each this much.

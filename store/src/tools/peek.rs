@@ -4,8 +4,8 @@ use stowlog_journal::{Location, Record};
 
 use crate::Result;
 use crate::engine::{Core, Inner, Reading};
-use crate::id::LaneId;
 use crate::state::{OP_BYTES, Op, Place};
+use crate::types::id::LaneId;
 
 /// The envelope's priority, persistence and timestamp end within this much of a record.
 const PREFIX_BYTES: u32 = OP_BYTES as u32 + 16;

@@ -3,8 +3,8 @@
 use serde::Serialize;
 use stowlog_journal::{Found, Record, Scanner};
 
-use crate::id::DestinationId;
 use crate::state::{Kind, Op, State};
+use crate::types::id::DestinationId;
 use crate::{Address, Error, Store};
 
 /// One record of the journal, for people to read. Its wording may change from release to release.

@@ -1,7 +1,7 @@
 use std::ops::RangeBounds;
 use std::time::SystemTime;
 
-use crate::walk::{Selection, Walk};
+use crate::deliver::walk::{Selection, Walk};
 use crate::{Destination, Error, Result};
 
 impl Destination {

@@ -9,13 +9,13 @@ use stowlog_journal::SegmentId;
 
 use super::peek::Peek;
 use super::report::{Backlog, DestinationReport, DiskReport, InDoubt, StoreReport, SubscriberReport};
-use crate::directory::INDEX_FILE;
 use crate::engine::Core;
-use crate::engine::staging::lane_of;
-use crate::id::{CursorId, DestinationId, LaneId};
+use crate::format::directory::INDEX_FILE;
+use crate::format::keys::Tag;
 use crate::state::bits::CHUNK;
-use crate::state::keys::Tag;
 use crate::state::{Kind, Place, State, Table, Unacked};
+use crate::types::id::{CursorId, DestinationId, LaneId};
+use crate::write::transaction::lane_of;
 use crate::{Result, Store};
 
 /// The lock is let go after this many cursors or samples, whichever comes first.

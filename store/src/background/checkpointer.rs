@@ -1,0 +1,261 @@
+//! The worker that decides when to checkpoint and compact.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::task::{Poll, ready};
+use std::time::Duration;
+
+use stowlog_disk::Step;
+use stowlog_pager::Spill;
+
+use crate::checkpoint::LastCheckpoint;
+use crate::checkpoint::compaction::{COLD_CLASS, Compaction, Urgency};
+use crate::engine::{Core, Inner, Status, Watch};
+use crate::{Error, Result};
+
+/// Checkpoints for the sake of expiry, which sees only what the index holds, are no closer than this.
+const EXPIRY_INTERVAL: Duration = Duration::from_millis(250);
+const RETRY_AFTER: Duration = Duration::from_millis(250);
+/// A write that found the disk full waits for no more rounds than this.
+const MAX_RECLAIM_ROUNDS: u32 = 8;
+/// A checkpoint is tried this many times when reads fail, and then the store stops.
+const MAX_FAILURES: u32 = 8;
+/// Rewriting every page of a larger index in one checkpoint takes more changes than fit in memory.
+const MAX_INDEX_REWRITE_BYTES: u64 = 32 << 20;
+
+pub(crate) struct Checkpointer {
+    core: Arc<Core>,
+    last: LastCheckpoint,
+    compaction: Option<Compaction>,
+    /// The segments that hold a damaged message, and so cannot be emptied.
+    spared: BTreeSet<u64>,
+    /// The spill units below this have been closed and accounted for.
+    closed_unit: u64,
+    /// The segment that replay starts in.
+    start_segment: u64,
+    /// The index wants more commits, to move its last pages down.
+    shrinking: bool,
+    dirty_since: Option<Duration>,
+    last_round: Duration,
+    /// Unhurried work waits until this time, so that it takes no more than a share of the disk.
+    rest_until: Duration,
+    reclaim_rounds: u32,
+    failures: u32,
+}
+
+impl Checkpointer {
+    pub fn new(core: Arc<Core>, last: LastCheckpoint) -> Result<Self> {
+        let start_segment = core.journal.chain().first().map_or(0, |segment| segment.id().number);
+        let (spared, last_round, rest_until) = Default::default();
+        let mut this = Self {
+            core,
+            last,
+            compaction: None,
+            spared,
+            closed_unit: Spill::FIRST_UNIT,
+            start_segment,
+            shrinking: false,
+            dirty_since: None,
+            last_round,
+            rest_until,
+            reclaim_rounds: 0,
+            failures: 0,
+        };
+        this.keep_index_reserve()?;
+        Ok(this)
+    }
+
+    pub fn step(&mut self) -> Step {
+        let (core, now) = (self.core.clone(), self.core.runtime.elapsed());
+        let mut inner = core.lock();
+        let closed = inner.flow.status == Status::Closed;
+        if let Err(error) = core.journal.health() {
+            answer_compactors(&mut inner, Err(error.into()));
+            return if closed { Step::Done } else { Step::Idle };
+        }
+        if closed {
+            answer_compactors(&mut inner, Err(Error::Closed));
+            let dirty = inner.state.dirty_bytes() > 0;
+            drop(inner);
+            self.compaction = None;
+            // It only shortens the next opening, so a failure loses nothing.
+            dirty.then(|| self.round().ok());
+            return Step::Done;
+        }
+        let pace = &inner.flow.pace;
+        let eager = pace.reclaim_wanted || !pace.compactors.is_empty();
+        let (compactors, releases) = (pace.compactors.len(), inner.state.releases);
+        let wait = if eager { Some(Duration::ZERO) } else { self.time_until_round(&inner, now) };
+        if wait != Some(Duration::ZERO) {
+            let (dirty, short) = (inner.state.dirty_bytes() > 0, inner.flow.pace.index_is_short);
+            inner.flow.pace.watch =
+                if dirty { Watch::Due(inner.state.first_fresh_expiry_ms()) } else { Watch::AnyChange };
+            drop(inner);
+            if short {
+                self.keep_index_reserve().map_err(|error| core.stop(error)).ok();
+                core.notifiers.admission.notify();
+                return Step::Sleep(wait.unwrap_or(RETRY_AFTER).min(RETRY_AFTER));
+            }
+            return wait.map_or(Step::Idle, Step::Sleep);
+        }
+        drop(inner);
+
+        let outcome = self.round();
+        self.last_round = core.runtime.elapsed();
+        self.rest_until = self.last_round + 3 * self.last_round.saturating_sub(now);
+        match &outcome {
+            Ok(()) => self.plan_compaction(if eager { Urgency::Eager } else { Urgency::Routine }),
+            Err(error) => self.recover_from(error),
+        }
+        let finished = outcome.is_err() || !self.has_unfinished_work();
+        let mut inner = core.lock();
+        inner.flow.pace.stalled = matches!(outcome, Err(Error::DiskFull));
+        self.reclaim_rounds = if eager { self.reclaim_rounds + 1 } else { 0 };
+        if eager && (finished || self.reclaim_rounds >= MAX_RECLAIM_ROUNDS) {
+            (inner.flow.pace.reclaim_wanted, inner.flow.pace.reclaimed, self.reclaim_rounds) =
+                (false, Some(releases), 0);
+        }
+        if finished && compactors > 0 {
+            let later = inner.flow.pace.compactors.split_off(compactors);
+            answer_compactors(&mut inner, outcome);
+            inner.flow.pace.compactors = later;
+        }
+        drop(inner);
+        core.notifiers.admission.notify();
+        core.notifiers.timers.notify();
+        Step::Again
+    }
+
+    fn has_unfinished_work(&self) -> bool {
+        self.compaction.is_some() || self.shrinking || !self.last.unswept.is_empty()
+    }
+
+    /// `None` while there is nothing to do.
+    fn time_until_round(&mut self, inner: &Inner, now: Duration) -> Option<Duration> {
+        let (Inner { state, flow }, tuning) = (inner, &self.core.tuning);
+        let retry_at = self.last_round + RETRY_AFTER;
+        if self.failures > 0 || flow.pace.stalled {
+            return Some(retry_at.saturating_sub(now));
+        }
+        if flow.pace.checkpoint_is_due(state, tuning) {
+            return Some(Duration::ZERO);
+        }
+        if state.dirty_bytes() > 0 {
+            self.dirty_since.get_or_insert(now);
+        }
+        let until = |unix_ms: u64| Duration::from_millis(unix_ms.saturating_sub(self.core.runtime.unix_ms()));
+        let expiry = state
+            .first_fresh_expiry_ms()
+            .map(|unix_ms| (now + until(unix_ms)).max(self.last_round + EXPIRY_INTERVAL));
+        let stale = self.dirty_since.map(|since| since.saturating_add(tuning.checkpoint_after));
+        let unfinished = self.has_unfinished_work().then_some(self.rest_until);
+        [expiry, stale, unfinished].into_iter().flatten().min().map(|at| at.saturating_sub(now))
+    }
+
+    /// One checkpoint, with a step of compaction if one is under way.
+    fn round(&mut self) -> Result<()> {
+        let core = &*self.core;
+        let (mut frozen, at, commit, current_unit) = core.block_on(|waker| {
+            let Inner { state, flow } = &mut *core.lock();
+            core.journal.health()?;
+            let (at, commit) = ready!(core.journal.poll_cut(waker))?;
+            let frozen = state.freeze(&self.last.unswept);
+            flow.pace.end_bytes = flow.pace.replayed_bytes + core.journal.stats().appended_bytes;
+            (flow.pace.frozen_at_bytes, flow.pace.frozen_bytes) = (flow.pace.end_bytes, frozen.bytes);
+            flow.pace.frozen_lanes = frozen.lanes.len();
+            Poll::Ready(Ok::<_, Error>((frozen, at, commit, core.spill.current_unit())))
+        })?;
+        self.dirty_since = None;
+        let written = commit.wait().map_err(Error::from);
+        let written =
+            written.and_then(|()| self.last.checkpoint(core, &frozen, at, self.compaction.as_mut()));
+        let mut inner = core.lock();
+        inner.flow.pace.frozen_bytes = 0;
+        let freed = match written {
+            Ok(freed) => freed,
+            Err(error) => {
+                inner.flow.pace.frozen_at_bytes = inner.flow.pace.finished_at_bytes;
+                inner.state.thaw(frozen);
+                return Err(error);
+            }
+        };
+        inner.state.publish(&mut frozen, self.last.tree.snapshot());
+        inner.flow.pace.finished_at_bytes = inner.flow.pace.frozen_at_bytes;
+        inner.flow.report.checkpoints += 1;
+        inner.flow.report.compacted_bytes +=
+            self.compaction.as_mut().map_or(0, |step| std::mem::take(&mut step.copied_bytes));
+        drop(inner);
+        self.last.free(core, freed, self.closed_unit..current_unit);
+        core.notifiers.admission.notify();
+        drop(frozen);
+        (self.closed_unit, self.start_segment, self.failures) = (current_unit, at.segment, 0);
+        self.keep_index_reserve()
+    }
+
+    fn plan_compaction(&mut self, urgency: Urgency) {
+        self.compaction.iter_mut().for_each(|compaction| compaction.mark_packed(&mut self.last.usage));
+        let usage = &self.last.usage;
+        // On a full disk the copies must fit the spares, with some to spare for padding, or nothing is freed.
+        let (pool, cold) =
+            (self.core.journal.pool(), self.last.anchor.cold.and_then(|number| usage.0.get(&number)));
+        let in_cold = cold.map_or(0, |cold| u64::from(cold.bytes.saturating_sub(cold.end)));
+        let room = pool
+            .limit(COLD_CLASS)
+            .map_or(u64::MAX, |spares| (spares as u64 * u64::from(pool.segment_bytes()) + in_cold) / 4 * 3);
+        if let Some(mut done) = self
+            .compaction
+            .take_if(|compaction| compaction.is_done(usage) || compaction.remaining_bytes(usage) > room)
+        {
+            self.spared.append(&mut done.spared);
+        }
+        if self.compaction.is_none() && self.last.unswept.is_empty() && self.core.tuning.compacts {
+            let is_closed = |number: u64| {
+                let is_open = number == self.start_segment
+                    || Some(number) == self.last.anchor.cold
+                    || number >= self.closed_unit;
+                !is_open && !self.spared.contains(&number)
+            };
+            self.compaction = Compaction::choose(&self.core, usage, urgency, room, is_closed);
+        }
+    }
+
+    /// A checkpoint that could not read or found no room has changed nothing, and is tried again.
+    fn recover_from(&mut self, error: &Error) {
+        // The compaction's place in the index has moved on, and it may be what needed the room.
+        self.compaction = None;
+        self.failures += 1;
+        match error {
+            Error::DiskFull => {
+                self.failures = 0;
+                self.core.journal.pool().release_spares().ok();
+            }
+            Error::Io(_) if self.failures < MAX_FAILURES => {
+                tracing::warn!("a checkpoint has failed, and will be tried again: {error}")
+            }
+            _ => drop(self.core.stop(error.clone())),
+        }
+    }
+
+    /// Preallocates the pages that a checkpoint may need on a full disk (invariant 10), and gives back the rest.
+    fn keep_index_reserve(&mut self) -> Result<()> {
+        let tree = &mut self.last.tree;
+        let reserve =
+            self.core.tuning.index_reserve_bytes + tree.stats().used_bytes.min(MAX_INDEX_REWRITE_BYTES);
+        self.shrinking = tree.shrink(2 * reserve)?;
+        let mut reserved = tree.reserve(reserve);
+        if matches!(reserved, Err(stowlog_index::Error::Full)) && self.core.journal.pool().release_spares()? {
+            reserved = tree.reserve(reserve);
+        }
+        let mut inner = self.core.lock();
+        self.last.report(&mut inner.flow.report);
+        inner.flow.pace.index_is_short = matches!(reserved, Err(stowlog_index::Error::Full));
+        if inner.flow.pace.index_is_short { Ok(()) } else { Ok(reserved?) }
+    }
+}
+
+fn answer_compactors(inner: &mut Inner, outcome: Result<()>) {
+    for slot in std::mem::take(&mut inner.flow.pace.compactors) {
+        let commit = inner.flow.last_commit.clone().expect("opening has written a batch");
+        inner.state.wake.push(slot.fill(outcome.clone().map(|()| ((), commit))));
+    }
+}

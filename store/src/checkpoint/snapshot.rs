@@ -1,0 +1,187 @@
+//! The table's copy in the journal, from which a lost index is rebuilt: a base, then the changes of
+//! each checkpoint, in a chain of segments that are never replayed.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize, Serializer};
+use stowlog_index::Transaction;
+use stowlog_journal::{Found, Pool, Scanner, Segment, SegmentId, SideLog, Value};
+
+use crate::format::keys;
+use crate::{Error, Result};
+
+/// Changes are packed into records of about this size, which is what one damaged byte costs a repair.
+const RECORD_BYTES: usize = 128;
+
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(test, derive(strum::VariantNames, strum::IntoStaticStr))]
+pub(crate) enum Change<'a> {
+    Put {
+        #[serde(borrow, serialize_with = "as_bytes")]
+        key: Cow<'a, [u8]>,
+        #[serde(borrow, serialize_with = "as_bytes")]
+        value: Cow<'a, [u8]>,
+    },
+    Delete {
+        #[serde(borrow, serialize_with = "as_bytes")]
+        key: Cow<'a, [u8]>,
+    },
+    Clear {
+        from: &'a [u8],
+        to: &'a [u8],
+    },
+}
+
+/// Serde would otherwise hand a slice over a byte at a time.
+fn as_bytes<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_bytes(bytes)
+}
+
+impl Change<'_> {
+    pub fn apply(&self, index: &mut Transaction<'_>) -> Result<()> {
+        Ok(match self {
+            Self::Put { key, value } => index.put(key, value),
+            Self::Delete { key } => index.delete(key),
+            Self::Clear { from, to } => index.delete_range(from, to),
+        }?)
+    }
+
+    fn is_logged(&self) -> bool {
+        keys::is_logged(match self {
+            Self::Put { key, .. } | Self::Delete { key } => key,
+            Self::Clear { from, .. } => from,
+        })
+    }
+}
+
+/// Where the snapshot ends, and how much of it is the base.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct SnapshotEnd {
+    pub segment: SegmentId,
+    pub end: u32,
+    pub base_bytes: u64,
+}
+
+/// The segments of a snapshot, oldest first, with their ends.
+#[derive(Clone)]
+pub(crate) struct Chain {
+    pub segments: Vec<(Arc<Segment>, u32)>,
+    base_bytes: u64,
+}
+
+impl Chain {
+    /// Follows the segments' headers back, and declares the segments to the pool.
+    pub fn find(pool: &Pool, last: SnapshotEnd) -> Result<Self> {
+        let (mut segments, mut next) = (Vec::new(), Some((last.segment, last.end)));
+        while let Some((id, end)) = next {
+            let segment = pool.keep(id, end)?;
+            next = segment.previous()?;
+            segments.push((segment, end));
+        }
+        segments.reverse();
+        Ok(Self { segments, base_bytes: last.base_bytes })
+    }
+
+    pub fn end(&self) -> SnapshotEnd {
+        let (segment, end) = self.segments.last().expect("a snapshot has a segment");
+        SnapshotEnd { segment: segment.id(), end: *end, base_bytes: self.base_bytes }
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.segments.iter().map(|(_, end)| u64::from(*end)).sum()
+    }
+
+    /// Whether the changes have outgrown the table, which takes no more than `index_bytes`.
+    pub fn is_outgrown(&self, pool: &Pool, index_bytes: u64) -> bool {
+        let base_bytes = self.base_bytes.min(index_bytes);
+        let has_room = pool.limit(stowlog_journal::Class::Maintenance).is_none_or(|spares| {
+            spares as u64 * u64::from(pool.segment_bytes()) > self.bytes().min(index_bytes)
+        });
+        has_room && self.bytes() > 2 * base_bytes + u64::from(pool.segment_bytes() / 2)
+    }
+
+    /// Applies the whole snapshot to `index`.
+    pub fn replay(&self, pool: &Pool, index: &mut Transaction<'_>, progress: impl FnMut(u64)) -> Result<()> {
+        self.visit(pool, |change| change.apply(index), progress)
+    }
+
+    pub fn visit(
+        &self,
+        pool: &Pool,
+        mut visit: impl FnMut(Change<'_>) -> Result<()>,
+        mut progress: impl FnMut(u64),
+    ) -> Result<()> {
+        let mut scanner = Scanner::new(pool);
+        for (segment, end) in &self.segments {
+            scanner.scan(segment, *end, |found| match found {
+                Found::Record(record, location) => {
+                    let mut rest = record.value();
+                    while !rest.is_empty() {
+                        let undecodable =
+                            |_| segment.damage(location.offset, "the snapshot cannot be decoded");
+                        let (change, after) =
+                            postcard::take_from_bytes::<Change<'_>>(rest).map_err(undecodable)?;
+                        visit(change)?;
+                        rest = after;
+                    }
+                    Ok(())
+                }
+                Found::DamagedValue(_, _, damage) | Found::Gap(damage) => Err(Error::from(damage)),
+            })?;
+            progress((*end).into());
+        }
+        Ok(())
+    }
+}
+
+/// Writes one checkpoint's part of the snapshot.
+pub(crate) struct SnapshotWriter {
+    pub log: SideLog,
+    record: Vec<u8>,
+}
+
+impl SnapshotWriter {
+    /// Adds `changes` to the end of `chain`.
+    pub fn extend<'a>(
+        pool: &Arc<Pool>,
+        chain: &Chain,
+        changes: impl Iterator<Item = Change<'a>>,
+    ) -> Result<(SideLog, Chain)> {
+        let (last, earlier) = chain.segments.split_last().expect("a snapshot has a segment");
+        let mut writer = Self { log: SideLog::new(pool, Some(last.clone()))?, record: Vec::new() };
+        changes.filter(Change::is_logged).try_for_each(|change| writer.push(&change))?;
+        let segments = [earlier, &writer.sync()?].concat();
+        Ok((writer.log, Chain { segments, base_bytes: chain.base_bytes }))
+    }
+
+    /// Starts a new chain with the whole table.
+    pub fn rebase(pool: &Arc<Pool>, index: &mut Transaction<'_>) -> Result<(SideLog, Chain)> {
+        let mut writer = Self { log: SideLog::new(pool, None)?, record: Vec::new() };
+        index.visit_below(&keys::logged_end(), |key, value| {
+            writer.push(&Change::Put { key: Cow::Borrowed(key), value: Cow::Borrowed(value) })
+        })?;
+        let mut chain = Chain { segments: writer.sync()?, base_bytes: 0 };
+        chain.base_bytes = chain.bytes();
+        Ok((writer.log, chain))
+    }
+
+    fn push(&mut self, change: &Change<'_>) -> Result<()> {
+        self.record =
+            postcard::to_extend(change, std::mem::take(&mut self.record)).expect("a change can be encoded");
+        if self.record.len() >= RECORD_BYTES { self.end_record() } else { Ok(()) }
+    }
+
+    fn end_record(&mut self) -> Result<()> {
+        if !self.record.is_empty() {
+            self.log.push(&[], Value::new(&[&self.record]))?;
+            self.record.clear();
+        }
+        Ok(())
+    }
+
+    fn sync(&mut self) -> Result<Vec<(Arc<Segment>, u32)>> {
+        self.end_record()?;
+        Ok(self.log.sync()?)
+    }
+}

@@ -1,0 +1,134 @@
+//! Starts the store's workers, and stops them when it is closed or its last handle goes.
+
+use std::ops::Deref;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::Arc;
+
+use stowlog_disk::sync::Mutex;
+use stowlog_disk::{Notifier, Step, Worker};
+
+use crate::background::Scrubber;
+use crate::background::Timers;
+use crate::background::admission;
+use crate::background::checkpointer::Checkpointer;
+use crate::checkpoint::LastCheckpoint;
+use crate::engine::{Core, Inner, Status};
+use crate::types::id::CursorId;
+use crate::{Completion, Result};
+
+/// What every handle shares. The workers hold only the [`Core`], so they do not keep the store open.
+pub(crate) struct Running {
+    pub core: Arc<Core>,
+    /// In the order that they were started.
+    workers: Mutex<Vec<Worker>>,
+}
+
+impl Running {
+    pub fn start(core: Arc<Core>, last: LastCheckpoint, chores: bool) -> Result<Self> {
+        let this = Self { core: core.clone(), workers: Mutex::default() };
+        if core.read_only {
+            last.report(&mut core.lock().flow.report);
+            return Ok(this);
+        }
+        let (notifiers, for_clerk) = (&core.notifiers, core.clone());
+        let mut checkpointer = Checkpointer::new(core.clone(), last)?;
+        let (mut timers, mut scrubber) = (Timers::new(core.clone()), Scrubber::new(core.clone()));
+        this.spawn("stowlog-clerk", &notifiers.admission, move || admission::step(&for_clerk))?;
+        this.spawn("stowlog-upkeep", &notifiers.checkpointer, move || checkpointer.step())?;
+        if chores {
+            timers.finish_transactions()?;
+            this.spawn("stowlog-timers", &notifiers.timers, move || timers.step())?;
+        }
+        this.spawn("stowlog-scrub", &notifiers.scrubber, move || scrubber.step())?;
+        Ok(this)
+    }
+
+    /// A worker that panics, as in a waker that it calls, stops the store and carries on, so that nobody
+    /// waits for it in vain. Where assertions are on, the panic is left for the test to see.
+    fn spawn(
+        &self,
+        name: &str,
+        notifier: &Notifier,
+        mut step: impl FnMut() -> Step + Send + 'static,
+    ) -> Result<()> {
+        let core = self.core.clone();
+        let guarded = move || match catch_unwind(AssertUnwindSafe(&mut step)) {
+            Ok(next) => next,
+            Err(panic) if cfg!(debug_assertions) => resume_unwind(panic),
+            Err(_) => {
+                core.journal.stop(&"a background worker has panicked");
+                Step::Again
+            }
+        };
+        let worker = self.core.runtime.spawn(name, notifier, guarded)?;
+        self.workers.lock().push(worker);
+        Ok(())
+    }
+
+    /// Whoever calls this first does the work, and a second caller waits for it.
+    pub fn close(&self) -> Result<()> {
+        let (core, mut workers) = (&*self.core, self.workers.lock());
+        let mut inner = core.lock();
+        if inner.flow.status == Status::Open {
+            inner.flow.status = Status::Closing;
+            let last = (!workers.is_empty()).then(|| lower_marks(core, &mut inner));
+            drop(inner);
+            // Marks that stay high only flag more messages as redelivered than need be.
+            drop(last.map(Completion::admission));
+            let mut inner = core.lock();
+            inner.flow.status = Status::Closed;
+            admission::release_everyone(&mut inner);
+            drop(inner);
+            [
+                &core.notifiers.admission,
+                &core.notifiers.checkpointer,
+                &core.notifiers.timers,
+                &core.notifiers.scrubber,
+            ]
+            .into_iter()
+            .for_each(|notifier| notifier.notify());
+            workers.drain(..).rev().for_each(Worker::join);
+            core.reads.close();
+            core.spill.files().into_iter().for_each(|(unit, _)| core.spill.discard(unit));
+        } else {
+            drop(inner);
+        }
+        drop(workers);
+        Ok(core.journal.close()?)
+    }
+}
+
+/// Queues the store's last write, behind all that users have submitted.
+fn lower_marks(core: &Core, inner: &mut Inner) -> Completion<()> {
+    let in_use = inner.state.destinations.iter().flat_map(|(&destination, owner)| {
+        let cursors = owner.cursors.iter().filter(|(_, cursor)| !cursor.consumers.is_empty());
+        cursors.map(move |(&number, _)| CursorId { destination, number })
+    });
+    let cursors: Vec<_> = in_use.collect();
+    let (slot, completion) = core.promise(false);
+    let deliver = move |admission, inner: &mut Inner| inner.state.wake.push(slot.fill(admission));
+    core.enqueue(inner, 0, move |sequencer| sequencer.lower_marks(&cursors), deliver);
+    completion
+}
+
+impl Deref for Running {
+    type Target = Core;
+
+    fn deref(&self) -> &Core {
+        &self.core
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let mut workers = self.workers.lock();
+        // The clerk drops the results that nobody waited for, and closing has to wait for the clerk.
+        if workers.iter().any(Worker::is_current) {
+            let heir = Self { core: self.core.clone(), workers: Mutex::new(std::mem::take(&mut workers)) };
+            return self.core.journal.callbacks().push(async move { drop(heir) });
+        }
+        drop(workers);
+        // A failure has been logged, and has reached every write that it affects.
+        self.close().ok();
+    }
+}
