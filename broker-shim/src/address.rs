@@ -125,7 +125,7 @@ impl FromStr for Address {
             "the name is empty"
         } else if name.len() > MAX_NAME_BYTES {
             "the name is longer than 512 bytes"
-        } else if name.contains(|letter: char| letter.is_control() || letter == ',') {
+        } else if name.contains(|character: char| character.is_control() || character == ',') {
             "a name has no commas or control characters"
         } else if name.rsplit('.').skip(1).any(|segment| segment == ">") {
             "`>` may only be the last segment"

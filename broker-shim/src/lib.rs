@@ -58,7 +58,7 @@ fn epoch_millis(time: SystemTime) -> u64 {
 }
 
 /// Has a busy task polled again, but only after the other sockets have been looked at.
-fn make_way(context: &mut Context) {
+fn yield_now(context: &mut Context) {
     let _ = pin!(tokio::task::yield_now()).poll(context);
 }
 

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 use tracing::Instrument;
 
 use crate::http::Http;
-use crate::routing::{Refusal, cron};
+use crate::routing::{check_limit, cron};
 use crate::shared::Shared;
 use crate::socket::{ACCEPT_PAUSE, Socket};
 use crate::{Config, Error, stomp};
@@ -20,7 +20,7 @@ use crate::{Config, Error, stomp};
 /// How often a standby tries a port that is taken.
 const STANDBY_PERIOD: Duration = Duration::from_millis(50);
 /// How often the store's health is checked, and unused topics are removed.
-const UPKEEP_PERIOD: Duration = Duration::from_secs(1);
+const SWEEP_PERIOD: Duration = Duration::from_secs(1);
 /// Connections leave the store this many file descriptors, or half if there are few.
 const RESERVED_DESCRIPTORS: u64 = 1024;
 const LISTEN_BACKLOG: u32 = 4096;
@@ -85,12 +85,12 @@ impl Server {
         let (hub, tls) = (&self.shared.hub, self.shared.tls.is_some());
         let max_connections = self.max_connections;
         tracing::info!(stomp = %self.address, tls, io = hub.store.io_path(), max_connections, "listening");
-        self.workers.spawn(cron::run(hub.clone()));
+        self.workers.spawn(cron::run(hub.clone(), self.shared.router.has_jobs.clone()));
         let health = self.front.block_on(async {
             tokio::select! {
                 _ = stop => Ok(()),
                 () = self.accept() => Ok(()),
-                error = self.keep_up() => Err(error),
+                error = self.monitor() => Err(error),
             }
         });
         drop((self.listener, self.http));
@@ -101,9 +101,9 @@ impl Server {
         Ok(())
     }
 
-    async fn keep_up(&self) -> stowlog::Error {
+    async fn monitor(&self) -> stowlog::Error {
         loop {
-            sleep(UPKEEP_PERIOD).await;
+            sleep(SWEEP_PERIOD).await;
             if let Err(error) = self.shared.hub.store.health() {
                 return error;
             }
@@ -123,11 +123,9 @@ impl Server {
 
     fn hand_over(&self, stream: TcpStream, peer: SocketAddr) -> io::Result<()> {
         let stream = stream.into_std()?;
-        if let Err(refusal) =
-            Refusal::unless_below(self.shared.connections(), self.max_connections, "connections")
-        {
-            tracing::warn!(%peer, %refusal, "turning a connection away");
-            let _ = io::Write::write(&mut &stream, &stomp::rejection(refusal));
+        if let Err(error) = check_limit(self.shared.connections(), self.max_connections, "connections") {
+            tracing::warn!(%peer, %error, "turning a connection away");
+            let _ = io::Write::write(&mut &stream, &stomp::rejection(error));
             return Ok(());
         }
         let (shared, presence) = (self.shared.clone(), self.shared.admit());

@@ -8,7 +8,7 @@ use stowlog::{Event, Options};
 use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 
-use crate::routing::Hub;
+use crate::routing::{Hub, Router};
 use crate::socket::Budget;
 use crate::traffic::Traffic;
 use crate::users::Users;
@@ -16,6 +16,7 @@ use crate::{Config, Error, TlsFiles};
 
 pub(crate) struct Shared {
     pub hub: Arc<Hub>,
+    pub router: Router,
     pub users: Users,
     pub tls: Option<TlsAcceptor>,
     pub budget: Arc<Budget>,
@@ -56,6 +57,7 @@ impl Shared {
         let budget = Budget::new(limits.socket_memory as usize);
         Ok(Self {
             hub,
+            router: Router::default(),
             users,
             tls,
             budget,

@@ -11,7 +11,7 @@ use headers::{Authorization, HeaderMapExt};
 
 use super::app::App;
 use super::problem::Problem;
-use crate::routing::{Place, Refusal};
+use crate::routing::{Destination, RequestError};
 use crate::users::{Identity, Right};
 use crate::{Address, Kind};
 
@@ -54,25 +54,25 @@ impl Caller {
     }
 
     /// An existing destination that the caller is an admin of.
-    pub fn place(&self, name: &str) -> Result<Arc<Place>, Problem> {
+    pub fn place(&self, name: &str) -> Result<Arc<Destination>, Problem> {
         let registry = &self.app.shared.hub.registry;
         // A store made with the library may have names that do not parse as addresses, so labels come first.
-        let exact = registry.places().into_iter().find(|place| place.label == name);
+        let exact = registry.destinations().into_iter().find(|place| place.label == name);
         let address = exact.map_or_else(|| name.parse(), |place| Ok(place.address.clone()));
-        let address = address.map_err(Refusal::from)?;
+        let address = address.map_err(RequestError::from)?;
         if !self.may(Right::Admin, &address) {
-            return Err(Refusal::Forbidden { action: "administer", address }.into());
+            return Err(RequestError::Forbidden { action: "administer", address }.into());
         }
         registry.find(&address).ok_or_else(|| Problem::unknown("destination", address))
     }
 
     /// Finds or creates a queue for the caller to put messages in.
-    pub fn target(&self, address: &Address) -> Result<Arc<Place>, Problem> {
+    pub fn target(&self, address: &Address) -> Result<Arc<Destination>, Problem> {
         if address.kind != Kind::Queue || address.is_pattern() || address.is_temporary() {
             return Err(Problem::invalid(format!("{address} is not the name of one lasting queue")));
         }
         if !self.may(Right::Send, address) {
-            return Err(Refusal::Forbidden { action: "send to", address: address.clone() }.into());
+            return Err(RequestError::Forbidden { action: "send to", address: address.clone() }.into());
         }
         Ok(self.app.shared.hub.open(address)?)
     }

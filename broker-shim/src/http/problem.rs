@@ -9,7 +9,7 @@ use axum::response::{IntoResponse, Response};
 use serde_json::json;
 use stowlog::Error;
 
-use crate::routing::Refusal;
+use crate::routing::RequestError;
 
 pub type Result<T, E = Problem> = std::result::Result<T, E>;
 
@@ -33,7 +33,7 @@ impl Problem {
     }
 
     pub fn unknown(what: &'static str, name: impl ToString) -> Self {
-        Refusal::unknown(what, name).into()
+        RequestError::unknown(what, name).into()
     }
 
     pub fn unavailable(reason: impl Display) -> Self {
@@ -65,13 +65,13 @@ impl From<Error> for Problem {
     }
 }
 
-impl From<Refusal> for Problem {
-    fn from(refusal: Refusal) -> Self {
+impl From<RequestError> for Problem {
+    fn from(refusal: RequestError) -> Self {
         let status = match refusal {
-            Refusal::Store(error) => return error.into(),
-            Refusal::Forbidden { .. } => StatusCode::FORBIDDEN,
-            Refusal::Unknown { .. } => StatusCode::NOT_FOUND,
-            Refusal::Limit { .. } | Refusal::InUse { .. } => StatusCode::CONFLICT,
+            RequestError::Store(error) => return error.into(),
+            RequestError::Forbidden { .. } => StatusCode::FORBIDDEN,
+            RequestError::Unknown { .. } => StatusCode::NOT_FOUND,
+            RequestError::Limit { .. } | RequestError::InUse { .. } => StatusCode::CONFLICT,
             _ => StatusCode::BAD_REQUEST,
         };
         Self::new(status, refusal)

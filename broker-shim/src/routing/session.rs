@@ -2,28 +2,45 @@
 
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::task::{Context, Poll};
 
 use stowlog::{Lease, MessageId, Transaction};
+use tokio::sync::Notify;
 
-use super::advisory::{self, Visitor};
-use super::cron::{self, Timetable};
-use super::durable::{Durable, DurableName};
-use super::sender::Sender;
-use super::subscription::{Outcome, Request, Subscription};
-use super::subscriptions::{Handle, Outgoing, Subscriptions};
+use super::delivery::{
+    Dispatchers, Durable, DurableName, Owner, Request, Subscription, SubscriptionEvent, SubscriptionRef,
+    Subscriptions, TopicsByName,
+};
+use super::error::{RequestError, Result, check_limit};
+use super::naming::{ClientInfo, Hub, Inbound, SENDER_HEADER, Temporaries, advisory};
+use super::notifier::CommitNotifier;
+use super::sending::Sender;
+use super::sending::cron::{self, Schedule};
 use super::transactions::Transactions;
-use super::writes::{Write, Writes};
-use super::{Hub, Letter, Refusal, SENDER_HEADER, Temporaries};
+use super::writes::{Outcome, Write, Writes};
 use crate::users::{Identity, Right};
 use crate::{Address, Kind};
 
 const MAX_CLIENT_ID_BYTES: usize = 1024;
 
+/// What all sessions share besides the hub.
+#[derive(Clone, Default)]
+pub struct Router {
+    dispatchers: Arc<Dispatchers>,
+    durables: Arc<TopicsByName>,
+    notifier: Arc<CommitNotifier>,
+    /// About how much the open transactions keep in memory.
+    transaction_bytes: Arc<AtomicUsize>,
+    pub has_jobs: Arc<Notify>,
+}
+
 pub struct Session {
+    router: Router,
+    /// The last destination that was resolved, since most clients name the same one again and again.
+    resolved: (String, Option<Arc<[Address]>>),
     hub: Arc<Hub>,
-    identity: Identity,
-    visitor: Arc<Visitor>,
+    client: Arc<ClientInfo>,
     sender: Sender,
     subscriptions: Subscriptions,
     temporaries: Temporaries,
@@ -33,80 +50,105 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn open(hub: Arc<Hub>, identity: Identity, client_id: Option<&str>) -> Result<Self, Refusal> {
-        Refusal::unless_below(client_id.map_or(0, str::len), MAX_CLIENT_ID_BYTES, "bytes in a client-id")?;
-        let visitor = Arc::new(Visitor {
+    pub fn open(hub: Arc<Hub>, router: Router, identity: Identity, client_id: Option<&str>) -> Result<Self> {
+        check_limit(client_id.map_or(0, str::len), MAX_CLIENT_ID_BYTES, "bytes in a client-id")?;
+        let client = Arc::new(ClientInfo {
             connection_id: uuid::Uuid::new_v4().to_string(),
             client_id: client_id.map(String::from),
             user: identity.name().map(String::from),
         });
-        match hub.visitors.lock().entry(visitor.unique_name().into()) {
-            Entry::Occupied(taken) => return Err(Refusal::in_use("client-id", taken.key())),
-            Entry::Vacant(free) => free.insert(visitor.clone()),
+        match hub.clients.lock().entry(client.unique_name().into()) {
+            Entry::Occupied(taken) => return Err(RequestError::in_use("client-id", taken.key())),
+            Entry::Vacant(free) => free.insert(client.clone()),
         };
-        advisory::publish_connection(&hub.registry, &visitor, true);
+        advisory::publish_connection(&hub.registry, &client, true);
+        let owner = Owner {
+            hub: hub.clone(),
+            dispatchers: router.dispatchers.clone(),
+            client: client.clone(),
+            identity,
+        };
         Ok(Self {
-            sender: Sender::new(hub.clone(), visitor.clone(), identity.clone()),
-            subscriptions: Subscriptions::new(hub.clone(), visitor.clone(), identity.clone()),
+            sender: Sender::new(hub.clone(), client.clone()),
+            subscriptions: Subscriptions::new(owner),
             temporaries: Temporaries::default(),
             transactions: Transactions::default(),
-            writes: Writes::new(&hub.relay),
+            writes: Writes::new(&router.notifier),
+            resolved: Default::default(),
+            router,
             is_closed: false,
             hub,
-            identity,
-            visitor,
+            client,
         })
     }
 
+    fn identity(&self) -> &Identity {
+        &self.subscriptions.owner.identity
+    }
+
     pub fn id(&self) -> &str {
-        &self.visitor.connection_id
+        &self.client.connection_id
     }
 
     /// How other clients must name `destination`, if it is one of this client's temporary ones.
-    pub fn public_name(&mut self, destination: &str) -> Result<Option<String>, Refusal> {
+    pub fn public_name(&mut self, destination: &str) -> Result<Option<String>> {
         Ok(self.temporaries.own(&self.hub, destination)?.map(Address::to_string))
+    }
+
+    /// The addresses in a destination header. A temporary destination is created when it is first named.
+    pub fn resolve(&mut self, text: &str) -> Result<Arc<[Address]>> {
+        if let (last, Some(addresses)) = &self.resolved
+            && last == text
+        {
+            return Ok(addresses.clone());
+        }
+        let addresses = self.temporaries.parse(&self.hub, text)?.into();
+        text.clone_into(&mut self.resolved.0);
+        Ok(self.resolved.1.insert(addresses).clone())
     }
 
     /// All copies of a message are stored, or none.
     pub fn send(
         &mut self,
-        destination: &str,
-        mut letter: Letter,
+        addresses: &[Address],
+        mut inbound: Inbound,
         transaction: Option<&str>,
-    ) -> Result<(), Refusal> {
+    ) -> Result<()> {
         if self.subscriptions.has_no_local() {
-            letter.message = letter.message.with_header(SENDER_HEADER, &self.visitor.connection_id);
+            inbound.message = inbound.message.with_header(SENDER_HEADER, &self.client.connection_id);
         }
-        let is_for_later = letter.is_delayed || transaction.is_some();
-        let mut copies = self.sender.copies(&mut self.temporaries, destination, letter, is_for_later)?;
+        let is_for_later = inbound.is_delayed || transaction.is_some();
+        let mut copies =
+            self.sender.copies(&self.subscriptions.owner.identity, addresses, inbound, is_for_later)?;
         if let Some(name) = transaction {
             return self.transactions.send(name, copies);
         }
         if copies.len() > 1 {
             let mut all = self.hub.store.transaction();
-            copies.into_iter().try_for_each(|(place, message)| all.send(place.destination(), message))?;
+            copies.into_iter().try_for_each(|(target, message)| all.send(target.stored(), message))?;
             return self.writes.push(Write::Commit(all.commit()));
         }
-        let Some((place, message)) = copies.pop() else { return Ok(()) };
-        self.writes.push(Write::Send(place.destination().send(message)))
+        let Some((target, message)) = copies.pop() else { return Ok(()) };
+        self.writes.push(Write::Send(target.stored().send(message)))
     }
 
     /// Has the message sent at the times of a cron entry, until the job is removed.
     pub fn add_job(
         &mut self,
-        destination: &str,
-        letter: Letter,
-        timetable: Timetable,
+        addresses: &[Address],
+        inbound: Inbound,
+        schedule: Schedule,
         transaction: Option<&str>,
-    ) -> Result<(), Refusal> {
-        let (addresses, hub) = (self.sender.addresses(&mut self.temporaries, destination)?, self.hub.clone());
-        self.transact(transaction, letter.message.size(), |all| {
-            cron::add(&hub, all, &addresses, letter, timetable)
-        })
+    ) -> Result<()> {
+        self.sender.targets(&self.subscriptions.owner.identity, addresses, false)?;
+        let (hub, bytes) = (self.hub.clone(), inbound.message.size());
+        self.transact(transaction, bytes, |all| cron::add(&hub, all, addresses, inbound, schedule))?;
+        self.router.has_jobs.notify_one();
+        Ok(())
     }
 
-    pub fn remove_job(&mut self, id: &str, transaction: Option<&str>) -> Result<(), Refusal> {
-        let (hub, identity) = (self.hub.clone(), self.identity.clone());
+    pub fn remove_job(&mut self, id: &str, transaction: Option<&str>) -> Result<()> {
+        let (hub, identity) = (self.hub.clone(), self.identity().clone());
         self.transact(transaction, id.len(), |all| cron::remove(&hub, all, &identity, id))
     }
 
@@ -115,8 +157,8 @@ impl Session {
         &mut self,
         name: Option<&str>,
         bytes: usize,
-        add: impl FnOnce(&mut Transaction) -> Result<(), Refusal>,
-    ) -> Result<(), Refusal> {
+        add: impl FnOnce(&mut Transaction) -> Result<()>,
+    ) -> Result<()> {
         if let Some(name) = name {
             return self.transactions.extend(name, bytes, add);
         }
@@ -125,91 +167,81 @@ impl Session {
         self.writes.push(Write::Commit(all.commit()))
     }
 
-    pub fn subscribe(&mut self, request: &Request) -> Result<(), Refusal> {
-        let addresses = self.temporaries.parse(&self.hub, request.destination)?;
+    pub fn subscribe(&mut self, request: &Request) -> Result<()> {
+        let addresses = request.addresses;
         addresses.iter().try_for_each(|address| self.check_subscription(request, address))?;
-        let key = self.hub.new_key();
-        let client_id = self.visitor.client_id.as_deref();
-        let durable = request
-            .durable
-            .map(|name| Durable::new(&self.hub, &self.identity, client_id, name))
-            .transpose()?;
-        let fixed_selector = durable.as_ref().and_then(|durable| durable.fixed_selector(&addresses));
+        let key = self.hub.registry.new_key();
+        let durable = request.durable.map(|name| self.durable(name)).transpose()?;
+        let fixed_selector = durable.as_ref().and_then(|durable| durable.fixed_selector(addresses));
         let request = &Request { selector: fixed_selector.as_deref().or(request.selector), ..*request };
-        let subscription = Subscription::new(key, self.subscriptions.inbox.clone(), request, &addresses)?;
+        let subscription = Subscription::new(key, self.subscriptions.inbox.clone(), request)?;
         let subscription = self.subscriptions.insert(subscription)?;
         if let Some(durable) = durable {
             subscription.awaited_feeds = addresses.len();
-            return durable.resume(&subscription.seat, &addresses, &mut self.writes);
+            return durable.resume(&subscription.subscriber, addresses, &mut self.writes);
         }
-        let mut places = Vec::new();
-        for address in &addresses {
+        let mut targets = Vec::new();
+        for address in addresses {
             if address.virtual_source().is_some() {
                 // The queue collects messages from now on, so it must outlast a crash before it is confirmed.
-                places.push(self.hub.open(address)?);
+                targets.push(self.hub.open(address)?);
                 self.writes.push(Write::Change(self.hub.store.flush()))?;
             } else if address.kind == Kind::Queue && address.is_pattern() {
-                places.extend(self.hub.registry.watch(&subscription.seat, address));
-                subscription.is_watching = true;
-                if subscription.ends {
-                    self.hub.registry.unwatch(&subscription.seat);
-                }
+                targets.extend(subscription.watch(&self.hub, address));
             } else {
-                places.push(self.hub.open(address)?);
+                targets.push(self.hub.open(address)?);
             }
         }
-        places.into_iter().try_for_each(|place| self.subscriptions.attach(key, place, None))?;
-        self.subscriptions.end_if_dry(key);
+        targets.into_iter().try_for_each(|target| self.subscriptions.attach(key, target, None))?;
+        self.subscriptions.end_if_empty(key);
         Ok(())
     }
 
-    fn check_subscription(&self, request: &Request, address: &Address) -> Result<(), Refusal> {
+    fn durable(&self, name: DurableName) -> Result<Durable> {
+        Durable::new(self.subscriptions.owner.clone(), self.router.durables.clone(), name)
+    }
+
+    fn check_subscription(&self, request: &Request, address: &Address) -> Result<()> {
         let is_allowed = match address.is_temporary() {
             true => self.temporaries.owns(address),
-            false => self.identity.may(Right::Receive, address),
+            false => self.identity().may(Right::Receive, address),
         };
         if !is_allowed {
-            return Err(Refusal::Forbidden { action: "receive from", address: address.clone() });
+            return Err(RequestError::Forbidden { action: "receive from", address: address.clone() });
         }
         if request.is_browser && address.kind == Kind::Topic {
-            return Err(Refusal::Invalid("only a queue can be browsed"));
+            return Err(RequestError::Invalid("only a queue can be browsed"));
         }
         let Some(name) = request.durable.map(DurableName::text) else { return Ok(()) };
         if address.kind == Kind::Queue || address.is_temporary() {
-            return Err(Refusal::Invalid("only a permanent topic can have a durable subscription"));
+            return Err(RequestError::Invalid("only a permanent topic can have a durable subscription"));
         }
         match self.subscriptions.durable_named(name) {
-            Some(_) => Err(Refusal::in_use("durable subscription", name)),
+            Some(_) => Err(RequestError::in_use("durable subscription", name)),
             None => Ok(()),
         }
     }
 
     /// A durable subscription goes on collecting messages.
-    pub fn unsubscribe(&mut self, id: &str) -> Result<(), Refusal> {
+    pub fn unsubscribe(&mut self, id: &str) -> Result<()> {
         self.subscriptions.remove(id)
     }
 
     /// Deletes a durable subscription with its backlog.
-    pub fn remove_durable(&mut self, name: &str) -> Result<(), Refusal> {
+    pub fn remove_durable(&mut self, name: &str) -> Result<()> {
         let active = self.subscriptions.durable_named(name).map(String::from);
         active.iter().try_for_each(|id| self.subscriptions.remove(id))?;
-        let durable = Durable::new(
-            &self.hub,
-            &self.identity,
-            self.visitor.client_id.as_deref(),
-            DurableName::Own(name),
-        )?;
-        let existed = durable.remove(&mut self.writes)?;
-        if existed { Ok(()) } else { Err(Refusal::unknown("durable subscription", name)) }
+        let existed = self.durable(DurableName::Own(name))?.remove(&mut self.writes)?;
+        if existed { Ok(()) } else { Err(RequestError::unknown("durable subscription", name)) }
     }
 
     pub fn settle(
         &mut self,
-        subscription: Handle,
+        subscription: SubscriptionRef,
         id: MessageId,
         outcome: Outcome,
         transaction: Option<&str>,
-    ) -> Result<(), Refusal> {
+    ) -> Result<()> {
         self.subscriptions.release(subscription, id, |key, held| match transaction {
             Some(name) => self.transactions.settle(name, key, held, outcome),
             None => self.writes.settle(held.lease, outcome),
@@ -217,23 +249,22 @@ impl Session {
     }
 
     /// Acknowledges a message that the front end has written to a client that does not do so itself.
-    pub fn settle_written(&mut self, lease: Lease) -> Result<(), Refusal> {
+    pub fn settle_written(&mut self, lease: Lease) -> Result<()> {
         self.writes.settle(lease, Outcome::Accepted)
     }
 
-    pub fn begin(&mut self, name: &str) -> Result<(), Refusal> {
-        self.transactions.begin(&self.hub, name)
+    pub fn begin(&mut self, name: &str) -> Result<()> {
+        self.transactions.begin(&self.hub, &self.router.transaction_bytes, name)
     }
 
-    pub fn commit(&mut self, name: &str) -> Result<(), Refusal> {
+    pub fn commit(&mut self, name: &str) -> Result<()> {
         self.transactions.commit(name, &mut self.writes)
     }
 
-    pub fn abort(&mut self, name: &str) -> Result<(), Refusal> {
-        self.transactions
-            .abort(name)?
-            .into_iter()
-            .for_each(|(key, held)| self.subscriptions.restore(key, held));
+    pub fn abort(&mut self, name: &str) -> Result<()> {
+        for (key, held) in self.transactions.abort(name)? {
+            self.subscriptions.restore(key, held);
+        }
         Ok(())
     }
 
@@ -247,13 +278,13 @@ impl Session {
         &mut self,
         context: &mut Context,
         room_bytes: usize,
-        mut emit: impl FnMut(Outgoing, &Temporaries),
-    ) -> Result<(), Refusal> {
+        mut emit: impl FnMut(SubscriptionEvent, &Temporaries),
+    ) -> Result<()> {
         if self.subscriptions.is_empty() {
             return Ok(());
         }
         let room_bytes = if self.writes.is_full() { 0 } else { room_bytes };
-        self.subscriptions.poll(context, room_bytes, &mut |outgoing| emit(outgoing, &self.temporaries))
+        self.subscriptions.poll(context, room_bytes, &mut |event| emit(event, &self.temporaries))
     }
 
     /// Whether more room would bring more deliveries.
@@ -272,8 +303,8 @@ impl Session {
         self.subscriptions.clear();
         self.temporaries.delete_all(&self.hub);
         self.sender.close();
-        self.hub.visitors.lock().remove(self.visitor.unique_name());
-        advisory::publish_connection(&self.hub.registry, &self.visitor, false);
+        self.hub.clients.lock().remove(self.client.unique_name());
+        advisory::publish_connection(&self.hub.registry, &self.client, false);
     }
 }
 

@@ -6,11 +6,11 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use rustc_hash::FxHashMap;
 
-use super::registry::Place;
-use super::sender::Copies;
-use super::subscription::{Held, Outcome};
-use super::writes::{Write, Writes};
-use super::{Hub, Refusal};
+use super::delivery::Unacked;
+use super::error::{RequestError, Result, check_limit};
+use super::naming::{Destination, Hub};
+use super::sending::Copies;
+use super::writes::{Outcome, Write, Writes};
 
 /// Sends move to disk as a transaction grows, but each acknowledgement stays in memory.
 const MAX_ACKNOWLEDGEMENTS: usize = 200_000;
@@ -42,13 +42,13 @@ struct Open {
     sends: stowlog::Transaction,
     share: Share,
     /// Keeps its topics from being removed as unused.
-    places: FxHashMap<u64, Arc<Place>>,
+    targets: FxHashMap<u64, Arc<Destination>>,
     /// Each with the key of its subscription.
-    settled: Vec<(u64, Held, Outcome)>,
+    settled: Vec<(u64, Unacked, Outcome)>,
 }
 
 impl Open {
-    fn count(&mut self, message_bytes: usize) -> Result<(), Refusal> {
+    fn count(&mut self, message_bytes: usize) -> Result<()> {
         let bytes = SEND_BYTES + message_bytes;
         self.share.bytes += bytes;
         if self.share.total_bytes.fetch_add(bytes, Relaxed) + bytes > MAX_MEMORY_BYTES {
@@ -66,54 +66,58 @@ pub struct Transactions {
 }
 
 impl Transactions {
-    pub fn begin(&mut self, hub: &Hub, name: &str) -> Result<(), Refusal> {
+    pub fn begin(&mut self, hub: &Hub, total_bytes: &Arc<AtomicUsize>, name: &str) -> Result<()> {
         let limit = hub.limits.transactions;
-        Refusal::unless_below(self.open.len(), limit, "open transactions on a connection")?;
-        Refusal::unless_below(name.len(), MAX_NAME_BYTES, "bytes in a transaction's name")?;
+        check_limit(self.open.len(), limit, "open transactions on a connection")?;
+        check_limit(name.len(), MAX_NAME_BYTES, "bytes in a transaction's name")?;
         if self.open.contains_key(name) {
-            return Err(Refusal::in_use("transaction name", name));
+            return Err(RequestError::in_use("transaction name", name));
         }
-        let share = Share { bytes: 0, total_bytes: hub.transaction_bytes.clone() };
-        let open =
-            Open { sends: hub.store.transaction(), share, places: FxHashMap::default(), settled: Vec::new() };
+        let share = Share { bytes: 0, total_bytes: total_bytes.clone() };
+        let open = Open {
+            sends: hub.store.transaction(),
+            share,
+            targets: FxHashMap::default(),
+            settled: Vec::new(),
+        };
         self.open.insert(name.into(), open);
         Ok(())
     }
 
-    pub fn send(&mut self, name: &str, copies: Copies) -> Result<(), Refusal> {
+    pub fn send(&mut self, name: &str, copies: Copies) -> Result<()> {
         let open = self.find(name)?;
-        for (place, message) in copies {
+        for (target, message) in copies {
             let bytes = message.size();
-            open.sends.send(place.destination(), message)?;
+            open.sends.send(target.stored(), message)?;
             open.count(bytes)?;
-            open.places.insert(place.key, place);
+            open.targets.insert(target.key, target);
         }
         Ok(())
     }
 
-    /// Lets `add` put in about `bytes` of whatever it likes.
+    /// Lets `add` change the transaction, and counts `bytes` of memory for that.
     pub fn extend(
         &mut self,
         name: &str,
         bytes: usize,
-        add: impl FnOnce(&mut stowlog::Transaction) -> Result<(), Refusal>,
-    ) -> Result<(), Refusal> {
+        add: impl FnOnce(&mut stowlog::Transaction) -> Result<()>,
+    ) -> Result<()> {
         let open = self.find(name)?;
         add(&mut open.sends)?;
         open.count(bytes)
     }
 
-    pub fn settle(&mut self, name: &str, key: u64, held: Held, outcome: Outcome) -> Result<(), Refusal> {
+    pub fn settle(&mut self, name: &str, key: u64, held: Unacked, outcome: Outcome) -> Result<()> {
         let what = "uncommitted acknowledgements on a connection";
-        Refusal::unless_below(self.acknowledgements, MAX_ACKNOWLEDGEMENTS, what)?;
+        check_limit(self.acknowledgements, MAX_ACKNOWLEDGEMENTS, what)?;
         self.find(name)?.settled.push((key, held, outcome));
         self.acknowledgements += 1;
         Ok(())
     }
 
-    /// Rejections follow the commit: if a crash loses one, its message is just delivered again. So do
-    /// acknowledgements that no crash would keep, whose subscription may have gone by now.
-    pub fn commit(&mut self, name: &str, writes: &mut Writes) -> Result<(), Refusal> {
+    /// Rejections are written after the commit: if a crash loses one, its message is just delivered again.
+    /// So are acknowledgements to a non-durable subscription, which may have ended and would fail the commit.
+    pub fn commit(&mut self, name: &str, writes: &mut Writes) -> Result<()> {
         let (mut open, mut later) = (self.take(name)?, Vec::new());
         for (_, held, outcome) in open.settled {
             match outcome {
@@ -126,7 +130,7 @@ impl Transactions {
     }
 
     /// Returns the messages that it had settled, by the keys of their subscriptions.
-    pub fn abort(&mut self, name: &str) -> Result<FxHashMap<u64, Vec<Held>>, Refusal> {
+    pub fn abort(&mut self, name: &str) -> Result<FxHashMap<u64, Vec<Unacked>>> {
         let mut messages = FxHashMap::<_, Vec<_>>::default();
         for (key, held, _) in self.take(name)?.settled {
             messages.entry(key).or_default().push(held);
@@ -142,12 +146,12 @@ impl Transactions {
         self.open.keys().cloned().collect()
     }
 
-    fn find(&mut self, name: &str) -> Result<&mut Open, Refusal> {
-        self.open.get_mut(name).ok_or_else(|| Refusal::unknown("transaction", name))
+    fn find(&mut self, name: &str) -> Result<&mut Open> {
+        self.open.get_mut(name).ok_or_else(|| RequestError::unknown("transaction", name))
     }
 
-    fn take(&mut self, name: &str) -> Result<Open, Refusal> {
-        let open = self.open.remove(name).ok_or_else(|| Refusal::unknown("transaction", name))?;
+    fn take(&mut self, name: &str) -> Result<Open> {
+        let open = self.open.remove(name).ok_or_else(|| RequestError::unknown("transaction", name))?;
         self.acknowledgements -= open.settled.len();
         Ok(open)
     }

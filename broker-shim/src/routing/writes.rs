@@ -7,8 +7,8 @@ use std::task::{Context, Poll, Waker, ready};
 
 use stowlog::{Completion, Lease, Sent, Store};
 
-use super::relay::{Listener, Relay};
-use super::{Outcome, Refusal};
+use super::error::Result;
+use super::notifier::{CommitNotifier, Listener};
 
 /// A session with this many unconfirmed writes takes no more requests.
 const MAX_WRITES: usize = 4096;
@@ -16,6 +16,12 @@ const MAX_WRITES: usize = 4096;
 const IDLE_WRITES: usize = 64;
 
 type Task = Pin<Box<dyn Future<Output = stowlog::Result<()>> + Send>>;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Outcome {
+    Accepted,
+    Rejected,
+}
 
 pub enum Write {
     Send(Completion<Sent>),
@@ -30,7 +36,7 @@ impl Write {
             Write::Send(completion) => Pin::new(completion).poll(context).map_ok(drop),
             Write::Commit(completion) => Pin::new(completion).poll(context).map_ok(drop),
             Write::Change(completion) => Pin::new(completion).poll(context).map(|result| match result {
-                // What has gone with its subscription needs no acknowledging.
+                // The message went with its subscription, so there is nothing to acknowledge.
                 Err(stowlog::Error::Deleted) => Ok(()),
                 result => result,
             }),
@@ -65,8 +71,8 @@ pub struct Writes {
 }
 
 impl Writes {
-    pub(super) fn new(relay: &Arc<Relay>) -> Self {
-        let listener = Listener::new(relay);
+    pub fn new(notifier: &Arc<CommitNotifier>) -> Self {
+        let listener = Listener::new(notifier);
         Self { waiting: VecDeque::new(), finished: 0, listener, store_has_room: None, admitted: 0 }
     }
 
@@ -83,8 +89,8 @@ impl Writes {
         self.waiting.len() >= MAX_WRITES
     }
 
-    /// Reports a refusal at once, so that no later request overtakes it.
-    pub(super) fn push(&mut self, mut write: Write) -> Result<(), Refusal> {
+    /// Reports a refused write at once, so that no later request overtakes it.
+    pub fn push(&mut self, mut write: Write) -> Result<()> {
         if write.is_done()
             && let Poll::Ready(result) = write.poll(&mut Context::from_waker(Waker::noop()))
         {
@@ -94,7 +100,7 @@ impl Writes {
         Ok(())
     }
 
-    pub(super) fn settle(&mut self, lease: Lease, outcome: Outcome) -> Result<(), Refusal> {
+    pub fn settle(&mut self, lease: Lease, outcome: Outcome) -> Result<()> {
         self.push(Write::Change(match outcome {
             Outcome::Accepted => lease.ack(),
             Outcome::Rejected => lease.reject("rejected by a consumer"),
@@ -102,7 +108,7 @@ impl Writes {
     }
 
     /// Ready once all writes have finished, or when the oldest fails. That one does not count as finished.
-    pub fn poll(&mut self, context: &mut Context) -> Poll<Result<(), Refusal>> {
+    pub fn poll(&mut self, context: &mut Context) -> Poll<Result<()>> {
         while let Some(oldest) = self.waiting.front_mut() {
             let waker =
                 if oldest.is_done() { context.waker() } else { self.listener.instead_of(context.waker()) };
@@ -117,7 +123,7 @@ impl Writes {
 
     /// If a single send or commit is waiting, blocks while this thread writes it, which saves two
     /// hops between threads.
-    pub fn finish_lone_write(&mut self) -> Result<(), Refusal> {
+    pub fn finish_lone_write(&mut self) -> Result<()> {
         if self.waiting.len() == 1 && matches!(self.waiting[0], Write::Send(_) | Write::Commit(_)) {
             match self.waiting.pop_front() {
                 Some(Write::Send(completion)) => drop(completion.wait()?),
@@ -134,7 +140,7 @@ impl Writes {
         if self.is_full() {
             return Poll::Pending;
         }
-        // A session with nothing in flight is not the one that is outrunning the disk.
+        // Only a session with writes in flight waits for the store, so that a busy one does not slow the others.
         if in_transaction || self.finished.max(self.admitted) < self.started() {
             // If the store has stopped, the next write says so.
             let _ = ready!(

@@ -16,21 +16,21 @@ pub struct Like {
 
 impl Like {
     pub fn new(pattern: &str, escape: Option<char>) -> Result<Self, &'static str> {
-        let (mut like, mut letters) = (Like { accepting: 1, ..Like::default() }, pattern.chars());
-        while let Some(letter) = letters.next() {
-            let is_escape = Some(letter) == escape;
-            if letter == '%' && !is_escape {
+        let (mut like, mut characters) = (Like { accepting: 1, ..Like::default() }, pattern.chars());
+        while let Some(character) = characters.next() {
+            let is_escape = Some(character) == escape;
+            if character == '%' && !is_escape {
                 like.looping |= like.accepting;
                 continue;
             }
             like.accepting = like.accepting.checked_mul(2).ok_or("a LIKE pattern has over 127 characters")?;
-            let states = match letter {
+            let states = match character {
                 _ if is_escape => {
-                    let escaped = letters.next().ok_or("a LIKE pattern ends with its escape character")?;
+                    let escaped = characters.next().ok_or("a LIKE pattern ends with its escape character")?;
                     like.entered_by.entry(escaped).or_default()
                 }
                 '_' => &mut like.entered_by_any,
-                _ => like.entered_by.entry(letter).or_default(),
+                _ => like.entered_by.entry(character).or_default(),
             };
             *states |= like.accepting;
         }
@@ -44,11 +44,11 @@ impl Like {
 
     pub fn matches(&self, text: &str) -> bool {
         let mut states = 1;
-        for letter in text.chars() {
+        for character in text.chars() {
             if states == 0 || states & self.accepting & self.looping != 0 {
                 break;
             }
-            let enterable = self.entered_by_any | self.entered_by.get(&letter).unwrap_or(&0);
+            let enterable = self.entered_by_any | self.entered_by.get(&character).unwrap_or(&0);
             states = (states << 1) & enterable | states & self.looping;
         }
         states & self.accepting != 0
@@ -64,7 +64,7 @@ mod tests {
             [] => text.is_empty(),
             [b'%', rest @ ..] => (0..=text.len()).any(|skip| by_backtracking(rest, &text[skip..])),
             [first, rest @ ..] => {
-                text.first().is_some_and(|letter| *first == b'_' || first == letter)
+                text.first().is_some_and(|character| *first == b'_' || first == character)
                     && by_backtracking(rest, &text[1..])
             }
         }
@@ -73,9 +73,9 @@ mod tests {
     #[test]
     fn it_agrees_with_backtracking() {
         let mut random = fastrand::Rng::with_seed(1);
-        let mut word = |letters: &str| -> String {
+        let mut word = |characters: &str| -> String {
             (0..random.usize(..7))
-                .map(|_| letters.as_bytes()[random.usize(..letters.len())] as char)
+                .map(|_| characters.as_bytes()[random.usize(..characters.len())] as char)
                 .collect()
         };
         for _ in 0..5000 {

@@ -28,7 +28,8 @@ pub fn split(text: &str) -> Result<Vec<(usize, Token<'_>)>, SelectorError> {
             '"' => quoted(rest, first).map(|(name, length)| (Token::Quoted(name), length)),
             '0'..='9' | '.' => number(rest),
             _ if is_in_word(first) => {
-                let length = rest.find(|letter| !is_in_word(letter) && letter != '.').unwrap_or(rest.len());
+                let length =
+                    rest.find(|character| !is_in_word(character) && character != '.').unwrap_or(rest.len());
                 Ok((Token::Word(&rest[..length]), length))
             }
             _ => (SYMBOLS.into_iter().find(|symbol| rest.starts_with(symbol)))
@@ -43,8 +44,8 @@ pub fn split(text: &str) -> Result<Vec<(usize, Token<'_>)>, SelectorError> {
     Ok(tokens)
 }
 
-fn is_in_word(letter: char) -> bool {
-    letter.is_alphanumeric() || matches!(letter, '_' | '$')
+fn is_in_word(character: char) -> bool {
+    character.is_alphanumeric() || matches!(character, '_' | '$')
 }
 
 /// What stands between two quotes, where a doubled quote means one, and the bytes that it took.
@@ -63,9 +64,9 @@ fn quoted(text: &str, quote: char) -> Result<(String, usize), &'static str> {
 
 fn number(text: &str) -> Result<(Token<'static>, usize), &'static str> {
     let is_hexadecimal = text.starts_with("0x") || text.starts_with("0X");
-    let is_past_end = |&(at, letter): &(usize, char)| match letter {
+    let is_past_end = |&(at, character): &(usize, char)| match character {
         '+' | '-' => is_hexadecimal || !text[..at].ends_with(['e', 'E']),
-        _ => !letter.is_ascii_alphanumeric() && letter != '.',
+        _ => !character.is_ascii_alphanumeric() && character != '.',
     };
     let length = text.char_indices().find(is_past_end).map_or(text.len(), |(at, _)| at);
     let digits = text[..length].trim_end_matches(['l', 'L']);

@@ -27,7 +27,7 @@ impl Budget {
     }
 
     /// A message's size is known only once it has been taken, so deliveries can pass the limit by a little.
-    pub fn is_overdrawn(&self) -> bool {
+    pub fn is_exceeded(&self) -> bool {
         self.used_bytes.load(Relaxed) > self.limit_bytes
     }
 
@@ -42,11 +42,11 @@ impl Budget {
     }
 }
 
-/// A buffer has sat on memory that others are waiting for.
+/// A buffer makes too little progress while others wait for memory.
 pub(crate) struct Stalled;
 
 /// One buffer's share of the budget.
-pub(crate) struct Hold {
+pub(crate) struct Reservation {
     pub(super) budget: Arc<Budget>,
     bytes: usize,
     /// When its progress is next judged.
@@ -54,7 +54,7 @@ pub(crate) struct Hold {
     pub(super) moved_bytes: usize,
 }
 
-impl Hold {
+impl Reservation {
     pub(super) fn new(budget: Arc<Budget>) -> Self {
         Self { budget, bytes: 0, review: None, moved_bytes: 0 }
     }
@@ -78,10 +78,10 @@ impl Hold {
         fits.is_ok()
     }
 
-    /// Judges progress if that is due, and says when it next will be. `is_excused` means that the
-    /// delay is the broker's own.
-    pub fn review(&mut self, now: Instant, is_excused: bool) -> Result<Option<Instant>, Stalled> {
-        if self.bytes == 0 || is_excused {
+    /// Judges progress if that is due, and says when it next will be. Time spent waiting for
+    /// the broker does not count.
+    pub fn review(&mut self, now: Instant, is_waiting_for_broker: bool) -> Result<Option<Instant>, Stalled> {
+        if self.bytes == 0 || is_waiting_for_broker {
             self.review = None;
         } else if self.review.is_none_or(|due| due <= now) {
             if self.review.is_some() && self.moved_bytes < MIN_PROGRESS_BYTES && self.budget.is_short(now) {
@@ -93,7 +93,7 @@ impl Hold {
     }
 }
 
-impl Drop for Hold {
+impl Drop for Reservation {
     fn drop(&mut self) {
         self.set(0);
     }

@@ -8,8 +8,8 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use tokio::io::AsyncReadExt;
 
-use super::budget::Hold;
-use super::{ALLOWANCE_BYTES, Budget, Socket, WORKING_BYTES, narrow, widen};
+use super::budget::Reservation;
+use super::{ALLOWANCE_BYTES, Budget, Socket, WORKING_BYTES, borrow_buffer, return_buffer};
 
 /// What came of trying to read.
 #[derive(PartialEq)]
@@ -27,12 +27,17 @@ pub(crate) struct Input {
     /// The length of the unfinished frame, if it is known.
     expected_bytes: Option<usize>,
     max_frame_bytes: usize,
-    pub hold: Hold,
+    pub reservation: Reservation,
 }
 
 impl Input {
     pub fn new(budget: Arc<Budget>, max_frame_bytes: usize) -> Self {
-        Self { bytes: Vec::new(), expected_bytes: None, max_frame_bytes, hold: Hold::new(budget) }
+        Self {
+            bytes: Vec::new(),
+            expected_bytes: None,
+            max_frame_bytes,
+            reservation: Reservation::new(budget),
+        }
     }
 
     pub fn fill(&mut self, socket: &mut dyn Socket, context: &mut Context) -> io::Result<Filled> {
@@ -43,7 +48,7 @@ impl Input {
             Poll::Pending => Filled::Nothing,
             Poll::Ready(0) => Filled::End,
             Poll::Ready(count) => {
-                self.hold.moved_bytes += count;
+                self.reservation.moved_bytes += count;
                 Filled::More
             }
         })
@@ -55,14 +60,14 @@ impl Input {
         let (length, capacity) = (self.bytes.len(), self.bytes.capacity());
         let wanted = match self.expected_bytes {
             Some(expected) if expected > WORKING_BYTES => expected,
-            _ if length < WORKING_BYTES && !self.hold.budget.is_overdrawn() => {
-                widen(&mut self.bytes);
+            _ if length < WORKING_BYTES && !self.reservation.budget.is_exceeded() => {
+                borrow_buffer(&mut self.bytes);
                 return true;
             }
             _ if length < capacity => capacity,
             _ => (2 * length).min(self.max_frame_bytes).max(ALLOWANCE_BYTES),
         };
-        let has_room = wanted <= capacity.max(ALLOWANCE_BYTES) || self.hold.try_grow(wanted);
+        let has_room = wanted <= capacity.max(ALLOWANCE_BYTES) || self.reservation.try_grow(wanted);
         if has_room {
             self.bytes.reserve_exact(wanted - length);
         }
@@ -87,18 +92,18 @@ impl Input {
         Ok(())
     }
 
-    /// Gives up what it does not need while the connection sleeps.
-    pub fn rest(&mut self) {
+    /// Frees the memory that an idle connection does not need.
+    pub fn shrink(&mut self) {
         let is_reserved =
             self.expected_bytes.is_some_and(|bytes| bytes > WORKING_BYTES && bytes <= self.bytes.capacity());
         if !is_reserved {
-            narrow(&mut self.bytes);
+            return_buffer(&mut self.bytes);
         }
-        self.hold.set(self.bytes.capacity());
+        self.reservation.set(self.bytes.capacity());
     }
 
     pub fn discard(&mut self) {
         (self.bytes, self.expected_bytes) = (Vec::new(), None);
-        self.hold.set(0);
+        self.reservation.set(0);
     }
 }

@@ -33,7 +33,7 @@ thread_local! {
 }
 
 /// Moves the bytes to a buffer of the working size.
-fn widen(bytes: &mut Vec<u8>) {
+fn borrow_buffer(bytes: &mut Vec<u8>) {
     if bytes.capacity() < WORKING_BYTES {
         let mut wide = SPARES.with_borrow_mut(Vec::pop).unwrap_or_else(|| Vec::with_capacity(WORKING_BYTES));
         wide.extend_from_slice(bytes);
@@ -42,7 +42,7 @@ fn widen(bytes: &mut Vec<u8>) {
 }
 
 /// Moves a few bytes out of a large buffer, and gives that up.
-fn narrow(bytes: &mut Vec<u8>) {
+fn return_buffer(bytes: &mut Vec<u8>) {
     if bytes.capacity() > ALLOWANCE_BYTES && bytes.len() <= ALLOWANCE_BYTES {
         let mut wide = std::mem::replace(bytes, bytes.to_vec());
         wide.clear();

@@ -9,15 +9,15 @@ use std::task::{Context, Poll};
 use bytes::{Buf, Bytes};
 use smallvec::SmallVec;
 
-use super::budget::Hold;
-use super::{Budget, Socket, narrow, widen};
+use super::budget::Reservation;
+use super::{Budget, Socket, borrow_buffer, return_buffer};
 
 /// Deliveries stop when this much is waiting.
 const BATCH_BYTES: usize = 96 << 10;
 /// A body this large is written from where it is.
 const LARGE_BODY_BYTES: usize = 16 << 10;
 /// A client that leaves this much of small frames unread is not listened to until it catches up.
-const CLOGGED_BYTES: usize = 192 << 10;
+const FULL_BYTES: usize = 192 << 10;
 /// A body below this size may be a slice of one of the store's much larger buffers.
 const SHARED_BODY_BYTES: usize = 1 << 20;
 const SLICES_PER_WRITE: usize = 16;
@@ -33,12 +33,12 @@ pub(crate) struct Output {
     /// TLS buffers what it is given, so this can trail `written`.
     flushed: u64,
     is_held_back: bool,
-    pub hold: Hold,
+    pub reservation: Reservation,
 }
 
 impl Output {
     pub fn new(budget: Arc<Budget>) -> Self {
-        let hold = Hold::new(budget);
+        let reservation = Reservation::new(budget);
         Self {
             pieces: VecDeque::new(),
             piece_bytes: 0,
@@ -47,13 +47,13 @@ impl Output {
             written: 0,
             flushed: 0,
             is_held_back: false,
-            hold,
+            reservation,
         }
     }
 
     /// Where frames are appended.
     pub fn buffer(&mut self) -> &mut Vec<u8> {
-        widen(&mut self.tail);
+        borrow_buffer(&mut self.tail);
         &mut self.tail
     }
 
@@ -80,15 +80,15 @@ impl Output {
         self.queued() == self.flushed
     }
 
-    pub fn is_clogged(&self) -> bool {
-        self.tail.len() >= CLOGGED_BYTES
+    pub fn is_full(&self) -> bool {
+        self.tail.len() >= FULL_BYTES
     }
 
     /// How much may be added in deliveries.
     pub fn room_bytes(&mut self) -> usize {
-        let is_overdrawn = self.hold.budget.is_overdrawn();
-        self.is_held_back = is_overdrawn && self.is_empty();
-        if is_overdrawn { 0 } else { BATCH_BYTES.saturating_sub(self.waiting_bytes()) }
+        let is_exceeded = self.reservation.budget.is_exceeded();
+        self.is_held_back = is_exceeded && self.is_empty();
+        if is_exceeded { 0 } else { BATCH_BYTES.saturating_sub(self.waiting_bytes()) }
     }
 
     /// Whether it last had no room only because of what other connections hold.
@@ -126,7 +126,7 @@ impl Output {
 
     fn advance(&mut self, mut count: usize) {
         self.written += count as u64;
-        self.hold.moved_bytes += count;
+        self.reservation.moved_bytes += count;
         while let Some(piece) = self.pieces.front_mut() {
             let taken = count.min(piece.len());
             piece.advance(taken);
@@ -141,14 +141,14 @@ impl Output {
         self.tail.drain(..count);
     }
 
-    /// Gives up what it does not need while the connection sleeps.
-    pub fn rest(&mut self) {
+    /// Frees the memory that an idle connection does not need.
+    pub fn shrink(&mut self) {
         for piece in
             self.pieces.iter_mut().filter(|piece| piece.len() < SHARED_BODY_BYTES && !piece.is_unique())
         {
             *piece = Bytes::copy_from_slice(piece);
         }
-        narrow(&mut self.tail);
-        self.hold.set(self.spent_bytes + self.piece_bytes + self.tail.capacity());
+        return_buffer(&mut self.tail);
+        self.reservation.set(self.spent_bytes + self.piece_bytes + self.tail.capacity());
     }
 }

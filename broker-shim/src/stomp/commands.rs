@@ -2,15 +2,18 @@
 
 use bytes::Bytes;
 
-use super::{Fault, Frame, Version, flag, message, number, required};
-use crate::routing::{AckMode, DurableName, Handle, Outcome, Refusal, Request, Session};
+use super::decode::Frame;
+use super::encode::Version;
+use super::error::{ProtocolError, flag, number, required};
+use super::message;
+use crate::routing::{AckMode, DurableName, Outcome, Request, RequestError, Session, SubscriptionRef};
 
 pub fn run(
     session: &mut Session,
     version: Version,
     frame: &Frame,
     own_body: &dyn Fn(&[u8]) -> Bytes,
-) -> Result<(), Fault> {
+) -> Result<(), ProtocolError> {
     match frame.command {
         "SEND" => message::send(session, frame, own_body(frame.body))?,
         "ACK" => settle(session, frame, Outcome::Accepted)?,
@@ -24,13 +27,13 @@ pub fn run(
         "COMMIT" => session.commit(required(frame, "transaction")?)?,
         "ABORT" => session.abort(required(frame, "transaction")?)?,
         "DISCONNECT" => {}
-        _ => return Err(Fault::unexpected(frame)),
+        _ => return Err(ProtocolError::unexpected(frame)),
     }
     Ok(())
 }
 
 /// In version 1.0 a subscription with no id goes by its destination.
-fn subscription_id<'a>(version: Version, frame: &'a Frame) -> Result<&'a str, Fault> {
+fn subscription_id<'a>(version: Version, frame: &'a Frame) -> Result<&'a str, ProtocolError> {
     required(frame, "id")
         .or_else(|missing| frame.header("destination").filter(|_| version == Version::V1_0).ok_or(missing))
 }
@@ -40,7 +43,7 @@ fn durable_name<'a>(frame: &'a Frame) -> Option<&'a str> {
     frame.header("activemq.subscriptionName").or_else(|| frame.header("activemq.subcriptionName"))
 }
 
-fn subscribe(session: &mut Session, version: Version, frame: &Frame) -> Result<(), Fault> {
+fn subscribe(session: &mut Session, version: Version, frame: &Frame) -> Result<(), ProtocolError> {
     let destination = required(frame, "destination")?;
     // ActiveMQ takes `activemq.NAME` as a header, or `?consumer.NAME=VALUE` after the destination.
     let option = |name: &str| {
@@ -57,11 +60,12 @@ fn subscribe(session: &mut Session, version: Version, frame: &Frame) -> Result<(
     let request = Request {
         id: subscription_id(version, frame)?,
         destination,
+        addresses: &session.resolve(destination)?,
         ack: match frame.header("ack").map_or("auto", str::trim) {
             "auto" => AckMode::Auto,
             "client" => AckMode::Cumulative,
             "client-individual" => AckMode::Individual,
-            other => return Err(Fault::bad_value("ack", "auto, client or client-individual", other)),
+            other => return Err(ProtocolError::bad_value("ack", "auto, client or client-individual", other)),
         },
         selector: frame.header("selector"),
         prefetch: count("activemq.prefetchSize")?,
@@ -77,19 +81,19 @@ fn subscribe(session: &mut Session, version: Version, frame: &Frame) -> Result<(
 }
 
 /// Clients mix up the versions' ways of naming a message, so each way works in every version.
-fn settle(session: &mut Session, frame: &Frame, outcome: Outcome) -> Result<(), Fault> {
+fn settle(session: &mut Session, frame: &Frame, outcome: Outcome) -> Result<(), ProtocolError> {
     let id = frame.header("id");
     let (text, subscription) = match id.and_then(|id| id.rsplit_once('@')) {
-        Some((message_id, key)) => (message_id, Handle::Key(number("id", key)?)),
+        Some((message_id, key)) => (message_id, SubscriptionRef::Key(number("id", key)?)),
         None => (
             frame.header("message-id").map_or_else(|| required(frame, "id"), Ok)?,
-            frame.header("subscription").map_or(Handle::Any, Handle::Id),
+            frame.header("subscription").map_or(SubscriptionRef::Any, SubscriptionRef::Id),
         ),
     };
     // This is the id of the message that ends a browse.
     if text == "0" {
         return Ok(());
     }
-    let id = text.parse().map_err(|_| Refusal::unknown("unacknowledged message", text))?;
+    let id = text.parse().map_err(|_| RequestError::unknown("unacknowledged message", text))?;
     Ok(session.settle(subscription, id, outcome, frame.header("transaction"))?)
 }

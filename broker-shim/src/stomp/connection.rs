@@ -10,11 +10,14 @@ use std::time::Duration;
 use tokio::io::AsyncWriteExt;
 use tokio::time::{Instant, Sleep, sleep_until, timeout, timeout_at};
 
+use super::commands;
+use super::decode::Decoder;
+use super::encode::Version;
+use super::error::ProtocolError;
 use super::heartbeat::Heartbeat;
-use super::login::{self, Welcome};
+use super::login::{self, LoggedIn};
 use super::replies::{Failure, Replies};
-use super::{Decoder, Fault, Version, commands};
-use crate::routing::{Refusal, Session};
+use crate::routing::{RequestError, Session};
 use crate::shared::Shared;
 use crate::socket::{Filled, Input, Output, Socket};
 use crate::traffic::Meter;
@@ -22,7 +25,7 @@ use crate::traffic::Meter;
 /// Rounds before other connections on this thread get a turn.
 const ROUNDS_PER_POLL: usize = 4;
 /// How long a client has to read its last frames.
-const FAREWELL_TIME: Duration = Duration::from_secs(2);
+const CLOSE_TIME: Duration = Duration::from_secs(2);
 /// How long a large frame waits for socket memory.
 const MAX_MEMORY_WAIT: Duration = Duration::from_secs(60);
 
@@ -44,39 +47,39 @@ impl<T: Into<Failure>> From<T> for Ending {
 pub async fn serve(shared: &Shared, mut socket: Box<dyn Socket>, deadline: Instant) {
     let mut input = Input::new(shared.budget.clone(), shared.hub.limits.frame as usize);
     let logging_in = timeout_at(deadline, async {
-        match login::greeting(&mut socket, &mut input).await? {
-            Some(greeting) => greeting.admit(shared).await.map(Some),
+        match login::read_connect(&mut socket, &mut input).await? {
+            Some(connect) => connect.admit(shared).await.map(Some),
             None => Ok(None),
         }
     });
-    let welcome = tokio::select! {
-        welcome = logging_in => welcome.unwrap_or(Err(Fault::Other("the time to log in has run out"))),
+    let logged_in = tokio::select! {
+        logged_in = logging_in => logged_in.unwrap_or(Err(ProtocolError::Other("the time to log in has run out"))),
         () = shared.stopping() => return,
     };
-    let last_words = match welcome {
+    let last_frame = match logged_in {
         Ok(None) => return,
-        Ok(Some(welcome)) => Connection::new(shared, &mut socket, input, welcome).run().await,
-        Err(fault) => {
+        Ok(Some(logged_in)) => Connection::new(shared, &mut socket, input, logged_in).run().await,
+        Err(error) => {
             input.discard();
-            Some(error_frame(fault.into(), Version::V1_0))
+            Some(error_frame(error.into(), Version::V1_0))
         }
     };
-    if let Some(last_words) = last_words {
-        let _ = timeout(FAREWELL_TIME, hang_up(&mut socket, &last_words)).await;
+    if let Some(last_frame) = last_frame {
+        let _ = timeout(CLOSE_TIME, hang_up(&mut socket, &last_frame)).await;
     }
 }
 
-fn error_frame(Failure { fault, receipt }: Failure, version: Version) -> Vec<u8> {
-    tracing::warn!(reason = ?fault.to_string(), "closing a connection");
+fn error_frame(Failure { error, receipt }: Failure, version: Version) -> Vec<u8> {
+    tracing::warn!(reason = ?error.to_string(), "closing a connection");
     let mut bytes = Vec::new();
-    fault.write_to(&mut bytes, version, receipt.as_deref());
+    error.write_to(&mut bytes, version, receipt.as_deref());
     bytes
 }
 
 /// Reads on until the client closes, since closing with bytes unread would reset the connection
 /// and could destroy the last frames.
-async fn hang_up(socket: &mut Box<dyn Socket>, last_words: &[u8]) -> io::Result<u64> {
-    socket.write_all(last_words).await?;
+async fn hang_up(socket: &mut Box<dyn Socket>, last_frame: &[u8]) -> io::Result<u64> {
+    socket.write_all(last_frame).await?;
     socket.shutdown().await?;
     tokio::io::copy(socket, &mut tokio::io::sink()).await
 }
@@ -90,14 +93,14 @@ struct Connection<'a> {
     replies: Replies,
     meter: Meter<'a>,
     heartbeat: Heartbeat,
-    /// Whether the broker is holding off reading, so that silence is not the client's fault.
+    /// Whether the broker is holding off reading, so that missing heart-beats do not count.
     is_paused: bool,
     short_of_memory_since: Option<Instant>,
 }
 
 impl<'a> Connection<'a> {
-    fn new(shared: &'a Shared, socket: &'a mut dyn Socket, input: Input, welcome: Welcome) -> Self {
-        let (Welcome { session, version, heartbeat, reply }, limits) = (welcome, &shared.hub.limits);
+    fn new(shared: &'a Shared, socket: &'a mut dyn Socket, input: Input, logged_in: LoggedIn) -> Self {
+        let (LoggedIn { session, version, heartbeat, reply }, limits) = (logged_in, &shared.hub.limits);
         let decoder = Decoder::new(version, limits.headers as usize, limits.frame as usize);
         let mut replies = Replies::new(version, Output::new(shared.budget.clone()));
         replies.output.buffer().extend(reply);
@@ -146,16 +149,16 @@ impl<'a> Connection<'a> {
             self.meter.publish(self.session.writes.finished());
             rounds += 1;
         }
-        self.input.rest();
-        self.replies.rest();
-        if let Some(due) = self.keep_time(Instant::now())? {
+        self.input.shrink();
+        self.replies.shrink();
+        if let Some(due) = self.check_timers(Instant::now())? {
             if timer.is_elapsed() || due < timer.deadline() {
                 timer.as_mut().reset(due);
             }
             is_busy |= timer.poll(context).is_ready();
         }
         if is_busy {
-            crate::make_way(context);
+            crate::yield_now(context);
         }
         Ok(())
     }
@@ -183,7 +186,7 @@ impl<'a> Connection<'a> {
             self.session
                 .writes
                 .finish_lone_write()
-                .map_err(|refusal| self.replies.fail(&self.session, refusal))?;
+                .map_err(|error| self.replies.fail(&self.session, error))?;
         }
         Ok(true)
     }
@@ -193,15 +196,17 @@ impl<'a> Connection<'a> {
         input.consume(|bytes, own_body| {
             while let Some(frame) = decoder.decode(bytes)? {
                 let (receipt, first_write) = (frame.header("receipt"), session.writes.started());
-                let objection = match commands::run(session, replies.version, &frame, own_body) {
+                let rejection = match commands::run(session, replies.version, &frame, own_body) {
                     Ok(()) => None,
-                    // Closing would give the request back, and so cut off each service that answered it.
-                    Err(fault @ Fault::Refused(Refusal::Departed(_))) => Some(Box::new(fault)),
-                    Err(fault) => return Err(Failure { fault, receipt: receipt.map(Into::into) }.into()),
+                    // The connection stays open: closing it would redeliver the request, whose reply would fail again.
+                    Err(error @ ProtocolError::Refused(RequestError::TemporaryGone(_))) => {
+                        Some(Box::new(error))
+                    }
+                    Err(error) => return Err(Failure { error, receipt: receipt.map(Into::into) }.into()),
                 };
                 meter.count_request(frame.command, first_write..session.writes.started());
                 if let Some(id) = receipt {
-                    replies.owe_receipt(id, first_write..session.writes.started(), objection);
+                    replies.owe_receipt(id, first_write..session.writes.started(), rejection);
                 }
                 if frame.command == "DISCONNECT" {
                     return Err(Ending::Orderly);
@@ -221,33 +226,35 @@ impl<'a> Connection<'a> {
     }
 
     /// Acts on whatever time has made due, and says when the next thing will be.
-    fn keep_time(&mut self, now: Instant) -> Result<Option<Instant>, Ending> {
+    fn check_timers(&mut self, now: Instant) -> Result<Option<Instant>, Ending> {
         let (output, budget) = (&mut self.replies.output, &self.shared.budget);
         let silence = self.heartbeat.deadline().filter(|_| !self.is_paused);
         if silence.is_some_and(|deadline| deadline <= now) {
-            return Err(Fault::Other("the client's heart-beats have stopped").into());
+            return Err(ProtocolError::Other("the client's heart-beats have stopped").into());
         }
         let beat = self.heartbeat.next_beat().filter(|_| output.is_empty());
         if beat.is_some_and(|due| due <= now) {
             output.buffer().push(b'\n');
         }
         if self.short_of_memory_since.is_some_and(|since| since + MAX_MEMORY_WAIT <= now) {
-            return Err(Fault::Other("the broker's socket memory is all in use").into());
+            return Err(ProtocolError::Other("the broker's socket memory is all in use").into());
         }
         let is_held_back = output.is_held_back() && self.session.wants_room();
         let needs_memory = self.short_of_memory_since.is_some();
         let retry = (needs_memory || is_held_back).then(|| budget.wait(now));
-        let Ok(output_review) = output.hold.review(now, false) else {
+        let Ok(output_review) = output.reservation.review(now, false) else {
             tracing::warn!("dropping a client that does not read, since others need its memory");
             return Err(Ending::Gone);
         };
-        let input_review =
-            (self.input.hold.review(now, needs_memory || self.is_paused && !output.is_clogged()))
-                .map_err(|_| Fault::Other("a frame was left unfinished while others needed its memory"))?;
+        let input_review = (self
+            .input
+            .reservation
+            .review(now, needs_memory || self.is_paused && !output.is_full()))
+        .map_err(|_| ProtocolError::Other("a frame was left unfinished while others needed its memory"))?;
         Ok([silence, beat, retry, output_review, input_review].into_iter().flatten().min())
     }
 
-    /// Lets go of all that the client held before the last receipt tells it so.
+    /// Releases what the client held, and only then sends its last receipts.
     async fn close(mut self, mut ending: Ending) -> Option<Vec<u8>> {
         self.input.discard();
         if matches!(ending, Ending::Gone) {
@@ -259,10 +266,10 @@ impl<'a> Connection<'a> {
         }
         let flushing = poll_fn(|context| {
             self.write(context)?;
-            self.replies.rest();
+            self.replies.shrink();
             if self.replies.output.is_empty() { Poll::Ready(Ok::<_, Ending>(())) } else { Poll::Pending }
         });
-        let patience = if matches!(ending, Ending::Gone) { Duration::ZERO } else { FAREWELL_TIME };
+        let patience = if matches!(ending, Ending::Gone) { Duration::ZERO } else { CLOSE_TIME };
         let is_flushed = matches!(timeout(patience, flushing).await, Ok(Ok(())));
         match ending {
             Ending::Failed(failure) => {

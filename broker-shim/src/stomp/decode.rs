@@ -9,7 +9,7 @@ use memchr::{memchr, memchr_iter, memchr2_iter};
 use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
 
-use super::Version;
+use super::encode::Version;
 
 /// The most headers in one frame.
 const MAX_HEADERS: usize = 1000;
@@ -192,10 +192,10 @@ fn unescape(text: &str) -> Result<Cow<'_, str>, FrameError> {
     if !text.contains('\\') {
         return Ok(text.into());
     }
-    let (mut plain, mut letters) = (String::with_capacity(text.len()), text.chars());
-    while let Some(letter) = letters.next() {
-        plain.push(match (letter == '\\').then(|| letters.next()) {
-            None => letter,
+    let (mut plain, mut characters) = (String::with_capacity(text.len()), text.chars());
+    while let Some(character) = characters.next() {
+        plain.push(match (character == '\\').then(|| characters.next()) {
+            None => character,
             Some(Some('n')) => '\n',
             Some(Some('r')) => '\r',
             Some(Some('c')) => ':',
@@ -210,22 +210,22 @@ fn unescape(text: &str) -> Result<Cow<'_, str>, FrameError> {
 mod tests {
     use super::*;
 
-    fn refusal(mut bytes: &[u8]) -> FrameError {
+    fn error(mut bytes: &[u8]) -> FrameError {
         Decoder::new(Version::V1_2, 64, 128).decode(&mut bytes).unwrap_err()
     }
 
     #[test]
     fn limits_apply_before_the_rest_arrives() {
-        assert_eq!(refusal(&[b'A'; 64]), FrameError::HeadersTooLarge(64));
-        assert_eq!(refusal(b"SEND\ncontent-length:4611686018427387904\n\n"), FrameError::TooLarge(128));
-        assert_eq!(refusal(b"SEND\ncontent-length:18446744073709551615\n\n"), FrameError::TooLarge(128));
-        assert_eq!(refusal(&[b"SEND\n\n".as_slice(), &[b'x'; 128]].concat()), FrameError::TooLarge(128));
+        assert_eq!(error(&[b'A'; 64]), FrameError::HeadersTooLarge(64));
+        assert_eq!(error(b"SEND\ncontent-length:4611686018427387904\n\n"), FrameError::TooLarge(128));
+        assert_eq!(error(b"SEND\ncontent-length:18446744073709551615\n\n"), FrameError::TooLarge(128));
+        assert_eq!(error(&[b"SEND\n\n".as_slice(), &[b'x'; 128]].concat()), FrameError::TooLarge(128));
     }
 
     #[test]
     fn bad_grammar_is_refused() {
         for bytes in [&b"SEND\nk\n\n\0"[..], b"SEND\nk:\\t\n\n\0", b"SEND\nk:\xff\n\n\0", b"SEND\n\0"] {
-            assert!(matches!(refusal(bytes), FrameError::Malformed(_)), "{bytes:?}");
+            assert!(matches!(error(bytes), FrameError::Malformed(_)), "{bytes:?}");
         }
     }
 

@@ -2,7 +2,12 @@
 
 use std::fmt::{self, Display, Write};
 
-use super::Version;
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Version {
+    V1_0,
+    V1_1,
+    V1_2,
+}
 
 /// The bytes that some version escapes.
 const IS_SPECIAL: [bool; 256] = {

@@ -4,18 +4,18 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{Fault, number};
+use super::error::{ProtocolError, number};
 
 const MIN_PERIOD_MILLIS: u32 = 100;
 
 /// One direction's agreed period, and when it last carried anything.
-pub struct Pulse {
+pub struct Direction {
     /// Zero means that there are no heart-beats.
     pub period_millis: u32,
     pub last: Instant,
 }
 
-impl Pulse {
+impl Direction {
     /// The time that is `share` of a period after the last traffic.
     fn after(&self, share: f32) -> Option<Instant> {
         (self.period_millis > 0)
@@ -24,30 +24,31 @@ impl Pulse {
 }
 
 pub struct Heartbeat {
-    pub incoming: Pulse,
-    pub outgoing: Pulse,
+    pub incoming: Direction,
+    pub outgoing: Direction,
 }
 
 impl Heartbeat {
     /// Agrees to what the client's `heart-beat` header asks, within reason.
-    pub fn agree(header: Option<&str>) -> Result<Self, Fault> {
+    pub fn agree(header: Option<&str>) -> Result<Self, ProtocolError> {
         let header = header.unwrap_or("0,0");
-        let (sends, wants) =
-            header.split_once(',').ok_or_else(|| Fault::bad_value("heart-beat", "two numbers", header))?;
-        let pulse = |text| {
+        let (sends, wants) = header
+            .split_once(',')
+            .ok_or_else(|| ProtocolError::bad_value("heart-beat", "two numbers", header))?;
+        let direction = |text| {
             let period = |millis: u32| if millis == 0 { 0 } else { millis.max(MIN_PERIOD_MILLIS) };
             number("heart-beat", text)
-                .map(|millis| Pulse { period_millis: period(millis), last: Instant::now() })
+                .map(|millis| Direction { period_millis: period(millis), last: Instant::now() })
         };
-        Ok(Self { incoming: pulse(sends)?, outgoing: pulse(wants)? })
+        Ok(Self { incoming: direction(sends)?, outgoing: direction(wants)? })
     }
 
-    /// Early, since some clients allow no lateness.
+    /// Half a period early, since some clients allow no lateness.
     pub fn next_beat(&self) -> Option<Instant> {
         self.outgoing.after(0.5)
     }
 
-    /// Late, since a client that is dropped has its work done twice.
+    /// A period late, since a client that is dropped has its work done twice.
     pub fn deadline(&self) -> Option<Instant> {
         self.incoming.after(2.0)
     }

@@ -3,8 +3,10 @@
 use std::future::poll_fn;
 use std::task::Poll;
 
+use super::decode::{Decoder, Frame};
+use super::encode::{Head, Version};
+use super::error::ProtocolError;
 use super::heartbeat::Heartbeat;
-use super::{Decoder, Fault, Frame, Head, Version};
 use crate::routing::Session;
 use crate::shared::Shared;
 use crate::socket::{ALLOWANCE_BYTES, Filled, Input, Socket};
@@ -13,7 +15,7 @@ const VERSIONS: [(&str, Version); 3] =
     [("1.2", Version::V1_2), ("1.1", Version::V1_1), ("1.0", Version::V1_0)];
 
 /// What a client asked for in its CONNECT frame.
-pub struct Greeting {
+pub struct Connect {
     version: (&'static str, Version),
     login: String,
     passcode: String,
@@ -22,7 +24,7 @@ pub struct Greeting {
     heartbeat: Heartbeat,
 }
 
-pub struct Welcome {
+pub struct LoggedIn {
     pub session: Session,
     pub version: Version,
     pub heartbeat: Heartbeat,
@@ -30,37 +32,40 @@ pub struct Welcome {
     pub reply: Vec<u8>,
 }
 
-/// Reads the first frame, which must fit the allowance so that strangers draw on no shared memory.
+/// Reads the first frame, which must fit the allowance so that a client that has not logged in takes no shared memory.
 /// `None` means that the client went away.
-pub async fn greeting(socket: &mut dyn Socket, input: &mut Input) -> Result<Option<Greeting>, Fault> {
+pub async fn read_connect(
+    socket: &mut dyn Socket,
+    input: &mut Input,
+) -> Result<Option<Connect>, ProtocolError> {
     let mut decoder = Decoder::new(Version::V1_2, ALLOWANCE_BYTES, ALLOWANCE_BYTES);
     poll_fn(|context| {
-        let mut greeting = None;
-        while greeting.is_none() {
+        let mut connect = None;
+        while connect.is_none() {
             match input.fill(socket, context) {
                 Ok(Filled::More) => input.consume(|bytes, _| {
-                    greeting = decoder.decode(bytes)?.map(|frame| Greeting::read(&frame)).transpose()?;
-                    Ok::<_, Fault>(None)
+                    connect = decoder.decode(bytes)?.map(|frame| Connect::read(&frame)).transpose()?;
+                    Ok::<_, ProtocolError>(None)
                 })?,
                 Ok(Filled::Nothing) => break,
                 Ok(Filled::End | Filled::NoMemory) | Err(_) => return Poll::Ready(Ok(None)),
             }
         }
-        input.rest();
-        greeting.map_or(Poll::Pending, |greeting| Poll::Ready(Ok(Some(greeting))))
+        input.shrink();
+        connect.map_or(Poll::Pending, |connect| Poll::Ready(Ok(Some(connect))))
     })
     .await
 }
 
-impl Greeting {
-    fn read(frame: &Frame) -> Result<Self, Fault> {
+impl Connect {
+    fn read(frame: &Frame) -> Result<Self, ProtocolError> {
         if !matches!(frame.command, "CONNECT" | "STOMP") {
-            return Err(Fault::Other("the first frame must be CONNECT"));
+            return Err(ProtocolError::Other("the first frame must be CONNECT"));
         }
         let offer = frame.header("accept-version").unwrap_or("1.0");
         let version =
             VERSIONS.into_iter().find(|(name, _)| offer.split(',').any(|offered| offered.trim() == *name));
-        let version = version.ok_or(Fault::NoCommonVersion)?;
+        let version = version.ok_or(ProtocolError::NoCommonVersion)?;
         let is_old = version.1 == Version::V1_0;
         let header =
             |name| frame.header(name).map(|value| if is_old { value.trim() } else { value }.to_owned());
@@ -74,11 +79,12 @@ impl Greeting {
         })
     }
 
-    pub async fn admit(self, shared: &Shared) -> Result<Welcome, Fault> {
+    pub async fn admit(self, shared: &Shared) -> Result<LoggedIn, ProtocolError> {
         let Self { version: (version_name, version), heartbeat, .. } = self;
         let identity = shared.users.log_in(&self.login, &self.passcode).await;
-        let identity = identity.ok_or(Fault::Other("the login or the passcode is wrong"))?;
-        let session = Session::open(shared.hub.clone(), identity, self.client_id.as_deref())?;
+        let identity = identity.ok_or(ProtocolError::Other("the login or the passcode is wrong"))?;
+        let session =
+            Session::open(shared.hub.clone(), shared.router.clone(), identity, self.client_id.as_deref())?;
         let (sends, wants, mut reply) =
             (heartbeat.outgoing.period_millis, heartbeat.incoming.period_millis, Vec::new());
         Head::new(&mut reply, version, "CONNECTED")
@@ -88,6 +94,6 @@ impl Greeting {
             .display("heart-beat", format_args!("{sends},{wants}"))
             .optional("receipt-id", self.receipt.as_deref())
             .finish(b"");
-        Ok(Welcome { session, version, heartbeat, reply })
+        Ok(LoggedIn { session, version, heartbeat, reply })
     }
 }

@@ -5,19 +5,21 @@ use std::time::{Duration, UNIX_EPOCH};
 use bytes::Bytes;
 use stowlog::Message;
 
-use super::{Fault, Frame, Head, Version, flag, number, required};
+use super::decode::Frame;
+use super::encode::{Head, Version};
+use super::error::{ProtocolError, flag, number, required};
 use crate::address::PRIVATE_PREFIX;
-use crate::routing::cron::{JOB_ID_HEADER, Timetable};
-use crate::routing::{Letter, Parcel, Session, TOPIC_HEADER, Temporaries};
+use crate::routing::cron::{JOB_ID_HEADER, Schedule};
+use crate::routing::{Inbound, Outbound, Session, TOPIC_HEADER, Temporaries};
 use crate::socket::Output;
 use crate::{Address, Kind, epoch_millis};
 
 /// Where ActiveMQ takes requests about scheduled messages.
 const SCHEDULER_TOPIC: &str = "/topic/ActiveMQ.Scheduler.Management";
 
-/// Whether a MESSAGE has this header only from the broker. Those that describe one delivery come back
-/// in a SEND when a client forwards all that it received.
-fn is_the_brokers(name: &str) -> bool {
+/// Whether only the broker may set this header on a MESSAGE. A client that forwards a message with all its
+/// headers sends these too, and they are left out.
+fn is_reserved(name: &str) -> bool {
     let is_of_delivery = matches!(
         name,
         "message-id" | "subscription" | "ack" | "redelivered" | "browser" | "JMSXGroupFirstForConsumer"
@@ -29,12 +31,12 @@ fn is_the_brokers(name: &str) -> bool {
     is_of_delivery || is_of_message || name.starts_with(PRIVATE_PREFIX)
 }
 
-pub fn send(session: &mut Session, frame: &Frame, body: Bytes) -> Result<(), Fault> {
+pub fn send(session: &mut Session, frame: &Frame, body: Bytes) -> Result<(), ProtocolError> {
     let (destination, transaction) = (required(frame, "destination")?, frame.header("transaction"));
     if destination == SCHEDULER_TOPIC {
         return match required(frame, "AMQ_SCHEDULER_ACTION")? {
             "REMOVE" => Ok(session.remove_job(required(frame, JOB_ID_HEADER)?, transaction)?),
-            other => Err(Fault::bad_value("AMQ_SCHEDULER_ACTION", "REMOVE", other)),
+            other => Err(ProtocolError::bad_value("AMQ_SCHEDULER_ACTION", "REMOVE", other)),
         };
     }
     let (mut message, mut duplicate_key, mut cron) = (Message::new(body), None, None);
@@ -46,7 +48,7 @@ pub fn send(session: &mut Session, frame: &Frame, body: Bytes) -> Result<(), Fau
             "persistent" => message = message.with_persistence(flag(name, value)?),
             "priority" => match number(name, value) {
                 Ok(priority @ 0..=9) => message = message.with_priority(priority),
-                _ => return Err(Fault::bad_value(name, "from 0 to 9", value)),
+                _ => return Err(ProtocolError::bad_value(name, "from 0 to 9", value)),
             },
             "expires" | "timestamp" | "AMQ_SCHEDULED_DELAY" | "AMQ_SCHEDULED_TIME" if millis()?.is_zero() => {
             }
@@ -72,31 +74,34 @@ pub fn send(session: &mut Session, frame: &Frame, body: Bytes) -> Result<(), Fau
             "reply-to" => {
                 message = message.with_header(name, session.public_name(value)?.as_deref().unwrap_or(value))
             }
-            _ if is_the_brokers(name) => {}
+            _ if is_reserved(name) => {}
             _ => message = message.with_header(name, value),
         }
     }
     if repeats > 0 {
         if period.is_zero() {
-            return Err(Fault::Other("AMQ_SCHEDULED_REPEAT needs an AMQ_SCHEDULED_PERIOD"));
+            return Err(ProtocolError::Other("AMQ_SCHEDULED_REPEAT needs an AMQ_SCHEDULED_PERIOD"));
         }
         (message, is_delayed) = (message.with_repeat(period, repeats), true);
     }
-    let letter = Letter { message, duplicate_key, is_delayed };
-    let Some(entry) = cron else { return Ok(session.send(destination, letter, transaction)?) };
+    let addresses = session.resolve(destination)?;
+    let inbound = Inbound { message, duplicate_key, is_delayed };
+    let Some(entry) = cron else { return Ok(session.send(&addresses, inbound, transaction)?) };
     if repeats == u32::MAX {
-        return Err(Fault::Other("with AMQ_SCHEDULED_CRON, each firing's AMQ_SCHEDULED_REPEAT must end"));
+        return Err(ProtocolError::Other(
+            "with AMQ_SCHEDULED_CRON, each firing's AMQ_SCHEDULED_REPEAT must end",
+        ));
     }
-    let timetable = Timetable { entry: entry.into(), delay, period, repeats };
-    Ok(session.add_job(destination, letter, timetable, transaction)?)
+    let schedule = Schedule { entry: entry.into(), delay, period, repeats };
+    Ok(session.add_job(&addresses, inbound, schedule, transaction)?)
 }
 
-pub fn deliver(output: &mut Output, version: Version, parcel: &Parcel, temporaries: &Temporaries) {
-    let Parcel { message, place, id, .. } = *parcel;
+pub fn deliver(output: &mut Output, version: Version, outbound: &Outbound, temporaries: &Temporaries) {
+    let Outbound { message, target, id, .. } = *outbound;
     let sent_to = message.header(TOPIC_HEADER);
-    let destination = sent_to.filter(|_| place.address.kind == Kind::Topic).unwrap_or(&place.label);
+    let destination = sent_to.filter(|_| target.address.kind == Kind::Topic).unwrap_or(&target.label);
     let mut head = Head::new(output.buffer(), version, "MESSAGE");
-    head.text("subscription", parcel.subscription)
+    head.text("subscription", outbound.subscription)
         .text("destination", temporaries.localise(destination))
         .display("message-id", id)
         .number("content-length", message.body().len())
@@ -104,20 +109,20 @@ pub fn deliver(output: &mut Output, version: Version, parcel: &Parcel, temporari
         .number("timestamp", epoch_millis(message.timestamp()))
         .number("expires", message.expiry().map_or(0, epoch_millis))
         .text("persistent", if message.is_persistent() { "true" } else { "false" })
-        .optional("redelivered", parcel.redelivered.then_some("true"))
-        .optional("JMSXGroupFirstForConsumer", parcel.starts_group.then_some("true"));
-    if let Some(key) = parcel.ack_key.filter(|_| version == Version::V1_2) {
+        .optional("redelivered", outbound.redelivered.then_some("true"))
+        .optional("JMSXGroupFirstForConsumer", outbound.starts_group.then_some("true"));
+    if let Some(key) = outbound.ack_key.filter(|_| version == Version::V1_2) {
         head.display("ack", format_args!("{id}@{key}"));
     }
     if let Some(dead) = message.dead_letter() {
         let origin = Address::new(if dead.from_topic { Kind::Topic } else { Kind::Queue }, &dead.origin);
         head.text("original-destination", sent_to.unwrap_or(&origin.to_string()));
         head.text("dlqDeliveryFailureCause", &dead.reason);
-    } else if place.address.kind == Kind::Queue {
+    } else if target.address.kind == Kind::Queue {
         head.optional("original-destination", sent_to);
     }
     // Old clients trim names, and a message that came through the library may have any header.
-    for (name, value) in message.headers().filter(|(name, _)| !is_the_brokers(name.trim())) {
+    for (name, value) in message.headers().filter(|(name, _)| !is_reserved(name.trim())) {
         head.any(name, if name == "reply-to" { temporaries.localise(value) } else { value });
     }
     head.end();

@@ -7,8 +7,10 @@ use std::task::{Context, Poll};
 use compact_str::CompactString;
 use stowlog::Lease;
 
-use super::{Fault, Head, Version, message};
-use crate::routing::{Outgoing, Refusal, Session};
+use super::encode::{Head, Version};
+use super::error::ProtocolError;
+use super::message;
+use crate::routing::{RequestError, Session, SubscriptionEvent};
 use crate::socket::Output;
 use crate::traffic::Meter;
 
@@ -17,15 +19,15 @@ const MAX_OWED_BYTES: usize = 256 << 10;
 /// What an idle connection may keep of its lists' capacity.
 const IDLE_ENTRIES: usize = 32;
 
-/// A fault, with the receipt of the frame that caused it.
+/// A error, with the receipt of the frame that caused it.
 pub struct Failure {
-    pub fault: Fault,
+    pub error: ProtocolError,
     pub receipt: Option<CompactString>,
 }
 
-impl<T: Into<Fault>> From<T> for Failure {
-    fn from(fault: T) -> Self {
-        Self { fault: fault.into(), receipt: None }
+impl<T: Into<ProtocolError>> From<T> for Failure {
+    fn from(error: T) -> Self {
+        Self { error: error.into(), receipt: None }
     }
 }
 
@@ -34,7 +36,7 @@ struct Receipt {
     /// The numbers of the writes that its frame began.
     writes: Range<u64>,
     /// Why it is an ERROR instead, though the connection goes on.
-    objection: Option<Box<Fault>>,
+    rejection: Option<Box<ProtocolError>>,
 }
 
 impl Receipt {
@@ -57,8 +59,13 @@ impl Replies {
         Self { version, output, receipts: VecDeque::new(), owed_bytes: 0, unwritten: VecDeque::new() }
     }
 
-    pub(super) fn owe_receipt(&mut self, id: &str, writes: Range<u64>, objection: Option<Box<Fault>>) {
-        let receipt = Receipt { id: id.into(), writes, objection };
+    pub(super) fn owe_receipt(
+        &mut self,
+        id: &str,
+        writes: Range<u64>,
+        rejection: Option<Box<ProtocolError>>,
+    ) {
+        let receipt = Receipt { id: id.into(), writes, rejection };
         self.owed_bytes += receipt.bytes();
         self.receipts.push_back(receipt);
     }
@@ -68,7 +75,7 @@ impl Replies {
     }
 
     pub fn is_backed_up(&self) -> bool {
-        self.owed_bytes >= MAX_OWED_BYTES || self.output.is_clogged()
+        self.owed_bytes >= MAX_OWED_BYTES || self.output.is_full()
     }
 
     /// Queues the receipts whose writes, and all before them, are durable. Ready when no write is left.
@@ -79,7 +86,7 @@ impl Replies {
     ) -> Poll<Result<(), Failure>> {
         let polled = session.writes.poll(context);
         self.confirm(session);
-        polled.map_err(|refusal| self.fail(session, refusal))
+        polled.map_err(|error| self.fail(session, error))
     }
 
     fn confirm(&mut self, session: &Session) {
@@ -88,22 +95,22 @@ impl Replies {
         {
             self.owed_bytes -= receipt.bytes();
             let (bytes, version) = (self.output.buffer(), self.version);
-            match receipt.objection {
+            match receipt.rejection {
                 None => Head::new(bytes, version, "RECEIPT").text("receipt-id", &receipt.id).finish(b""),
-                Some(fault) => fault.write_to(bytes, version, Some(&receipt.id)),
+                Some(error) => error.write_to(bytes, version, Some(&receipt.id)),
             }
         }
     }
 
     /// The oldest write has failed, so nothing after it is confirmed.
-    pub fn fail(&mut self, session: &Session, refusal: Refusal) -> Failure {
+    pub fn fail(&mut self, session: &Session, error: RequestError) -> Failure {
         self.confirm(session);
         let receipt = self
             .receipts
             .drain(..)
             .next()
             .filter(|receipt| receipt.writes.start <= session.writes.finished());
-        Failure { fault: refusal.into(), receipt: receipt.map(|receipt| receipt.id) }
+        Failure { error: error.into(), receipt: receipt.map(|receipt| receipt.id) }
     }
 
     pub fn deliver(
@@ -111,21 +118,21 @@ impl Replies {
         session: &mut Session,
         meter: &mut Meter,
         context: &mut Context,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), RequestError> {
         let Self { version, output, unwritten, .. } = self;
-        session.poll_deliveries(context, output.room_bytes(), |outgoing, temporaries| match outgoing {
-            Outgoing::Message(parcel, lease) => {
+        session.poll_deliveries(context, output.room_bytes(), |event, temporaries| match event {
+            SubscriptionEvent::Message(outbound, lease) => {
                 meter.count_delivery();
-                message::deliver(output, *version, &parcel, temporaries);
+                message::deliver(output, *version, &outbound, temporaries);
                 unwritten.extend(lease.map(|lease| (output.queued(), lease)));
             }
-            Outgoing::End { subscription, destination } => {
+            SubscriptionEvent::End { subscription, destination } => {
                 message::deliver_end(output, *version, subscription, destination);
             }
         })
     }
 
-    pub fn settle_written(&mut self, session: &mut Session) -> Result<(), Refusal> {
+    pub fn settle_written(&mut self, session: &mut Session) -> Result<(), RequestError> {
         let count = self.unwritten.partition_point(|(end, _)| *end <= self.output.flushed());
         self.unwritten.drain(..count).try_for_each(|(_, lease)| session.settle_written(lease))
     }
@@ -135,9 +142,9 @@ impl Replies {
         self.unwritten.clear();
     }
 
-    /// Gives up what it does not need while the connection sleeps.
-    pub fn rest(&mut self) {
-        self.output.rest();
+    /// Frees the memory that an idle connection does not need.
+    pub fn shrink(&mut self) {
+        self.output.shrink();
         if self.receipts.is_empty() && self.unwritten.is_empty() {
             self.receipts.shrink_to(IDLE_ENTRIES);
             self.unwritten.shrink_to(IDLE_ENTRIES);

@@ -49,14 +49,14 @@ pub struct Move {
 
 pub fn relocate(caller: &Caller, Move { from, into }: &Move) -> Answer {
     let (selected, target) = (from.resolve(caller)?, caller.target(into)?);
-    move_each(&selected, |message| Some((target.destination().clone(), message)))
+    move_each(&selected, |message| Some((target.stored().clone(), message)))
 }
 
 /// A dead letter from a topic stays, since sending it there again would reach every subscriber.
 pub fn retry(caller: &Caller, selection: &Selection) -> Answer {
     move_each(&selection.resolve(caller)?, |message| {
         let origin = caller.target(&origin_of(message.dead_letter()?)).ok()?;
-        Some((origin.destination().clone(), message.with_dead_letter(None)))
+        Some((origin.stored().clone(), message.with_dead_letter(None)))
     })
 }
 
@@ -86,7 +86,7 @@ pub fn replay(caller: &Caller, Replay { destination, into, since_ms, until_ms }:
         return Err(Problem::invalid("the period must start before it ends"));
     }
     let (source, target) = (caller.place(destination)?, caller.target(into)?);
-    Ok(json!({ "replayed": source.destination().replay(sent, target.destination())? }))
+    Ok(json!({ "replayed": source.stored().replay(sent, target.stored())? }))
 }
 
 #[derive(Debug, Deserialize)]
@@ -112,7 +112,7 @@ pub struct Unsubscribe {
 pub fn unsubscribe(caller: &Caller, Unsubscribe { destination, subscriber }: &Unsubscribe) -> Answer {
     let topic = caller.place(destination)?;
     selection::cursor(caller, destination, Some(subscriber))?.unsubscribe().wait()?;
-    caller.app.shared.hub.registry.suspect(&topic.address);
+    caller.app.shared.hub.registry.sweep_later(&topic.address);
     Ok(json!({ "unsubscribed": subscriber }))
 }
 

@@ -5,7 +5,7 @@ use stowlog::{Cursor, Error, MessageId, Stored};
 
 use crate::http::caller::Caller;
 use crate::http::problem::Problem;
-use crate::routing::{self, Refusal};
+use crate::routing::{self, RequestError};
 use crate::selector::Selector;
 
 /// An unknown key is refused, because ignoring a misspelt filter would select too many messages.
@@ -60,16 +60,16 @@ impl Selected {
 
 /// A queue's cursor, or that of one durable subscriber to a topic.
 pub fn cursor(caller: &Caller, destination: &str, subscriber: Option<&str>) -> Result<Cursor, Problem> {
-    match (&caller.place(destination)?.stored, subscriber) {
-        (routing::Stored::Queue(queue, _), None) => Ok(queue.cursor().clone()),
-        (routing::Stored::Queue(..), Some(_)) => Err(Problem::invalid("a queue has no subscribers")),
-        (routing::Stored::Topic(_), None) => Err(Problem::invalid("name one of the topic's subscribers")),
-        (routing::Stored::Topic(topic), Some(name)) => {
+    match (&caller.place(destination)?.handle, subscriber) {
+        (routing::Handle::Queue(queue), None) => Ok(queue.cursor().clone()),
+        (routing::Handle::Queue(_), Some(_)) => Err(Problem::invalid("a queue has no subscribers")),
+        (routing::Handle::Topic(_), None) => Err(Problem::invalid("name one of the topic's subscribers")),
+        (routing::Handle::Topic(topic), Some(name)) => {
             topic.subscription(name).ok_or_else(|| Problem::unknown("subscriber", name))
         }
     }
 }
 
 pub fn selector(text: Option<&str>) -> Result<Option<Selector>, Problem> {
-    Ok(text.map(Selector::parse).transpose().map_err(Refusal::from)?)
+    Ok(text.map(Selector::parse).transpose().map_err(RequestError::from)?)
 }

@@ -11,11 +11,11 @@ use chrono::{DateTime, Local, SubsecRound};
 use croner::parser::CronParser;
 use serde::{Deserialize, Serialize};
 use stowlog::{Delivery, Error, Message, Transaction};
+use tokio::sync::Notify;
 
-use super::letter::{Letter, scoped_key};
-use super::registry::Stored;
-use super::{Hub, Refusal};
 use crate::address::PRIVATE_PREFIX;
+use crate::routing::error::{RequestError, Result, check_limit};
+use crate::routing::naming::{Handle, Hub, Inbound, scoped_key};
 use crate::users::{Identity, Right};
 use crate::{Address, Kind};
 
@@ -31,29 +31,30 @@ const RETRY_PERIOD: Duration = Duration::from_secs(1);
 
 /// When a job's copies are sent: `delay` after each time in `entry`, and then `repeats` more times.
 #[derive(Serialize, Deserialize)]
-pub struct Timetable {
+pub struct Schedule {
     pub entry: String,
     pub delay: Duration,
     pub period: Duration,
     pub repeats: u32,
 }
 
-impl Timetable {
+impl Schedule {
     /// The entry is read in the machine's time zone.
-    fn next_after(&self, time: SystemTime) -> Result<SystemTime, Refusal> {
-        Refusal::unless_below(self.entry.len(), MAX_ENTRY_BYTES, "bytes in a cron entry")?;
+    fn next_after(&self, time: SystemTime) -> Result<SystemTime> {
+        check_limit(self.entry.len(), MAX_ENTRY_BYTES, "bytes in a cron entry")?;
         let entry = CronParser::builder().sloppy_ranges(true).build().parse(&self.entry);
         let after = DateTime::<Local>::from(time).trunc_subsecs(0);
         let next = entry.and_then(|entry| entry.find_next_occurrence(&after, false));
-        next.map(SystemTime::from).map_err(|error| Refusal::Cron(error.to_string()))
+        next.map(SystemTime::from).map_err(|error| RequestError::Cron(error.to_string()))
     }
 }
 
-/// What a job knows besides the headers and the body. These settings are for its copies alone.
+/// A job's settings, which apply to its copies and not to the delayed message that holds it.
 #[derive(Serialize, Deserialize)]
 struct Job {
     id: String,
-    timetable: Timetable,
+    #[serde(rename = "timetable")]
+    schedule: Schedule,
     is_persistent: bool,
     lifetime: Option<Duration>,
     last_value_key: Option<String>,
@@ -86,48 +87,47 @@ pub fn add(
     hub: &Hub,
     transaction: &mut Transaction,
     destinations: &[Address],
-    letter: Letter,
-    timetable: Timetable,
-) -> Result<(), Refusal> {
-    let (now, message) = (SystemTime::now(), &letter.message);
+    inbound: Inbound,
+    schedule: Schedule,
+) -> Result<()> {
+    let (now, message) = (SystemTime::now(), &inbound.message);
     let labels = destinations.iter().map(Address::to_string).collect::<Vec<_>>().join(",");
-    let mut stored = contents_of(message).with_delivery_at(timetable.next_after(now)?);
+    let mut stored = contents_of(message).with_delivery_at(schedule.next_after(now)?);
     let mut id = uuid::Uuid::new_v4().to_string();
-    if let Some(key) = letter.duplicate_key {
+    if let Some(key) = inbound.duplicate_key {
         id = scoped_key(&labels, key);
         stored = stored.with_duplicate_key(&id);
     }
     transaction.put_metadata(key_of(&id), labels)?;
     let job = Job {
         id,
-        timetable,
+        schedule,
         is_persistent: message.is_persistent(),
         lifetime: message.expiry().map(|expiry| expiry.duration_since(now).unwrap_or_default()),
         last_value_key: message.last_value_key().map(String::from),
     };
     let stored = stored.with_header(JOB_HEADER, &serde_json::to_string(&job).expect("a job is plain data"));
-    transaction.send(hub.open(&job_queue())?.destination(), stored)?;
-    hub.has_jobs.notify_one();
+    transaction.send(hub.open(&job_queue())?.stored(), stored)?;
     Ok(())
 }
 
 /// Adds the end of a job to a transaction. That takes the right to send to its destinations.
-pub fn remove(hub: &Hub, transaction: &mut Transaction, who: &Identity, id: &str) -> Result<(), Refusal> {
+pub fn remove(hub: &Hub, transaction: &mut Transaction, who: &Identity, id: &str) -> Result<()> {
     let is_forbidden = |address: &Address| !address.is_temporary() && !who.may(Right::Send, address);
     match destinations_of(hub, id)?.into_iter().find(is_forbidden) {
-        Some(address) => Err(Refusal::Forbidden { action: "remove a job for", address }),
+        Some(address) => Err(RequestError::Forbidden { action: "remove a job for", address }),
         None => Ok(transaction.remove_metadata(key_of(id))?),
     }
 }
 
-/// Fires jobs as they fall due, until the store closes.
-pub async fn run(hub: Arc<Hub>) {
+/// Fires jobs as they fall due, until the store closes. `has_jobs` says that their queue now exists.
+pub async fn run(hub: Arc<Hub>, has_jobs: Arc<Notify>) {
     loop {
         match fire_all(&hub).await {
-            Ok(()) => hub.has_jobs.notified().await,
-            Err(Refusal::Store(Error::Closed)) => return,
-            Err(refusal) => {
-                tracing::warn!(%refusal, "cannot fire a cron job");
+            Ok(()) => has_jobs.notified().await,
+            Err(RequestError::Store(Error::Closed)) => return,
+            Err(error) => {
+                tracing::warn!(%error, "cannot fire a cron job");
                 tokio::time::sleep(RETRY_PERIOD).await;
             }
         }
@@ -135,9 +135,9 @@ pub async fn run(hub: Arc<Hub>) {
 }
 
 /// Returns at once if there has never been a job.
-async fn fire_all(hub: &Hub) -> Result<(), Refusal> {
-    let Some(place) = hub.registry.find(&job_queue()) else { return Ok(()) };
-    let Stored::Queue(queue, _) = &place.stored else { return Ok(()) };
+async fn fire_all(hub: &Hub) -> Result<()> {
+    let Some(target) = hub.registry.find(&job_queue()) else { return Ok(()) };
+    let Handle::Queue(queue) = &target.handle else { return Ok(()) };
     let mut consumer = queue.consumer();
     loop {
         let due = consumer.recv_async().await?;
@@ -147,7 +147,7 @@ async fn fire_all(hub: &Hub) -> Result<(), Refusal> {
         };
         let mut firing = hub.store.transaction();
         let has_destination = job.send_copies(hub, &mut firing, &due)?;
-        let next = job.timetable.next_after(SystemTime::now()).ok().filter(|_| has_destination);
+        let next = job.schedule.next_after(SystemTime::now()).ok().filter(|_| has_destination);
         match next {
             Some(next) => firing.send(queue, Message::clone(&due).with_delivery_at(next))?,
             None => firing.remove_metadata(key_of(&job.id))?,
@@ -170,9 +170,9 @@ async fn fire_all(hub: &Hub) -> Result<(), Refusal> {
 }
 
 impl Job {
-    /// Says whether the job has a destination left. A queue that has been deleted stays so.
-    fn send_copies(&self, hub: &Hub, firing: &mut Transaction, due: &Delivery) -> Result<bool, Refusal> {
-        let Timetable { delay, period, repeats, .. } = self.timetable;
+    /// Says whether the job has a destination left. A firing does not create a deleted queue again.
+    fn send_copies(&self, hub: &Hub, firing: &mut Transaction, due: &Delivery) -> Result<bool> {
+        let Schedule { delay, period, repeats, .. } = self.schedule;
         let mut message = (contents_of(due).with_header(JOB_ID_HEADER, &self.id))
             .with_persistence(self.is_persistent)
             .with_delay(delay)
@@ -184,14 +184,14 @@ impl Job {
         if let Some(key) = &self.last_value_key {
             message = message.with_last_value_key(key);
         }
-        let (letter, mut has_destination) = (Letter::from(message), false);
+        let (inbound, mut has_destination) = (Inbound::from(message), false);
         for address in destinations_of(hub, &self.id)? {
             let is_lasting_topic = address.kind == Kind::Topic && !address.is_temporary();
-            let place =
+            let target =
                 if is_lasting_topic { Some(hub.open(&address)?) } else { hub.registry.find(&address) };
-            has_destination |= place.is_some();
-            for place in hub.registry.copiers(&address).into_iter().chain(place) {
-                firing.send(place.destination(), letter.clone().copy_for(&place, &address))?;
+            has_destination |= target.is_some();
+            for target in hub.registry.copy_targets(&address).into_iter().chain(target) {
+                firing.send(target.stored(), inbound.clone().copy_for(&target, &address))?;
             }
         }
         Ok(has_destination)
@@ -210,7 +210,7 @@ mod tests {
             |hour, minute| SystemTime::from(Local.with_ymd_and_hms(2030, 1, 15, hour, minute, 0).unwrap());
         let next = |entry: &str, time| {
             let (delay, period) = Default::default();
-            Timetable { entry: entry.into(), delay, period, repeats: 0 }.next_after(time).ok()
+            Schedule { entry: entry.into(), delay, period, repeats: 0 }.next_after(time).ok()
         };
         assert_eq!(next("0 * * * *", at(9, 0)), Some(at(10, 0)));
         assert_eq!(next("0 * * * *", at(10, 0) - Duration::from_millis(1)), Some(at(10, 0)));

@@ -1,9 +1,9 @@
-//! Carries the news of a commit to all the sessions that wait for one, with one hop between threads.
+//! Wakes all the sessions that wait for a commit, with one wake-up across threads.
 //!
 //! If the store woke each session itself, a network thread could take the processor from it after
 //! every one, and a commit would cost two context switches for each connection in it.
 
-use std::sync::{Arc, Once};
+use std::sync::{Arc, OnceLock};
 use std::task::{Wake, Waker};
 
 use parking_lot::Mutex;
@@ -16,27 +16,24 @@ struct Waiting {
     round: u64,
 }
 
-pub struct Relay {
+#[derive(Default)]
+pub struct CommitNotifier {
     waiting: Mutex<Waiting>,
-    rung: Notify,
-    started: Once,
+    committed: Notify,
+    started: OnceLock<()>,
 }
 
-impl Wake for Relay {
+impl Wake for CommitNotifier {
     fn wake(self: Arc<Self>) {
-        self.rung.notify_one();
+        self.committed.notify_one();
     }
 }
 
-impl Relay {
-    pub fn new() -> Arc<Self> {
-        Arc::new(Self { waiting: Mutex::default(), rung: Notify::new(), started: Once::new() })
-    }
-
+impl CommitNotifier {
     async fn run(self: Arc<Self>) {
         let mut woken = Vec::new();
         loop {
-            self.rung.notified().await;
+            self.committed.notified().await;
             let mut waiting = self.waiting.lock();
             std::mem::swap(&mut waiting.wakers, &mut woken);
             waiting.round += 1;
@@ -46,23 +43,23 @@ impl Relay {
     }
 }
 
-/// One task's use of the relay.
+/// One task's use of the notifier.
 pub struct Listener {
-    relay: Arc<Relay>,
+    notifier: Arc<CommitNotifier>,
     waker: Waker,
     /// The round in which it last joined the list, so that it is there only once.
     joined: Option<u64>,
 }
 
 impl Listener {
-    pub fn new(relay: &Arc<Relay>) -> Self {
-        Self { relay: relay.clone(), waker: relay.clone().into(), joined: None }
+    pub fn new(notifier: &Arc<CommitNotifier>) -> Self {
+        Self { notifier: notifier.clone(), waker: notifier.clone().into(), joined: None }
     }
 
     /// The waker to give the store in place of `task`, which may also be woken for others' writes.
     pub fn instead_of(&mut self, task: &Waker) -> &Waker {
-        self.relay.started.call_once(|| drop(tokio::spawn(self.relay.clone().run())));
-        let mut waiting = self.relay.waiting.lock();
+        self.notifier.started.get_or_init(|| drop(tokio::spawn(self.notifier.clone().run())));
+        let mut waiting = self.notifier.waiting.lock();
         if self.joined.replace(waiting.round) != Some(waiting.round) {
             waiting.wakers.push(task.clone());
         }
@@ -86,9 +83,9 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn one_ring_wakes_each_listener_once() {
-        let (relay, count) = (Relay::new(), Arc::new(Count::default()));
-        let (mut listeners, task) = ([(); 3].map(|()| Listener::new(&relay)), count.clone().into());
+    async fn one_commit_wakes_each_listener_once() {
+        let (notifier, count) = (Arc::<CommitNotifier>::default(), Arc::new(Count::default()));
+        let (mut listeners, task) = ([(); 3].map(|()| Listener::new(&notifier)), count.clone().into());
         for round in 1..=2 {
             let given = [0, 1, 2, 2].map(|at| listeners[at].instead_of(&task).clone());
             assert!(given.iter().all(|waker| waker.will_wake(&given[0])));

@@ -7,18 +7,18 @@ use rustc_hash::FxHashMap;
 
 const MAX_ACTIVE_FEEDS: usize = 32;
 /// After this many messages a feed makes way, if another is waiting.
-const MESSAGES_PER_STINT: usize = 256;
+const MESSAGES_PER_ACTIVATION: usize = 256;
 
 /// Feeds are known by the keys of their destinations.
 #[derive(Default)]
-pub struct Rota {
+pub struct RoundRobin {
     /// Each with the messages that it has handled since it became active.
     active: FxHashMap<u64, usize>,
     short_of_credit: VecDeque<u64>,
     waiting: VecDeque<u64>,
 }
 
-impl Rota {
+impl RoundRobin {
     /// Whether a feed that may have something gets a turn now. If not, it is handed back later.
     pub fn admit(&mut self, feed: u64, has_credit: bool) -> bool {
         if self.active.len() == MAX_ACTIVE_FEEDS && !self.active.contains_key(&feed) {
@@ -36,7 +36,7 @@ impl Rota {
     pub fn end_turn(&mut self, feed: u64, messages: usize, has_more: bool) -> Option<u64> {
         let handled = self.active.get_mut(&feed)?;
         *handled += messages;
-        if has_more && (*handled < MESSAGES_PER_STINT || self.waiting.is_empty()) {
+        if has_more && (*handled < MESSAGES_PER_ACTIVATION || self.waiting.is_empty()) {
             return None;
         }
         self.active.remove(&feed);
@@ -56,13 +56,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_waiting_feed_gets_the_place_of_one_that_is_dry_or_has_had_its_stint() {
-        let (mut rota, extra) = (Rota::default(), MAX_ACTIVE_FEEDS as u64);
-        assert!((0..extra + 2).all(|feed| rota.admit(feed, true) == (feed < extra)));
-        assert_eq!(rota.end_turn(0, MESSAGES_PER_STINT - 1, true), None);
-        assert_eq!(rota.end_turn(0, 1, true), Some(extra));
-        assert!(!rota.admit(0, true) && rota.admit(extra, true));
-        assert_eq!(rota.end_turn(1, 0, false), Some(extra + 1));
-        assert_eq!(rota.end_turn(2, 0, false), Some(0));
+    fn a_waiting_feed_gets_the_place_of_one_that_is_empty_or_has_had_its_share() {
+        let (mut round_robin, extra) = (RoundRobin::default(), MAX_ACTIVE_FEEDS as u64);
+        assert!((0..extra + 2).all(|feed| round_robin.admit(feed, true) == (feed < extra)));
+        assert_eq!(round_robin.end_turn(0, MESSAGES_PER_ACTIVATION - 1, true), None);
+        assert_eq!(round_robin.end_turn(0, 1, true), Some(extra));
+        assert!(!round_robin.admit(0, true) && round_robin.admit(extra, true));
+        assert_eq!(round_robin.end_turn(1, 0, false), Some(extra + 1));
+        assert_eq!(round_robin.end_turn(2, 0, false), Some(0));
     }
 }

@@ -30,7 +30,7 @@ impl Group {
     }
 }
 
-/// Owners are known by the keys of their seats.
+/// Owners are known by the keys of their subscribers.
 #[derive(Default)]
 pub struct Groups {
     owners: HashMap<Slot, u64>,
@@ -46,17 +46,19 @@ impl Groups {
             .copied()
     }
 
-    /// Whether `seat` must leave a message of this group for its owner.
-    pub fn must_skip(&mut self, group: Group, seat: u64) -> bool {
-        let is_anothers = self.owner(group).is_some_and(|owner| owner != seat);
+    /// Whether `subscriber` must leave a message of this group for its owner.
+    pub fn must_skip(&mut self, group: Group, subscriber: u64) -> bool {
+        let is_anothers = self.owner(group).is_some_and(|owner| owner != subscriber);
         self.has_skipped |= is_anothers;
         is_anothers
     }
 
-    pub fn assign(&mut self, group: Group, seat: u64) {
+    pub fn assign(&mut self, group: Group, subscriber: u64) {
         let has_room = self.owners.len() < MAX_GROUPS;
-        self.owners
-            .insert(if has_room { Slot::Group(group.0) } else { Slot::Bucket(group.0 % BUCKETS) }, seat);
+        self.owners.insert(
+            if has_room { Slot::Group(group.0) } else { Slot::Bucket(group.0 % BUCKETS) },
+            subscriber,
+        );
     }
 
     /// Frees one group, and says whether consumers must look again at what they skipped.

@@ -2,10 +2,9 @@
 
 use std::collections::HashMap;
 
-use smallvec::SmallVec;
-
-use super::{Hub, Refusal};
+use super::hub::Hub;
 use crate::address::TEMPORARY_PREFIX;
+use crate::routing::error::{Result, check_limit};
 use crate::{Address, Kind};
 
 /// The most names in a composite destination.
@@ -23,11 +22,11 @@ pub struct Temporaries {
 
 impl Temporaries {
     /// The distinct addresses in a comma-separated list. Options after a `?` are not part of it.
-    pub(super) fn parse(&mut self, hub: &Hub, text: &str) -> Result<SmallVec<[Address; 1]>, Refusal> {
-        let mut addresses = SmallVec::new();
+    pub fn parse(&mut self, hub: &Hub, text: &str) -> Result<Vec<Address>> {
+        let mut addresses = Vec::with_capacity(1);
         let names = text.split_once('?').map_or(text, |(names, _options)| names);
         for (count, name) in names.split(',').enumerate() {
-            Refusal::unless_below(count, MAX_PARTS, "names in a composite destination")?;
+            check_limit(count, MAX_PARTS, "names in a composite destination")?;
             let address = match self.own(hub, name)? {
                 Some(address) => address.clone(),
                 None => name.parse()?,
@@ -40,16 +39,16 @@ impl Temporaries {
     }
 
     /// The address behind a local name, which is created on first use. `None` for any other name.
-    pub(super) fn own(&mut self, hub: &Hub, name: &str) -> Result<Option<&Address>, Refusal> {
+    pub fn own(&mut self, hub: &Hub, name: &str) -> Result<Option<&Address>> {
         let name = name.trim();
         let prefixes = [("/temp-queue/", Kind::Queue), ("/temp-topic/", Kind::Topic)];
         let Some((_, kind)) = prefixes.into_iter().find(|(prefix, _)| name.starts_with(prefix)) else {
             return Ok(None);
         };
         if !self.by_local_name.contains_key(name) {
-            Refusal::unless_below(name.len(), MAX_LOCAL_NAME_BYTES, "bytes in a name")?;
+            check_limit(name.len(), MAX_LOCAL_NAME_BYTES, "bytes in a name")?;
             let what = "temporary destinations on a connection";
-            Refusal::unless_below(self.by_local_name.len(), hub.limits.subscriptions, what)?;
+            check_limit(self.by_local_name.len(), hub.limits.subscriptions, what)?;
             let address = Address::new(kind, format!("{TEMPORARY_PREFIX}{}", uuid::Uuid::new_v4().simple()));
             self.local_names.insert(hub.open(&address)?.label.clone(), name.into());
             self.by_local_name.insert(name.into(), address);
@@ -57,7 +56,7 @@ impl Temporaries {
         Ok(self.by_local_name.get(name))
     }
 
-    pub(super) fn owns(&self, address: &Address) -> bool {
+    pub fn owns(&self, address: &Address) -> bool {
         self.local_names.contains_key(&address.to_string())
     }
 
@@ -66,7 +65,7 @@ impl Temporaries {
         self.local_names.get(label).map_or(label, String::as_str)
     }
 
-    pub(super) fn delete_all(&mut self, hub: &Hub) {
+    pub fn delete_all(&mut self, hub: &Hub) {
         self.by_local_name.drain().for_each(|(_, address)| hub.delete(&address));
     }
 }

@@ -6,14 +6,16 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use stowlog::{Cursor, Lease, MessageId};
 
-use super::advisory::{self, Advisory, Visitor};
+use super::dispatch::Dispatchers;
 use super::durable::DurableName;
 use super::feed::Feed;
-use super::inbox::{Inbox, Note, Seat};
-use super::registry::{Place, Stored};
-use super::rota::Rota;
-use super::{Hub, Refusal};
+use super::inbox::{Inbox, Notice, Subscriber};
+use super::round_robin::RoundRobin;
+use crate::routing::error::Result;
+use crate::routing::naming::advisory::{self, Advisory};
+use crate::routing::naming::{ClientInfo, Destination, Handle, Hub};
 use crate::selector::Selector;
+use crate::users::Identity;
 use crate::{Address, Kind};
 
 /// ActiveMQ's default for queues.
@@ -30,16 +32,21 @@ pub enum AckMode {
     Individual,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Outcome {
-    Accepted,
-    Rejected,
+/// What all of a session's subscriptions have in common.
+#[derive(Clone)]
+pub struct Owner {
+    pub hub: Arc<Hub>,
+    pub dispatchers: Arc<Dispatchers>,
+    pub client: Arc<ClientInfo>,
+    pub identity: Identity,
 }
 
 /// What a client asks of a subscription.
 pub struct Request<'a> {
     pub id: &'a str,
+    /// As the client wrote it.
     pub destination: &'a str,
+    pub addresses: &'a [Address],
     pub ack: AckMode,
     pub selector: Option<&'a str>,
     pub prefetch: Option<usize>,
@@ -55,7 +62,7 @@ pub struct Request<'a> {
 }
 
 /// A delivered message that awaits its acknowledgement.
-pub struct Held {
+pub struct Unacked {
     pub lease: Lease,
     /// Whether it is from a cursor that ends with the subscription.
     pub is_transient: bool,
@@ -70,31 +77,27 @@ pub struct Subscription {
     pub destination: String,
     pub ack: AckMode,
     pub durable_name: Option<String>,
-    pub seat: Arc<Seat>,
+    pub subscriber: Arc<Subscriber>,
     pub is_browser: bool,
     pub no_local: bool,
-    /// Whether it ends when it runs dry, as a browser does.
+    /// Whether it ends when it has no more messages, as a browser does.
     pub ends: bool,
-    pub is_watching: bool,
+    /// The patterns whose new queues it wants to know of.
+    pub watched: Vec<Address>,
     /// By the keys of their destinations.
     pub feeds: FxHashMap<u64, Feed>,
-    pub rota: Rota,
+    pub round_robin: RoundRobin,
     /// Durable feeds that the store has yet to confirm.
     pub awaited_feeds: usize,
-    held: VecDeque<Held>,
+    held: VecDeque<Unacked>,
     delivered: u64,
     /// Credit that acknowledgements may still return.
     credit_left: usize,
 }
 
 impl Subscription {
-    pub fn new(
-        key: u64,
-        inbox: Arc<Inbox>,
-        request: &Request,
-        addresses: &[Address],
-    ) -> Result<Self, Refusal> {
-        let has_queue = addresses.iter().any(|address| address.kind == Kind::Queue);
+    pub fn new(key: u64, inbox: Arc<Inbox>, request: &Request) -> Result<Self> {
+        let has_queue = request.addresses.iter().any(|address| address.kind == Kind::Queue);
         let prefetch = request.prefetch.unwrap_or(if has_queue { QUEUE_PREFETCH } else { MAX_PREFETCH });
         let total = request.max_messages.unwrap_or(usize::MAX);
         let credit =
@@ -102,7 +105,7 @@ impl Subscription {
         let selector =
             request.selector.filter(|text| !text.trim().is_empty()).map(Selector::parse).transpose()?;
         let (priority, is_exclusive) = (request.priority, request.is_exclusive);
-        let seat = Seat {
+        let subscriber = Subscriber {
             key,
             selector,
             priority,
@@ -116,13 +119,13 @@ impl Subscription {
             destination: request.destination.into(),
             ack: request.ack,
             durable_name: request.durable.map(|name| name.text().into()),
-            seat: Arc::new(seat),
+            subscriber: Arc::new(subscriber),
             is_browser: request.is_browser,
             no_local: request.no_local,
             ends: request.is_browser || request.until_empty,
-            is_watching: false,
+            watched: Vec::new(),
             feeds: FxHashMap::default(),
-            rota: Rota::default(),
+            round_robin: RoundRobin::default(),
             awaited_feeds: 0,
             held: VecDeque::new(),
             delivered: 0,
@@ -134,61 +137,75 @@ impl Subscription {
     pub fn text_bytes(&self) -> usize {
         self.id.len()
             + self.destination.len()
-            + self.seat.selector.as_ref().map_or(0, |selector| selector.text().len())
+            + self.subscriber.selector.as_ref().map_or(0, |selector| selector.text().len())
+    }
+
+    /// The queues that `pattern` covers now. Unless the subscription ends, later ones attach as they are created.
+    pub fn watch(&mut self, hub: &Hub, pattern: &Address) -> Vec<Arc<Destination>> {
+        let (subscriber, ends) = (self.subscriber.clone(), self.ends);
+        self.watched.push(pattern.clone());
+        let attach = move |queue| {
+            if !ends {
+                subscriber.notify(Notice::Attach(queue, None))
+            }
+        };
+        hub.registry.watch(pattern, self.subscriber.key, Box::new(attach))
     }
 
     /// Starts reading a destination. A topic is read through `durable`, or else a cursor of its own.
-    pub fn attach(
-        &mut self,
-        hub: &Hub,
-        visitor: &Arc<Visitor>,
-        place: Arc<Place>,
-        durable: Option<Cursor>,
-    ) -> Result<(), Refusal> {
-        if self.feeds.contains_key(&place.key) {
+    pub fn attach(&mut self, owner: &Owner, target: Arc<Destination>, durable: Option<Cursor>) -> Result<()> {
+        if self.feeds.contains_key(&target.key) {
             return Ok(());
         }
-        let feed = match &place.stored {
-            Stored::Queue(queue, _) if self.is_browser => {
-                Feed::browsing(&self.seat, place.clone(), queue.browse())
+        let Owner { hub, dispatchers, client, .. } = owner;
+        let feed = match &target.handle {
+            Handle::Queue(queue) if self.is_browser => {
+                Feed::browsing(&self.subscriber, target.clone(), queue.browse())
             }
-            Stored::Queue(queue, dispatch) => {
-                Feed::consuming(&self.seat, place.clone(), queue.cursor().clone(), dispatch.clone(), None)
-            }
-            Stored::Topic(topic) => {
+            Handle::Queue(queue) => Feed::consuming(
+                &self.subscriber,
+                target.clone(),
+                queue.cursor().clone(),
+                dispatchers.get(&target),
+                None,
+            ),
+            Handle::Topic(topic) => {
                 let cursor = durable.map_or_else(|| topic.subscribe_temporary(), Ok)?;
-                if place.address.is_advisory() && self.durable_name.is_none() {
-                    advisory::replay(hub, &place, self.seat.key);
+                if target.address.is_advisory() && self.durable_name.is_none() {
+                    let clients: Vec<_> = hub.clients.lock().values().cloned().collect();
+                    advisory::replay(&hub.registry, &clients, &target, self.subscriber.key);
                 }
-                let muted_sender = self.no_local.then(|| visitor.connection_id.clone());
-                Feed::consuming(&self.seat, place.clone(), cursor, Arc::default(), muted_sender)
+                let own_connection = self.no_local.then(|| client.connection_id.clone());
+                Feed::consuming(&self.subscriber, target.clone(), cursor, Arc::default(), own_connection)
             }
         };
-        count_consumer(hub, visitor, &feed, true);
-        self.feeds.insert(place.key, feed);
+        count_consumer(owner, self.subscriber.key, &feed, true);
+        self.feeds.insert(target.key, feed);
         Ok(())
     }
 
-    pub fn detach(&mut self, hub: &Hub, visitor: &Arc<Visitor>, place_key: u64) {
-        if let Some(feed) = self.feeds.remove(&place_key) {
-            count_consumer(hub, visitor, &feed, false);
-            hub.registry.suspect(&feed.place.address);
+    pub fn detach(&mut self, owner: &Owner, target_key: u64) {
+        if let Some(feed) = self.feeds.remove(&target_key) {
+            count_consumer(owner, self.subscriber.key, &feed, false);
+            owner.hub.registry.sweep_later(&feed.target.address);
+            drop(feed);
+            owner.dispatchers.release(target_key);
         }
     }
 
-    /// Has the client told that the subscription is over, if it is.
-    pub fn end_if_dry(&self) {
+    /// Notifies the client that the subscription is over, if it is.
+    pub fn end_if_empty(&self) {
         if self.ends && self.feeds.is_empty() && self.awaited_feeds == 0 {
-            self.seat.tell(Note::End);
+            self.subscriber.notify(Notice::End);
         }
     }
 
     /// One at a time, so that an acknowledgement costs the same however many feeds are stalled.
     pub fn resume_a_feed(&mut self) {
-        if self.seat.has_credit()
-            && let Some(place_key) = self.rota.next_for_credit()
+        if self.subscriber.has_credit()
+            && let Some(target_key) = self.round_robin.next_for_credit()
         {
-            self.seat.tell(Note::Ready(place_key));
+            self.subscriber.notify(Notice::Ready(target_key));
         }
     }
 
@@ -196,53 +213,51 @@ impl Subscription {
         self.held.len()
     }
 
-    pub fn hold(&mut self, lease: Lease, from: &Place) {
+    pub fn hold(&mut self, lease: Lease, from: &Destination) {
         let is_transient = from.address.kind == Kind::Topic && self.durable_name.is_none();
         self.delivered += 1;
-        self.held.push_back(Held { lease, is_transient, number: self.delivered, has_credit: true });
+        self.held.push_back(Unacked { lease, is_transient, number: self.delivered, has_credit: true });
     }
 
     /// Hands over the messages that an acknowledgement of `id` covers, and makes room for as many.
-    pub fn release(&mut self, id: MessageId) -> Option<impl ExactSizeIterator<Item = Held> + '_> {
+    pub fn release(&mut self, id: MessageId) -> Option<impl ExactSizeIterator<Item = Unacked> + '_> {
         let last = self.held.iter().position(|held| held.lease.id() == id)?;
         let first = if self.ack == AckMode::Cumulative { 0 } else { last };
         let credit =
             self.held.range(first..=last).filter(|held| held.has_credit).count().min(self.credit_left);
         self.credit_left -= credit;
-        self.seat.add_credit(credit);
+        self.subscriber.add_credit(credit);
         self.resume_a_feed();
         Some(self.held.drain(first..=last))
     }
 
     /// Takes back messages whose acknowledgement was rolled back. As in ActiveMQ the client still
     /// holds them, and may acknowledge them again.
-    pub fn restore(&mut self, messages: Vec<Held>) {
-        self.held.extend(messages.into_iter().map(|held| Held { has_credit: false, ..held }));
+    pub fn restore(&mut self, messages: Vec<Unacked>) {
+        self.held.extend(messages.into_iter().map(|held| Unacked { has_credit: false, ..held }));
         self.held.make_contiguous().sort_by_key(|held| held.number);
     }
 
     /// Gives back what is held, in order, and only then lets other consumers take this one's place.
-    pub fn close(mut self, hub: &Hub, visitor: &Arc<Visitor>) {
-        if self.is_watching {
-            hub.registry.unwatch(&self.seat);
-        }
-        let uncollected = self.seat.close();
+    pub fn close(mut self, owner: &Owner) {
+        self.watched.iter().for_each(|pattern| owner.hub.registry.unwatch(pattern, self.subscriber.key));
+        let uncollected = self.subscriber.close();
         self.held.clear();
         drop(uncollected);
-        for place_key in self.feeds.keys().copied().collect::<Vec<_>>() {
-            self.detach(hub, visitor, place_key);
+        for target_key in self.feeds.keys().copied().collect::<Vec<_>>() {
+            self.detach(owner, target_key);
         }
     }
 }
 
-fn count_consumer(hub: &Hub, visitor: &Arc<Visitor>, feed: &Feed, started: bool) {
+fn count_consumer(Owner { hub, client, .. }: &Owner, key: u64, feed: &Feed, started: bool) {
     if !feed.is_browsing() {
-        let mut consumers = feed.place.consumers.lock();
+        let mut consumers = feed.target.consumers.lock();
         if started {
-            consumers.push(visitor.clone());
-        } else if let Some(position) = consumers.iter().position(|other| Arc::ptr_eq(other, visitor)) {
-            consumers.swap_remove(position);
+            consumers.insert(key, client.clone());
+        } else {
+            consumers.remove(&key);
         }
-        hub.advise(&feed.place.address, Advisory::Consumer { visitor, started, count: consumers.len() });
+        hub.advise(&feed.target.address, Advisory::Consumer { client, started, count: consumers.len() });
     }
 }

@@ -3,29 +3,35 @@
 use ring::digest::{SHA256, digest};
 use stowlog::Message;
 
-use super::TOPIC_HEADER;
-use super::registry::Place;
+use super::registry::Destination;
 use crate::Address;
 
+/// On a copy for a wildcard or a virtual topic's queue: the topic that it was sent to.
+pub const TOPIC_HEADER: &str = "stowlog.private.topic";
+/// The connection that sent a message, if it has a subscription with `noLocal`.
+pub const SENDER_HEADER: &str = "stowlog.private.sender";
+/// The key of the only subscription that an advisory is for.
+pub const RECIPIENT_HEADER: &str = "stowlog.private.recipient";
+
 #[derive(Clone)]
-pub struct Letter<'a> {
+pub struct Inbound<'a> {
     pub message: Message,
     pub duplicate_key: Option<&'a str>,
     pub is_delayed: bool,
 }
 
-impl From<Message> for Letter<'_> {
+impl From<Message> for Inbound<'_> {
     fn from(message: Message) -> Self {
         Self { message, duplicate_key: None, is_delayed: false }
     }
 }
 
-impl Letter<'_> {
-    /// The message as `place` keeps it. A place that collects from topics must remember which one it was
-    /// sent to, and must not take one topic's duplicate or last-value key for another's.
-    pub fn copy_for(self, place: &Place, sent_to: &Address) -> Message {
+impl Inbound<'_> {
+    /// The message as `target` stores it. A destination that gets copies from several topics records which
+    /// one each came from, and keeps their duplicate keys and last-value keys apart.
+    pub fn copy_for(self, target: &Destination, sent_to: &Address) -> Message {
         let Self { mut message, duplicate_key, .. } = self;
-        let topic = (place.address != *sent_to).then(|| sent_to.to_string());
+        let topic = (target.address != *sent_to).then(|| sent_to.to_string());
         if let Some(key) = duplicate_key {
             let scoped = topic.as_ref().map(|topic| scoped_key(topic, key));
             message = message.with_duplicate_key(scoped.as_deref().unwrap_or(key));

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use stowlog::{Cursor, Store};
 
-use super::inbox::{Note, Seat};
-use super::registry::Stored;
-use super::writes::{Write, Writes};
-use super::{Hub, Refusal};
-use crate::users::{Identity, Right};
+use super::inbox::{Notice, Subscriber};
+use super::subscription::Owner;
+use crate::routing::error::{RequestError, Result, check_limit};
+use crate::routing::naming::Handle;
+use crate::routing::writes::{Write, Writes};
+use crate::users::Right;
 use crate::{Address, Kind};
 
 const MAX_SUBSCRIBERS_PER_TOPIC: usize = 10_000;
@@ -24,7 +25,7 @@ pub enum DurableName<'a> {
 }
 
 impl<'a> DurableName<'a> {
-    pub(super) fn text(self) -> &'a str {
+    pub fn text(self) -> &'a str {
         let (DurableName::Own(name) | DurableName::Stored(name)) = self;
         name
     }
@@ -52,46 +53,50 @@ fn topic_of(cursor: &Cursor) -> Address {
     Address::new(Kind::Topic, cursor.destination().name())
 }
 
-pub struct Durable<'a> {
-    hub: &'a Arc<Hub>,
-    identity: &'a Identity,
+pub struct Durable {
+    owner: Owner,
+    topics: Arc<TopicsByName>,
     name: String,
     may_redefine: bool,
 }
 
-impl<'a> Durable<'a> {
-    pub fn new(
-        hub: &'a Arc<Hub>,
-        identity: &'a Identity,
-        client_id: Option<&str>,
-        name: DurableName,
-    ) -> Result<Self, Refusal> {
+impl Durable {
+    pub fn new(owner: Owner, topics: Arc<TopicsByName>, name: DurableName) -> Result<Self> {
         let DurableName::Own(name) = name else {
-            return Ok(Self { hub, identity, name: name.text().into(), may_redefine: false });
+            return Ok(Self { owner, topics, name: name.text().into(), may_redefine: false });
         };
-        let client_id = client_id.ok_or(Refusal::Invalid("a durable subscription needs a client-id"))?;
+        let client_id = owner
+            .client
+            .client_id
+            .as_ref()
+            .ok_or(RequestError::Invalid("a durable subscription needs a client-id"))?;
         // Escaping keeps one client from spelling another's name.
         let name = format!("{}:{name}", client_id.replace('%', "%25").replace(':', "%3A"));
-        Ok(Self { hub, identity, name, may_redefine: true })
+        Ok(Self { owner, topics, name, may_redefine: true })
     }
 
     fn cursor_on(&self, topic: &Address) -> Option<Cursor> {
-        self.hub.store.find_topic(&topic.name)?.subscription(&self.name)
+        self.owner.hub.store.find_topic(&topic.name)?.subscription(&self.name)
     }
 
-    /// The selector that it was made with, unless the client gets to say.
+    /// The selector that it was made with, unless the client may redefine it.
     pub fn fixed_selector(&self, topics: &[Address]) -> Option<String> {
         let cursor = topics.iter().filter(|_| !self.may_redefine).find_map(|topic| self.cursor_on(topic))?;
         Some(cursor.note().split_once('\n').map_or("", |(_topics, selector)| selector).into())
     }
 
     /// Resumes the subscription. As in JMS, it starts afresh if its topics or its selector have changed.
-    /// The seat is told of each topic's cursor once the store has confirmed it.
-    pub fn resume(&self, seat: &Arc<Seat>, topics: &[Address], writes: &mut Writes) -> Result<(), Refusal> {
+    /// The subscriber is told of each topic's cursor once the store has confirmed it.
+    pub fn resume(
+        &self,
+        subscriber: &Arc<Subscriber>,
+        topics: &[Address],
+        writes: &mut Writes,
+    ) -> Result<()> {
         let mut labels: Vec<_> = topics.iter().map(Address::to_string).collect();
         labels.sort();
         let mut note = labels.join(",");
-        note.extend(seat.selector.iter().flat_map(|selector| ["\n", selector.text()]));
+        note.extend(subscriber.selector.iter().flat_map(|selector| ["\n", selector.text()]));
         // One made through the library has no note.
         let is_unchanged = |cursor: Cursor| cursor.note() == note || cursor.note().is_empty();
         let is_new = !topics.iter().any(|topic| self.cursor_on(topic).is_some_and(is_unchanged));
@@ -99,18 +104,15 @@ impl<'a> Durable<'a> {
             self.remove(writes)?;
         }
         for address in topics {
-            let (place, seat, hub) = (self.hub.open(address)?, seat.clone(), self.hub.clone());
-            let Stored::Topic(topic) = &place.stored else {
-                return Err(Refusal::Invalid("only a topic can have a durable subscription"));
+            let (target, subscriber, hub) =
+                (self.owner.hub.open(address)?, subscriber.clone(), self.owner.hub.clone());
+            let Handle::Topic(topic) = &target.handle else {
+                return Err(RequestError::Invalid("only a topic can have a durable subscription"));
             };
             if is_new {
-                Refusal::unless_below(
-                    topic.subscriber_count(),
-                    MAX_SUBSCRIBERS_PER_TOPIC,
-                    "subscribers to a topic",
-                )?;
+                check_limit(topic.subscriber_count(), MAX_SUBSCRIBERS_PER_TOPIC, "subscribers to a topic")?;
             }
-            let mut by_name = self.hub.durables.lock(&self.hub.store);
+            let mut by_name = self.topics.lock(&self.owner.hub.store);
             let known = by_name.entry(self.name.clone()).or_default();
             if !known.contains(address) {
                 known.push(address.clone());
@@ -118,8 +120,8 @@ impl<'a> Durable<'a> {
             let cursor = topic.subscribe_with(&self.name, &note);
             drop(by_name);
             writes.push(Write::Task(Box::pin(async move {
-                let cursor = cursor.await.inspect_err(|_| hub.registry.suspect(&place.address))?;
-                seat.tell(Note::Attach(place, Some(cursor)));
+                let cursor = cursor.await.inspect_err(|_| hub.registry.sweep_later(&target.address))?;
+                subscriber.notify(Notice::Attach(target, Some(cursor)));
                 Ok(())
             })))?;
         }
@@ -127,20 +129,20 @@ impl<'a> Durable<'a> {
     }
 
     /// Deletes the subscription with its backlog, and says whether there was one.
-    pub fn remove(&self, writes: &mut Writes) -> Result<bool, Refusal> {
-        let mut by_name = self.hub.durables.lock(&self.hub.store);
+    pub fn remove(&self, writes: &mut Writes) -> Result<bool> {
+        let mut by_name = self.topics.lock(&self.owner.hub.store);
         let topics = by_name.get(&self.name).into_iter().flatten();
         let cursors: Vec<_> = topics.filter_map(|topic| self.cursor_on(topic)).collect();
         if let Some(address) =
-            cursors.iter().map(topic_of).find(|topic| !self.identity.may(Right::Receive, topic))
+            cursors.iter().map(topic_of).find(|topic| !self.owner.identity.may(Right::Receive, topic))
         {
-            return Err(Refusal::Forbidden { action: "remove a subscription to", address });
+            return Err(RequestError::Forbidden { action: "remove a subscription to", address });
         }
         by_name.remove(&self.name);
         for cursor in &cursors {
-            let (removed, address, hub) = (cursor.unsubscribe(), topic_of(cursor), self.hub.clone());
+            let (removed, address, hub) = (cursor.unsubscribe(), topic_of(cursor), self.owner.hub.clone());
             writes.push(Write::Task(Box::pin(async move {
-                removed.await.map(|()| hub.registry.suspect(&address))
+                removed.await.map(|()| hub.registry.sweep_later(&address))
             })))?;
         }
         Ok(!cursors.is_empty())

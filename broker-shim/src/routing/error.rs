@@ -3,8 +3,10 @@
 use crate::selector::SelectorError;
 use crate::{Address, AddressError};
 
+pub type Result<T, E = RequestError> = std::result::Result<T, E>;
+
 #[derive(Clone, Debug, thiserror::Error)]
-pub enum Refusal {
+pub enum RequestError {
     #[error(transparent)]
     Address(#[from] AddressError),
     #[error(transparent)]
@@ -19,26 +21,26 @@ pub enum Refusal {
     Unknown { what: &'static str, name: String },
     #[error("the {what} {name:?} is already in use")]
     InUse { what: &'static str, name: String },
-    /// Its owner has left, which is no fault of the sender's.
+    /// The client that owned it has disconnected, so the sender did nothing wrong.
     #[error("there is no temporary destination {0}")]
-    Departed(Address),
+    TemporaryGone(Address),
     #[error("AMQ_SCHEDULED_CRON gives no time to send at: {0}")]
     Cron(String),
     #[error("{0}")]
     Invalid(&'static str),
 }
 
-impl Refusal {
+impl RequestError {
     pub fn unknown(what: &'static str, name: impl ToString) -> Self {
-        Refusal::Unknown { what, name: name.to_string() }
+        RequestError::Unknown { what, name: name.to_string() }
     }
 
     pub fn in_use(what: &'static str, name: &str) -> Self {
-        Refusal::InUse { what, name: name.into() }
+        RequestError::InUse { what, name: name.into() }
     }
+}
 
-    /// Refuses to add one more to `count` things that may number `limit`.
-    pub fn unless_below(count: usize, limit: usize, what: &'static str) -> Result<(), Self> {
-        if count < limit { Ok(()) } else { Err(Refusal::Limit { what, limit }) }
-    }
+/// Refuses to add one more to `count` things that may number `limit`.
+pub fn check_limit(count: usize, limit: usize, what: &'static str) -> Result<()> {
+    if count < limit { Ok(()) } else { Err(RequestError::Limit { what, limit }) }
 }

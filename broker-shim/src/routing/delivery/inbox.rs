@@ -1,4 +1,4 @@
-//! How other threads reach a session: they leave it messages and notes, and wake it.
+//! How other threads reach a session: they leave it messages and notices, and wake it.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -7,25 +7,25 @@ use std::task::Waker;
 use parking_lot::Mutex;
 use stowlog::{Cursor, Delivery};
 
-use super::registry::Place;
+use crate::routing::naming::Destination;
 use crate::selector::Selector;
 
 /// About what a message costs on the wire beyond its own headers and body.
 const ENVELOPE_BYTES: usize = 200;
 
 /// A message that has been taken from the store for one subscription.
-pub struct Dealt {
+pub struct Dispatched {
     pub delivery: Delivery,
-    pub place: Arc<Place>,
+    pub target: Arc<Destination>,
     pub starts_group: bool,
 }
 
-pub enum Note {
-    Dealt(Dealt),
+pub enum Notice {
+    Dispatched(Dispatched),
     /// The feed from the destination with this key may have something.
     Ready(u64),
     /// Start a feed from this queue, or from this durable subscription to a topic.
-    Attach(Arc<Place>, Option<Cursor>),
+    Attach(Arc<Destination>, Option<Cursor>),
     /// A subscription that ends has had all there is.
     End,
 }
@@ -33,7 +33,7 @@ pub enum Note {
 #[derive(Default)]
 struct Contents {
     /// Each with the key of the subscription that it is for.
-    notes: Vec<(u64, Note)>,
+    notices: Vec<(u64, Notice)>,
     /// How much more the connection can take before its socket has drained.
     room_bytes: usize,
     waker: Option<Waker>,
@@ -43,10 +43,10 @@ struct Contents {
 pub struct Inbox(Mutex<Contents>);
 
 impl Inbox {
-    /// Swaps the notes for the empty list `into`. If there are none, the next one wakes `waker`.
-    pub fn collect(&self, into: &mut Vec<(u64, Note)>, room_bytes: usize, waker: &Waker) {
+    /// Swaps the notices for the empty list `into`. If there are none, the next one wakes `waker`.
+    pub fn collect(&self, into: &mut Vec<(u64, Notice)>, room_bytes: usize, waker: &Waker) {
         let mut contents = self.0.lock();
-        std::mem::swap(&mut contents.notes, into);
+        std::mem::swap(&mut contents.notices, into);
         contents.room_bytes = if into.is_empty() { room_bytes } else { room_bytes.min(contents.room_bytes) };
         contents.waker = into.is_empty().then(|| waker.clone());
     }
@@ -58,7 +58,7 @@ impl Inbox {
 }
 
 /// The part of a subscription that other threads see.
-pub struct Seat {
+pub struct Subscriber {
     pub key: u64,
     pub selector: Option<Selector>,
     pub priority: i8,
@@ -69,7 +69,7 @@ pub struct Seat {
     pub is_closed: AtomicBool,
 }
 
-impl Seat {
+impl Subscriber {
     pub fn has_credit(&self) -> bool {
         self.credit.load(Ordering::Relaxed) > 0
     }
@@ -82,35 +82,35 @@ impl Seat {
         self.credit.fetch_add(messages, Ordering::Relaxed);
     }
 
-    pub fn tell(&self, note: Note) {
-        drop(self.leave_if(note, |_| true));
+    pub fn notify(&self, notice: Notice) {
+        drop(self.push_if(notice, |_| true));
     }
 
-    /// Leaves a note if the seat has credit and its connection has room. Otherwise hands it back.
-    pub fn offer(&self, note: Note) -> Option<Note> {
-        self.leave_if(note, |contents| contents.room_bytes > 0 && self.spend_credit())
+    /// Leaves a notice if the subscriber has credit and its connection has room. Otherwise hands it back.
+    pub fn offer(&self, notice: Notice) -> Option<Notice> {
+        self.push_if(notice, |contents| contents.room_bytes > 0 && self.spend_credit())
     }
 
-    fn leave_if(&self, note: Note, is_welcome: impl FnOnce(&Contents) -> bool) -> Option<Note> {
+    fn push_if(&self, notice: Notice, accepts: impl FnOnce(&Contents) -> bool) -> Option<Notice> {
         let mut contents = self.inbox.0.lock();
-        if self.is_closed.load(Ordering::Relaxed) || !is_welcome(&contents) {
-            return Some(note);
+        if self.is_closed.load(Ordering::Relaxed) || !accepts(&contents) {
+            return Some(notice);
         }
-        if let Note::Dealt(dealt) = &note {
-            contents.room_bytes = contents.room_bytes.saturating_sub(wire_bytes(&dealt.delivery));
+        if let Notice::Dispatched(dispatched) = &notice {
+            contents.room_bytes = contents.room_bytes.saturating_sub(wire_bytes(&dispatched.delivery));
         }
-        contents.notes.push((self.key, note));
+        contents.notices.push((self.key, notice));
         let waker = contents.waker.take();
         drop(contents);
         waker.into_iter().for_each(Waker::wake);
         None
     }
 
-    /// Refuses further notes, and returns those that were not collected.
-    pub fn close(&self) -> Vec<(u64, Note)> {
+    /// Refuses further notices, and returns those that were not collected.
+    pub fn close(&self) -> Vec<(u64, Notice)> {
         let mut contents = self.inbox.0.lock();
         self.is_closed.store(true, Ordering::Relaxed);
-        contents.notes.extract_if(.., |(key, _)| *key == self.key).collect()
+        contents.notices.extract_if(.., |(key, _)| *key == self.key).collect()
     }
 }
 

@@ -1,0 +1,15 @@
+//! Which destinations exist, what clients call them, and the advisories that announce them.
+
+pub mod advisory;
+mod client;
+mod hub;
+mod inbound;
+mod patterns;
+mod registry;
+mod temporaries;
+
+pub use client::ClientInfo;
+pub use hub::Hub;
+pub use inbound::{Inbound, RECIPIENT_HEADER, SENDER_HEADER, TOPIC_HEADER, scoped_key};
+pub use registry::{Destination, Handle};
+pub use temporaries::Temporaries;

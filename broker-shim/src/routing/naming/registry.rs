@@ -1,0 +1,232 @@
+//! The destinations that exist, and which of them get a copy of a message.
+//!
+//! A wildcard subscription to topics reads one topic in the store that is named by the pattern and
+//! gets a copy of each matching message. So it keeps their order, covers topics that are first used
+//! later, and costs nothing for each topic.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, Once};
+
+use parking_lot::{Mutex, RwLock};
+use smallvec::SmallVec;
+use stowlog::{Queue, Store, Topic};
+
+use super::client::ClientInfo;
+use super::patterns::PatternMap;
+use crate::policy::policy_for;
+use crate::routing::error::{Result, check_limit};
+use crate::routing::writes::detach;
+use crate::{Address, Config, DestinationPolicy, Kind};
+
+/// The store's handle on a destination.
+pub enum Handle {
+    Queue(Queue),
+    Topic(Topic),
+}
+
+/// A queue or a topic, with what the broker knows of it besides what the store does.
+pub struct Destination {
+    pub key: u64,
+    pub address: Address,
+    /// The address as text, to save formatting it for each message.
+    pub label: String,
+    pub handle: Handle,
+    /// By the keys of their subscriptions. It stays locked while a change is announced, which keeps the counts in order.
+    pub consumers: Mutex<BTreeMap<u64, Arc<ClientInfo>>>,
+    /// The policy is checked on first use, so that starting takes no longer with many destinations.
+    configured: Once,
+}
+
+impl Destination {
+    pub fn stored(&self) -> &stowlog::Destination {
+        match &self.handle {
+            Handle::Queue(queue) => queue,
+            Handle::Topic(topic) => topic,
+        }
+    }
+}
+
+pub type Destinations = SmallVec<[Arc<Destination>; 2]>;
+type Watcher = Box<dyn Fn(Arc<Destination>) + Send + Sync>;
+
+#[derive(Default)]
+struct Names {
+    destinations: HashMap<Address, Arc<Destination>>,
+    /// Pattern topics and the queues of virtual topics, under the topics that they get copies from.
+    copy_targets: PatternMap<Address>,
+    /// The subscriptions that want to know of new queues.
+    watchers: PatternMap<Watcher>,
+    /// Topics that may have fallen out of use.
+    to_sweep: HashSet<Address>,
+}
+
+pub struct Registry {
+    store: Store,
+    rules: Vec<DestinationPolicy>,
+    max_destinations: usize,
+    names: RwLock<Names>,
+    last_key: AtomicU64,
+    advisory_topics: AtomicUsize,
+}
+
+impl Registry {
+    pub fn new(store: Store, config: &Config) -> Self {
+        let (rules, max_destinations) = (config.destinations.clone(), config.limits.destinations);
+        let (names, last_key, advisory_topics) = Default::default();
+        let registry = Self { store, rules, max_destinations, names, last_key, advisory_topics };
+        let queues = registry.store.queues().into_iter().map(Handle::Queue);
+        for handle in queues.chain(registry.store.topics().into_iter().map(Handle::Topic)) {
+            registry.insert(&mut registry.names.write(), handle);
+        }
+        registry
+    }
+
+    /// Leaves the policies of existing destinations as they are, for use without their configuration.
+    pub fn keep_policies(&self) {
+        self.destinations().iter().for_each(|found| found.configured.call_once(|| {}));
+    }
+
+    /// A number that no other destination or subscription has.
+    pub fn new_key(&self) -> u64 {
+        self.last_key.fetch_add(1, Ordering::Relaxed) + 1
+    }
+
+    pub fn has_advisory_topics(&self) -> bool {
+        self.advisory_topics.load(Ordering::Acquire) > 0
+    }
+
+    pub fn destinations(&self) -> Vec<Arc<Destination>> {
+        self.names.read().destinations.values().cloned().collect()
+    }
+
+    pub fn find(&self, address: &Address) -> Option<Arc<Destination>> {
+        self.names.read().destinations.get(address).map(|found| self.configured(found))
+    }
+
+    /// Finds or creates a destination, and says whether it is new.
+    pub fn open(&self, address: &Address) -> Result<(Arc<Destination>, bool)> {
+        if let Some(found) = self.find(address) {
+            return Ok((found, false));
+        }
+        let mut names = self.names.write();
+        if let Some(found) = names.destinations.get(address) {
+            return Ok((self.configured(found), false));
+        }
+        check_limit(names.destinations.len(), self.max_destinations, "destinations")?;
+        let name = address.name.as_str();
+        let handle = match (address.kind, address.is_temporary()) {
+            (Kind::Queue, false) => Handle::Queue(self.store.queue(name)?),
+            (Kind::Queue, true) => Handle::Queue(self.store.temporary_queue(name)?),
+            (Kind::Topic, false) => Handle::Topic(self.store.topic(name)?),
+            (Kind::Topic, true) => Handle::Topic(self.store.temporary_topic(name)?),
+        };
+        let created = self.configured(&self.insert(&mut names, handle));
+        names.watchers.covering(address, &mut |watcher| watcher(created.clone()));
+        Ok((created, true))
+    }
+
+    /// The pattern topics and virtual topics' queues that get a copy of what is sent to `topic`.
+    pub fn copy_targets(&self, topic: &Address) -> Destinations {
+        let (names, mut targets) = (self.names.read(), Destinations::new());
+        names.copy_targets.covering(topic, &mut |address| {
+            if address.kind == Kind::Topic || topic.is_virtual_topic() {
+                targets.push(self.configured(&names.destinations[address]));
+            }
+        });
+        targets
+    }
+
+    /// The queues that match now. Until `unwatch`, `watcher` is called with each one that is created.
+    pub fn watch(&self, pattern: &Address, key: u64, watcher: Watcher) -> Vec<Arc<Destination>> {
+        let mut names = self.names.write();
+        names.watchers.insert(pattern, key, watcher);
+        let matching = names.destinations.values().filter(|found| pattern.covers(&found.address));
+        matching.map(|found| self.configured(found)).collect()
+    }
+
+    pub fn unwatch(&self, pattern: &Address, key: u64) {
+        self.names.write().watchers.remove(pattern, key);
+    }
+
+    /// Has the next sweep check whether this destination is still used, if it is a topic.
+    pub fn sweep_later(&self, address: &Address) {
+        if address.kind == Kind::Topic && !address.is_temporary() {
+            self.names.write().to_sweep.insert(address.clone());
+        }
+    }
+
+    /// Deletes the topics that have fallen out of use, and returns their addresses.
+    pub fn sweep(&self) -> Vec<Address> {
+        let candidates = std::mem::take(&mut self.names.write().to_sweep);
+        candidates.into_iter().filter(|address| self.delete_if_unused(address)).collect()
+    }
+
+    fn delete_if_unused(&self, address: &Address) -> bool {
+        let mut names = self.names.write();
+        let Some(found) = names.destinations.get(address) else { return false };
+        let Handle::Topic(topic) = &found.handle else { return false };
+        // Waiting for this lock could deadlock with an advisory, which holds it and reads the names.
+        let has_consumers = found.consumers.try_lock().is_some_and(|consumers| !consumers.is_empty());
+        // Whoever ends one of these uses calls `sweep_later` again.
+        if has_consumers || !topic.subscriptions().is_empty() {
+            return false;
+        }
+        let has_delayed = topic.delayed_count().is_ok_and(|count| count > 0);
+        let is_unused = Arc::strong_count(found) == 1 && !has_delayed && topic.subscriber_count() == 0;
+        if is_unused {
+            self.remove(&mut names, address);
+        } else {
+            names.to_sweep.insert(address.clone());
+        }
+        is_unused
+    }
+
+    /// Deletes a destination with its messages, whoever is using it.
+    pub fn delete(&self, address: &Address) {
+        self.remove(&mut self.names.write(), address);
+    }
+
+    fn insert(&self, names: &mut Names, handle: Handle) -> Arc<Destination> {
+        let address = match &handle {
+            Handle::Queue(queue) => Address::new(Kind::Queue, queue.name()),
+            Handle::Topic(topic) => Address::new(Kind::Topic, topic.name()),
+        };
+        let (key, label) = (self.new_key(), address.to_string());
+        let (consumers, configured) = (Mutex::default(), Once::new());
+        let created =
+            Arc::new(Destination { key, address: address.clone(), label, handle, consumers, configured });
+        if let Some(topics) = copied_topics(&address) {
+            names.copy_targets.insert(&topics, key, address.clone());
+        }
+        if address.kind == Kind::Topic && !address.is_temporary() {
+            names.to_sweep.insert(address.clone());
+        }
+        self.advisory_topics.fetch_add(address.is_advisory().into(), Ordering::AcqRel);
+        names.destinations.insert(address, created.clone());
+        created
+    }
+
+    fn remove(&self, names: &mut Names, address: &Address) {
+        let Some(removed) = names.destinations.remove(address) else { return };
+        if let Some(topics) = copied_topics(address) {
+            names.copy_targets.remove(&topics, removed.key);
+        }
+        self.advisory_topics.fetch_sub(address.is_advisory().into(), Ordering::AcqRel);
+        detach(removed.stored().delete());
+    }
+
+    fn configured(&self, found: &Arc<Destination>) -> Arc<Destination> {
+        found
+            .configured
+            .call_once(|| detach(found.stored().set_policy(policy_for(&self.rules, &found.address))));
+        found.clone()
+    }
+}
+
+fn copied_topics(address: &Address) -> Option<Address> {
+    match address.kind {
+        Kind::Queue => address.virtual_source(),
+        Kind::Topic => address.is_pattern().then(|| address.clone()),
+    }
+}

@@ -1,0 +1,6 @@
+//! The way from a client's message to the destinations that store it.
+
+pub mod cron;
+mod sender;
+
+pub use sender::{Copies, Sender};

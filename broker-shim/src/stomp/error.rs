@@ -1,0 +1,73 @@
+//! Why a frame is refused, and the checks of headers that find out.
+
+use std::str::FromStr;
+
+use super::decode::{Frame, FrameError};
+use super::encode::{Head, Version};
+use crate::routing::RequestError;
+
+/// Why the broker answers with an ERROR frame.
+#[derive(Debug, thiserror::Error)]
+pub enum ProtocolError {
+    #[error(transparent)]
+    Frame(#[from] FrameError),
+    #[error(transparent)]
+    Refused(#[from] RequestError),
+    #[error("{command} needs the header {name}")]
+    Missing { command: String, name: &'static str },
+    #[error("the header {name} must be {expected}, not {value:?}")]
+    BadValue { name: String, expected: &'static str, value: String },
+    #[error("{0:?} is not a command that a client may send here")]
+    Unexpected(String),
+    #[error("the supported versions are 1.0, 1.1 and 1.2")]
+    NoCommonVersion,
+    #[error("{0}")]
+    Other(&'static str),
+}
+
+/// How much of a client's text is quoted back in an error.
+const QUOTED_CHARACTERS: usize = 60;
+
+impl ProtocolError {
+    pub fn bad_value(name: &str, expected: &'static str, value: &str) -> Self {
+        ProtocolError::BadValue {
+            name: name.into(),
+            expected,
+            value: value.chars().take(QUOTED_CHARACTERS).collect(),
+        }
+    }
+
+    pub fn unexpected(frame: &Frame) -> Self {
+        ProtocolError::Unexpected(frame.command.chars().take(QUOTED_CHARACTERS).collect())
+    }
+
+    pub fn write_to(&self, bytes: &mut Vec<u8>, version: Version, receipt: Option<&str>) {
+        let text = self.to_string();
+        Head::new(bytes, version, "ERROR")
+            .text("message", &text)
+            .optional("receipt-id", receipt)
+            .optional("version", matches!(self, ProtocolError::NoCommonVersion).then_some("1.0,1.1,1.2"))
+            .text("content-type", "text/plain")
+            .number("content-length", text.len())
+            .finish(text.as_bytes());
+    }
+}
+
+/// The ERROR frame for a connection that is refused before it is read from.
+pub fn rejection(error: RequestError) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    ProtocolError::Refused(error).write_to(&mut bytes, Version::V1_0, None);
+    bytes
+}
+
+pub fn required<'a>(frame: &'a Frame, name: &'static str) -> Result<&'a str, ProtocolError> {
+    frame.header(name).ok_or_else(|| ProtocolError::Missing { command: frame.command.into(), name })
+}
+
+pub fn number<T: FromStr>(name: &str, value: &str) -> Result<T, ProtocolError> {
+    value.trim().parse().map_err(|_| ProtocolError::bad_value(name, "a whole number within its range", value))
+}
+
+pub fn flag(name: &str, value: &str) -> Result<bool, ProtocolError> {
+    crate::parse_flag(value).ok_or_else(|| ProtocolError::bad_value(name, "true or false", value))
+}
