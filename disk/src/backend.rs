@@ -1,9 +1,8 @@
 //! The seam between the public types and the real or simulated storage beneath them.
 
-use std::any::Any;
 use std::io;
-use std::path::Path;
 
+use crate::handle::Handle;
 use crate::{Done, Request};
 
 /// A directory tree. Names are relative to its root. Dropping it releases its lock.
@@ -26,40 +25,10 @@ pub(crate) trait Volume: Send + Sync {
     fn driver(&self, depth: usize) -> io::Result<Box<dyn Driver>>;
 }
 
-pub(crate) struct Stat {
-    pub len: u64,
-    /// False once the file has been removed.
-    pub linked: bool,
-}
-
-/// An open file. A read or write is one attempt, and may be short.
-pub(crate) trait Handle: Any + Send + Sync {
-    fn read(&self, into: &mut [u8], offset: u64) -> io::Result<usize>;
-    fn write(&self, from: &[u8], offset: u64, sync: bool) -> io::Result<usize>;
-    fn sync(&self) -> io::Result<()>;
-    /// On failure the length stays at `from`.
-    fn grow(&self, from: u64, to: u64) -> io::Result<()>;
-    /// Reserves space for the holes in a sparse file.
-    fn fill_holes(&self) -> io::Result<()> {
-        Ok(())
-    }
-    fn shrink(&self, len: u64) -> io::Result<()>;
-    fn stat(&self) -> io::Result<Stat>;
-}
-
 /// Carries out a ring's requests. The ring bounds their number, and drains them before dropping it.
 pub(crate) trait Driver: Send {
     fn push(&mut self, token: u64, request: Request);
     fn start(&mut self) {}
     /// Called only while something is in flight. With `block` it always returns a completion.
     fn reap(&mut self, block: bool) -> Option<Done>;
-}
-
-/// Puts the action and the path into an error's text, and keeps its kind.
-pub(crate) fn explain(action: &str, path: &Path, error: io::Error) -> io::Error {
-    let kind = match error.kind() {
-        io::ErrorKind::QuotaExceeded => io::ErrorKind::StorageFull,
-        kind => kind,
-    };
-    io::Error::new(kind, format!("cannot {action} {}: {error}", path.display()))
 }

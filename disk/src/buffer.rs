@@ -38,11 +38,8 @@ impl Memory {
         if bytes < MAP_FROM_BYTES {
             // SAFETY: the layout's size is not zero.
             let start = NonNull::new(unsafe { alloc::alloc_zeroed(layout) });
-            return Self {
-                start: start.unwrap_or_else(|| alloc::handle_alloc_error(layout)),
-                layout,
-                map: None,
-            };
+            let start = start.unwrap_or_else(|| alloc::handle_alloc_error(layout));
+            return Self { start, layout, map: None };
         }
         // The slack for alignment is never touched, so it costs only address space.
         let mut map = MmapMut::map_anon(bytes + align - BLOCK_BYTES)

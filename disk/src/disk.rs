@@ -2,12 +2,12 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+
 use std::{fmt, io};
 
-use crate::backend::{Volume, explain};
+use crate::backend::Volume;
+use crate::handle::explain;
 use crate::os::OsVolume;
-use crate::simulation::{Pace, SimulatedVolume};
 use crate::space::Space;
 use crate::{DiskOptions, File, Ring};
 
@@ -26,17 +26,6 @@ impl Disk {
     pub fn open(path: &Path, options: DiskOptions) -> io::Result<Disk> {
         let volume = OsVolume::open(path, options).map_err(|error| explain("open", path, error))?;
         Ok(Self::on(volume, path))
-    }
-
-    /// An empty disk in memory. It is sparse, so space that is only allocated costs nothing.
-    pub fn memory() -> Disk {
-        Self::on(SimulatedVolume::memory(None), Path::new("<memory>"))
-    }
-
-    /// [`Disk::memory`] that really sleeps on each sync and write, for benchmarks of a slow disk.
-    pub fn slow_memory(sync_latency: Duration, bytes_per_second: u64) -> Disk {
-        let pace = Pace::new(sync_latency, bytes_per_second);
-        Self::on(SimulatedVolume::memory(Some(pace)), Path::new("<memory>"))
     }
 
     pub(crate) fn on(volume: impl Volume + 'static, root: &Path) -> Disk {
@@ -58,12 +47,12 @@ impl Disk {
 
     /// From now on, growth past this total of file sizes fails exactly as it does on a full disk.
     pub fn set_quota(&self, max_bytes: u64) -> io::Result<()> {
-        self.explained("measure", "", self.space.set_quota(&*self.volume, max_bytes))
+        self.used_bytes().map(|_| self.space.set_quota(max_bytes))
     }
 
     /// The total of file sizes. The first call counts them; later ones follow this disk's own changes.
     pub fn used_bytes(&self) -> io::Result<u64> {
-        self.explained("measure", "", self.space.used(&*self.volume))
+        self.explained("measure", "", self.space.used(|| self.volume.total_bytes()))
     }
 
     /// The lesser of the file system's room and the quota's.
@@ -133,7 +122,7 @@ impl Disk {
     pub fn ring(&self, depth: usize) -> io::Result<Ring> {
         let depth = depth.clamp(1, Ring::MAX_DEPTH);
         let driver = self.explained("start I/O on", "", self.volume.driver(depth))?;
-        Ok(Ring::new(driver, depth, self.clone()))
+        Ok(Ring::new(driver, depth, self.volume.clone()))
     }
 
     fn file(&self, name: &str, create: bool) -> io::Result<File> {

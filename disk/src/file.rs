@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use crate::backend::{Handle, explain};
+use crate::handle::{Handle, explain};
 use crate::space::Space;
 
 /// An open file, with direct I/O where that is allowed.

@@ -1,5 +1,5 @@
-//! Hints to the processor. Buffers that take turns with the disk, or with another thread, are seldom in
-//! its caches, and a miss under a lock holds up everyone.
+//! Hints to the processor. A buffer that the disk or another thread used last is seldom in this
+//! core's cache, and a miss under a lock holds up every writer.
 #![allow(unsafe_code)]
 
 use std::ops::Range;
@@ -29,13 +29,10 @@ fn hint<const WRITE: bool, T>(memory: &[T]) {
         #[cfg(target_arch = "x86_64")]
         // SAFETY: these instructions change nothing that a program can see, and never fault.
         unsafe {
+            use std::arch::asm;
             match WRITE {
-                true => {
-                    std::arch::asm!("prefetchw [{}]", in(reg) _line, options(nostack, readonly, preserves_flags))
-                }
-                false => {
-                    std::arch::asm!("prefetcht0 [{}]", in(reg) _line, options(nostack, readonly, preserves_flags))
-                }
+                true => asm!("prefetchw [{}]", in(reg) _line, options(nostack, readonly, preserves_flags)),
+                false => asm!("prefetcht0 [{}]", in(reg) _line, options(nostack, readonly, preserves_flags)),
             }
         }
     }

@@ -3,7 +3,6 @@
 use std::io;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use crate::backend::Volume;
 use crate::sync::Mutex;
 
 const UNSET: u64 = u64::MAX;
@@ -20,18 +19,16 @@ impl Space {
         Self { changing: Mutex::default(), used: AtomicU64::new(UNSET), quota: AtomicU64::new(UNSET) }
     }
 
-    pub fn used(&self, volume: &dyn Volume) -> io::Result<u64> {
+    pub fn used(&self, count: impl FnOnce() -> io::Result<u64>) -> io::Result<u64> {
         if self.used.load(Relaxed) == UNSET {
             let _changing = self.changing.lock();
-            self.used.store(volume.total_bytes()?, Relaxed);
+            self.used.store(count()?, Relaxed);
         }
         Ok(self.used.load(Relaxed))
     }
 
-    pub fn set_quota(&self, volume: &dyn Volume, max_bytes: u64) -> io::Result<()> {
-        self.used(volume)?;
+    pub fn set_quota(&self, max_bytes: u64) {
         self.quota.store(max_bytes, Relaxed);
-        Ok(())
     }
 
     /// How much more the quota allows.

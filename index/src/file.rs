@@ -1,18 +1,18 @@
 //! Reads checked pages, through the cache or around it.
 
+use std::io;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use bytes::Bytes;
-use stowlog_disk::{Buffer, File, Request};
+use stowlog_disk::{Buffer, File, Request, Ring};
 use stowlog_pager::{Access, PageCache, PageKey};
 
 use crate::link::{Link, OVERFLOW, checksum};
 use crate::node::Node;
 use crate::space::MAX_PAGES;
-use crate::writer::{RING_DEPTH, Writer};
 use crate::{Damage, Error, Result};
 
-pub const MAX_PAGES_READ_TOGETHER: usize = RING_DEPTH;
+pub const MAX_PAGES_READ_TOGETHER: usize = 32;
 
 pub struct PageFile {
     pub file: File,
@@ -80,7 +80,11 @@ impl PageFile {
     }
 
     /// Brings up to [`MAX_PAGES_READ_TOGETHER`] pages into the cache, with all the reads in flight at once.
-    pub fn prefetch(&self, links: impl Iterator<Item = Link>, writer: &mut Writer) -> Result<()> {
+    pub fn prefetch<'a>(
+        &self,
+        links: impl Iterator<Item = Link>,
+        ring: impl FnOnce() -> io::Result<&'a mut Ring>,
+    ) -> Result<()> {
         let is_missing = |link: &Link| {
             link.dirty_slot().is_none() && self.cached(*link, Access::Sequential, |_| ()).is_none()
         };
@@ -90,13 +94,11 @@ impl PageFile {
         }
         missing.iter().try_for_each(|link| self.check_exists(link.page.get()))?;
         let reads: Vec<_> = missing.chunk_by(|left, right| left.page.get() + 1 == right.page.get()).collect();
-        let (ring, mut room) = (writer.ring()?, Buffer::zeroed(missing.len() * self.page_bytes));
+        let (ring, mut room) = (ring()?, Buffer::zeroed(missing.len() * self.page_bytes));
         for (token, links) in (0..).zip(&reads) {
             let (file, offset) = (self.file.clone(), self.offset(links[0].page.get()));
-            ring.push(
-                token,
-                Request::Read { file, offset, buffer: room.split_to(links.len() * self.page_bytes) },
-            );
+            let buffer = room.split_to(links.len() * self.page_bytes);
+            ring.push(token, Request::Read { file, offset, buffer });
         }
         // All are waited for before any may fail, and they are cached in an order that timing does not change.
         let mut done: Vec<_> = std::iter::from_fn(|| ring.wait()).collect();
@@ -115,11 +117,8 @@ impl PageFile {
         let follows = |(link, next): &(Link, u32)| {
             link.page == *next && link.dirty_slot().is_none() && *next < self.pages()
         };
-        let ahead = later.zip(page.saturating_add(1)..u32::MAX).take(if is_in_order {
-            MAX_PAGES_READ_TOGETHER - 1
-        } else {
-            0
-        });
+        let most = if is_in_order { MAX_PAGES_READ_TOGETHER - 1 } else { 0 };
+        let ahead = later.zip(page.saturating_add(1)..u32::MAX).take(most);
         let links: Vec<_> =
             [first].into_iter().chain(ahead.take_while(follows).map(|(link, _)| link)).collect();
         self.check_exists(page)?;
@@ -143,7 +142,7 @@ impl PageFile {
         pages.try_for_each(|(link, bytes)| self.admit(*link, bytes, Access::Sequential).map(drop))
     }
 
-    /// Has a quick look at a page, if it is cached.
+    /// Calls `look` with a page under the lock of the cache, if it is cached.
     pub fn cached<T>(&self, link: Link, access: Access, look: impl FnOnce(&Bytes) -> T) -> Option<T> {
         self.cache.with(self.cache_key(link.page.get()), stamp(link), access, look)
     }

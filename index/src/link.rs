@@ -13,7 +13,7 @@ pub const MAX_LEVEL: u8 = 64;
 pub const LINK_BYTES: usize = 17;
 const _: () = assert!(size_of::<Link>() == LINK_BYTES);
 
-/// Names a page and vouches for its contents (invariant 1).
+/// Names a page and holds its checksum (invariant 1).
 #[derive(Clone, Copy, PartialEq, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
 pub struct Link {

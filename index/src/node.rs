@@ -32,7 +32,7 @@ const FLAGS: usize = 8;
 /// A cell was removed.
 const SHRANK: usize = 1;
 /// A cell was added before another, so the heap is out of order.
-const SHUFFLED: usize = 2;
+const UNORDERED: usize = 2;
 /// The page took keys in no order, as its neighbours did.
 const SCATTERED: usize = 4;
 const HEADER_BYTES: usize = 10;
@@ -159,7 +159,7 @@ impl<B: AsRef<[u8]>> Node<B> {
     }
 
     /// Has the processor fetch the whole page at once, where a search would wait for one line after another.
-    pub fn warmed(&self) -> &Self {
+    pub fn prefetched(&self) -> &Self {
         std::hint::black_box(
             self.0.as_ref().iter().step_by(CACHE_LINE_BYTES).fold(0, |sum, byte| sum ^ byte),
         );
@@ -204,7 +204,7 @@ impl<B: AsRef<[u8]>> Node<B> {
     }
 
     /// Whether removals have left so little that it is worth reading a neighbour to merge with.
-    pub fn is_drained(&self) -> bool {
+    pub fn is_underfull(&self) -> bool {
         self.number(FLAGS) & SHRANK != 0 && self.used_bytes() < self.capacity() / 3
     }
 
@@ -267,7 +267,7 @@ impl Node<Vec<u8>> {
     }
 
     pub fn into_stored(mut self) -> Self {
-        if self.number(FLAGS) & (SHRANK | SHUFFLED) != 0 {
+        if self.number(FLAGS) & (SHRANK | UNORDERED) != 0 {
             return self.packed();
         }
         self.set_number(FLAGS, 0);
@@ -336,7 +336,7 @@ impl Node<Vec<u8>> {
         let slot = HEADER_BYTES + index * OFFSET_BYTES;
         if index < count {
             self.0.copy_within(slot..HEADER_BYTES + count * OFFSET_BYTES, slot + OFFSET_BYTES);
-            self.set_flag(SHUFFLED);
+            self.set_flag(UNORDERED);
         }
         self.set_number(slot, at);
         self.set_number(COUNT, count + 1);

@@ -61,13 +61,8 @@ const _: () = assert!(size_of::<Root>() == BLOCK_BYTES);
 
 impl Root {
     pub fn blank(page_bytes: usize) -> Self {
-        Self {
-            magic: MAGIC,
-            format: FORMAT.into(),
-            page_bytes: U32::new(page_bytes as u32),
-            ..Self::new_zeroed()
-        }
-        .sealed()
+        let page_bytes = U32::new(page_bytes as u32);
+        Self { magic: MAGIC, format: FORMAT.into(), page_bytes, ..Self::new_zeroed() }.sealed()
     }
 
     pub fn successor(&self, version: Version, top: Option<Link>, bitmaps: &[BitmapLink]) -> Self {

@@ -21,11 +21,14 @@ pub struct Transaction<'tree> {
     draft: Option<Draft>,
 }
 
-impl<'tree> Transaction<'tree> {
-    pub(crate) fn new(tree: &'tree mut Tree, draft: Draft) -> Self {
-        Self { tree, draft: Some(draft) }
+impl Tree {
+    /// Starts a change. From now on, pages that only the commit before the last reaches may be reused.
+    pub fn begin(&mut self) -> Transaction<'_> {
+        Transaction { draft: Some(self.draft()), tree: self }
     }
+}
 
+impl Transaction<'_> {
     /// The value under `key`, with this transaction's changes applied.
     pub fn get(&mut self, key: &[u8]) -> Result<Option<Bytes>> {
         let draft = self.draft.as_ref().ok_or_else(abandoned)?;
@@ -59,8 +62,8 @@ impl<'tree> Transaction<'tree> {
     /// Sets keys, and removes those with no value. It is much quicker than doing so one by one, and packs
     /// pages tighter.
     ///
-    /// Every so often `progress` is given the tree with the changes so far. Readers who can use it in the
-    /// stead of the last commit should, since the cache then drops the old pages as the new ones come.
+    /// Every so often `progress` is given the tree with the changes so far. Readers who can use it instead
+    /// of the last commit should, so that the cache can drop the old pages as the new ones come.
     ///
     /// # Panics
     /// If the keys do not ascend.
@@ -124,15 +127,9 @@ impl<'tree> Transaction<'tree> {
 }
 
 fn check_sizes(key: &[u8], value: &[u8]) -> Result<()> {
-    within("key", key, MAX_KEY_BYTES).and_then(|()| within("value", value, MAX_VALUE_BYTES))
-}
-
-fn within(what: &'static str, bytes: &[u8], limit_bytes: usize) -> Result<()> {
-    if bytes.len() > limit_bytes {
-        Err(Error::TooLarge { what, bytes: bytes.len(), limit_bytes })
-    } else {
-        Ok(())
-    }
+    let sizes = [("key", key.len(), MAX_KEY_BYTES), ("value", value.len(), MAX_VALUE_BYTES)];
+    let too_large = sizes.into_iter().find(|(_, bytes, limit_bytes)| bytes > limit_bytes);
+    too_large.map_or(Ok(()), |(what, bytes, limit_bytes)| Err(Error::TooLarge { what, bytes, limit_bytes }))
 }
 
 fn abandoned() -> Error {

@@ -14,7 +14,7 @@ use crate::root::{BitmapLink, Root};
 use crate::snapshot::State;
 use crate::space::{PageSet, RESERVED_PAGES, Space, bitmap_page};
 use crate::writer::{Writer, allocate};
-use crate::{Damage, Error, Result, Snapshot, Transaction, Version};
+use crate::{Damage, Error, Result, Snapshot, Version};
 
 const DEFAULT_CACHE_BYTES: usize = 16 * 1024 * 1024;
 const DEFAULT_DIRTY_BYTES: usize = 8 * 1024 * 1024;
@@ -141,10 +141,8 @@ impl Tree {
         Snapshot(self.state.clone())
     }
 
-    /// Starts a change. From now on, pages that only the commit before the last reaches may be reused.
-    pub fn begin(&mut self) -> Transaction<'_> {
-        let draft = Draft::new(self.file.clone(), self.state.top, self.space());
-        Transaction::new(self, draft)
+    pub(crate) fn draft(&self) -> Draft {
+        Draft::new(self.file.clone(), self.state.top, self.space())
     }
 
     /// Durably preallocates, so that this many bytes of pages can be written even if the disk fills.

@@ -57,7 +57,7 @@ impl<'dirty> View<'_, 'dirty> {
         loop {
             let step = |page: &[u8]| match Node(page) {
                 leaf if link.level == LEAF => {
-                    Break(leaf.warmed().search(key).ok().map(|index| take(leaf.cell(index))))
+                    Break(leaf.prefetched().search(key).ok().map(|index| take(leaf.cell(index))))
                 }
                 branch => Continue(branch.child(branch.route(key))),
             };
@@ -106,7 +106,7 @@ impl<'dirty> View<'_, 'dirty> {
             if link.level > LEAF {
                 if index % MAX_PAGES_READ_TOGETHER == 0 {
                     let next = (index..end).take(MAX_PAGES_READ_TOGETHER);
-                    self.file.prefetch(next.map(|index| node.child(index)), writer)?;
+                    self.file.prefetch(next.map(|index| node.child(index)), || writer.ring())?;
                 }
                 self.visit(node.child(index), to, writer, visit)?;
             } else if cell.linked {
@@ -166,7 +166,7 @@ impl<'dirty> Cursor<'dirty> {
                 let link = step.node.child(step.index);
                 step.index += 1;
                 let node = view.node(link)?;
-                node.warmed();
+                node.prefetched();
                 self.0.push(Step { node, level: link.level, index: 0 });
             }
         }

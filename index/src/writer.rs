@@ -6,11 +6,10 @@ use std::sync::Arc;
 use bytes::Bytes;
 use stowlog_disk::{Buffer, Disk, Request, Ring, SlabPool};
 
-use crate::file::PageFile;
+use crate::file::{MAX_PAGES_READ_TOGETHER, PageFile};
 use crate::root::Root;
 use crate::{Error, Result};
 
-pub const RING_DEPTH: usize = 32;
 /// Adjacent pages are gathered into writes of up to this size.
 const MAX_WRITE_BYTES: usize = 256 * 1024;
 const MAX_IN_FLIGHT_BYTES: u64 = 1024 * 1024;
@@ -22,7 +21,7 @@ pub struct Writer {
     disk: Disk,
     file: Arc<PageFile>,
     /// The directory to sync before the first change, and `None` after it.
-    unsettled: Option<String>,
+    unsynced_directory: Option<String>,
     /// The side with a root newer than the one opened, which must go before its pages are reused.
     stale_side: Option<u8>,
     failed: bool,
@@ -40,19 +39,16 @@ pub struct Writer {
 impl Writer {
     pub fn new(disk: &Disk, name: &str, file: Arc<PageFile>, stale_side: Option<u8>) -> Self {
         let directory = name.rsplit_once('/').map_or("", |(directory, _)| directory);
-        let page_bytes = file.page_bytes;
+
         Self {
             disk: disk.clone(),
             file,
-            unsettled: Some(directory.to_owned()),
+            unsynced_directory: Some(directory.to_owned()),
             stale_side,
             failed: false,
             ring: None,
             in_flight_bytes: 0,
-            slabs: SlabPool::new(
-                MAX_WRITE_BYTES.next_multiple_of(page_bytes),
-                MAX_IN_FLIGHT_BYTES as usize / MAX_WRITE_BYTES + 1,
-            ),
+            slabs: SlabPool::new(MAX_WRITE_BYTES, MAX_IN_FLIGHT_BYTES as usize / MAX_WRITE_BYTES + 1),
             slab: Buffer::default(),
             run: Vec::new(),
             run_start: 0,
@@ -66,12 +62,12 @@ impl Writer {
     }
 
     /// Makes the opened root durable, and the newest, before anything else is overwritten (invariant 4).
-    fn settle(&mut self) -> Result<()> {
+    fn prepare(&mut self) -> Result<()> {
         if self.failed {
             let path = self.file.file.path().display();
             return Err(io::Error::other(format!("an earlier write to {path} failed; open it again")).into());
         }
-        let Some(directory) = self.unsettled.take() else { return Ok(()) };
+        let Some(directory) = self.unsynced_directory.take() else { return Ok(()) };
         let file = &self.file.file;
         let result =
             (self.stale_side.map_or(Ok(()), |side| Root::blank(self.file.page_bytes).write(file, side)))
@@ -93,7 +89,7 @@ impl Writer {
 
     /// As [`Self::grow`], and a crash does not take the room back.
     pub fn reserve(&mut self, pages: u32) -> Result<()> {
-        self.settle()?;
+        self.prepare()?;
         if pages > self.file.pages() {
             self.grow(pages)?;
             self.check(self.file.file.sync())?;
@@ -104,7 +100,7 @@ impl Writer {
     /// Cuts the file to this many pages, unless growing would only put the rest back.
     pub fn truncate(&mut self, pages: u32) -> Result<()> {
         if self.file.pages() > with_slack(pages) {
-            self.settle()?;
+            self.prepare()?;
             self.file.file.truncate(self.file.offset(pages))?;
         }
         Ok(())
@@ -112,7 +108,7 @@ impl Writer {
 
     /// Runs `writes`, which calls [`Self::write`], and leaves nothing in flight even if it fails.
     pub fn batch<T>(&mut self, writes: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        self.settle()?;
+        self.prepare()?;
         let mut result = writes(self).and_then(|value| self.submit().map(|()| value));
         self.run.clear();
         while self.in_flight_bytes > 0 {
@@ -154,11 +150,11 @@ impl Writer {
         Ok(())
     }
 
-    /// It is idle between batches.
+    /// The ring, which has nothing in flight between batches.
     pub fn ring(&mut self) -> io::Result<&mut Ring> {
         match &mut self.ring {
             Some(ring) => Ok(ring),
-            none => Ok(none.insert(self.disk.ring(RING_DEPTH)?)),
+            none => Ok(none.insert(self.disk.ring(MAX_PAGES_READ_TOGETHER)?)),
         }
     }
 
@@ -171,7 +167,7 @@ impl Writer {
 
     /// Makes the pages written so far durable, and only then the root that names them (invariant 3).
     pub fn publish(&mut self, root: &Root, side: u8) -> Result<()> {
-        self.settle()?;
+        self.prepare()?;
         let file = &self.file.file;
         let result = file.sync().and_then(|()| root.write(file, side)).and_then(|()| file.sync());
         self.check(result)

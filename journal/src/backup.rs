@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 use stowlog_disk::{Buffer, Disk, File};
 
 use crate::frame::{HEADER_BYTES, Header};
-use crate::handover::{self, MANIFEST, next};
-use crate::head::{self, Head};
-use crate::segment::{file_name, slot_of};
+use crate::head::Head;
+use crate::names::{HEAD, MANIFEST, file_name, slot_of};
+use crate::staging::{self, next};
 use crate::{DIRECTORY, Error, Journal, Record, Result, Segment, SegmentId, sealed};
 
 const MAGIC: [u8; 8] = *b"stowcopy";
@@ -59,7 +59,7 @@ impl Journal {
     /// Puts a copy of this journal in the place of the one on `target`, whose lock the caller holds. After a
     /// failure or a crash, `target` has one or the other.
     pub fn replace(&self, target: &Disk) -> Result<()> {
-        handover::entries(target, false)?;
+        staging::entries(target, false)?;
         self.copy(target, &BTreeMap::new(), false, |_, _| {}).map(drop)
     }
 
@@ -77,17 +77,17 @@ impl Journal {
             }
             target.create_dir(DIRECTORY)?;
             target.create(MANIFEST)?.sync()?;
-        } else if handover::length(target, MANIFEST)?.is_none() {
+        } else if staging::length(target, MANIFEST)?.is_none() {
             return refuse("is a store, or a backup that has been opened for writing");
         }
         target.sync_dir("")?;
         target.sync_dir(DIRECTORY)?;
-        handover::settle(target)?;
+        staging::finish(target)?;
         let file = target.open_file(MANIFEST)?;
         let mut bytes = Buffer::zeroed(file.len() as usize / target.block_bytes() * target.block_bytes());
         file.read_at(&mut bytes, 0)?;
         match sealed::decode::<Manifest>(MAGIC, &bytes, file.path())? {
-            Some(manifest) if manifest.journal_id != self.pool().journal_id => {
+            Some(manifest) if manifest.journal_id != self.directory.journal_id => {
                 refuse("is a backup of another store")
             }
             manifest => Ok(manifest.map(|manifest| manifest.segments).unwrap_or_default()),
@@ -102,9 +102,9 @@ impl Journal {
         mut progress: impl FnMut(u64, u64),
     ) -> Result<BackupStats> {
         // A segment is retired only after the head has stopped needing it, and reused only once let go.
-        let head = self.shared.head.lock();
+        let head = self.inner.shared.head.lock();
         self.check_open()?;
-        let (contents, block_bytes) = (head.contents.clone(), self.pool().block_bytes);
+        let (contents, block_bytes) = (head.contents.clone(), self.directory.block_bytes);
         let pinned: Vec<_> = self.pool().live().into_iter().map(|segment| (segment.end(), segment)).collect();
         drop(head);
 
@@ -128,15 +128,15 @@ impl Journal {
             self.check_open()
         });
         // What was written of a failed copy may be what has filled the disk.
-        staged.inspect_err(|_| drop(handover::settle(target)))?;
+        staged.inspect_err(|_| drop(staging::finish(target)))?;
         if is_backup {
             let bytes =
                 ((manifest.segments.len() + 1) * LISTING_BYTES).next_multiple_of(target.block_bytes());
             write_next(target, MANIFEST, &sealed::encode(MAGIC, &manifest, bytes)?, bytes as u64)?;
         }
         target.sync_dir(DIRECTORY)?;
-        Head::create_as(target, &next(head::NAME), &contents, block_bytes)?;
-        handover::settle(target)?;
+        Head::create_as(target, &next(HEAD), &contents, block_bytes)?;
+        staging::finish(target)?;
 
         let unused = |slot: &u32| !manifest.segments.contains_key(slot);
         for slot in target.list(DIRECTORY)?.iter().filter_map(|entry| slot_of(entry)).filter(unused) {
@@ -148,7 +148,7 @@ impl Journal {
     /// Once the journal has closed, another process may reuse its files.
     fn check_open(&self) -> Result<()> {
         self.health()?;
-        if self.pool().is_released() { Err(Error::Closed) } else { Ok(()) }
+        if self.directory.is_unlocked() { Err(Error::Closed) } else { Ok(()) }
     }
 }
 
@@ -172,7 +172,7 @@ impl Copier<'_> {
         let block = &mut self.buffer[..self.block_bytes];
         segment.file()?.read_at(block, offset.into())?;
         Ok(crc32c(block) == checksum
-            && handover::length(self.target, &segment.file_name())? == Some(listing.id.bytes.into()))
+            && staging::length(self.target, &segment.file_name())? == Some(listing.id.bytes.into()))
     }
 
     /// Refuses damage that would keep the copy from opening, so that it never replaces a good one.

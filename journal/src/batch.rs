@@ -1,8 +1,7 @@
-use stowlog_disk::prefetch;
 use stowlog_disk::sync::MutexGuard;
+use stowlog_disk::{Notifier, prefetch};
 
-use crate::journal::Shared;
-use crate::tail::{Driver, Tail};
+use crate::tail::{Flusher, Tail};
 use crate::{Commit, Location, Position, Record, Value};
 
 /// How far ahead of the records their room is fetched into the cache.
@@ -11,17 +10,17 @@ const PREFETCH_BYTES: usize = 2048;
 /// Room at the end of the journal for records that become durable together. Other writers wait while
 /// it is held. Dropping it discards its records.
 pub struct Batch<'a> {
-    shared: &'a Shared,
-    tail: MutexGuard<'a, Tail>,
+    writer: &'a Notifier,
+    pub(crate) tail: MutexGuard<'a, Tail>,
     /// Offsets in the open frame.
     at: usize,
     limit: usize,
 }
 
 impl<'a> Batch<'a> {
-    pub(crate) fn new(shared: &'a Shared, tail: MutexGuard<'a, Tail>, bytes: usize) -> Self {
+    pub(crate) fn new(writer: &'a Notifier, tail: MutexGuard<'a, Tail>, bytes: usize) -> Self {
         let at = tail.open.as_ref().expect("a frame is open").used;
-        Self { shared, tail, at, limit: at + bytes }
+        Self { writer, tail, at, limit: at + bytes }
     }
 
     /// Adds a record, and returns where it will be.
@@ -57,10 +56,6 @@ impl<'a> Batch<'a> {
         self.tail.open.as_mut().expect("a frame is open").must_sync = true;
     }
 
-    pub(crate) fn frame_position(&self) -> Position {
-        self.tail.position
-    }
-
     /// Hands the records to the writer.
     pub fn commit(mut self) -> Commit {
         let tail = &mut *self.tail;
@@ -70,23 +65,23 @@ impl<'a> Batch<'a> {
         prefetch(tail.slab.get(ahead - bytes..ahead).unwrap_or_default());
         open.batches += 1;
         let first = open.batches == 1;
-        let fate = open.fate.clone();
+        let status = open.status.clone();
         if let Some((_, alone)) = &mut tail.newest {
             *alone &= first;
         }
         let is_last = tail.awaited_batches.is_some_and(|awaited| tail.gathered_batches() >= awaited);
         if is_last {
-            (tail.awaited_batches, tail.driver) = (None, Driver::Nobody);
+            (tail.awaited_batches, tail.flusher) = (None, Flusher::Nobody);
         }
-        if tail.driver != Driver::Nobody {
-            return Commit::new(fate, false);
+        if tail.flusher != Flusher::Nobody {
+            return Commit::new(status, false);
         }
         if (is_last || tail.lone && first) && tail.closed.is_empty() {
-            return Commit::new(fate, true);
+            return Commit::new(status, true);
         }
         tail.hand_to_worker();
         drop(self.tail);
-        self.shared.notifier.notify();
-        Commit::new(fate, false)
+        self.writer.notify();
+        Commit::new(status, false)
     }
 }

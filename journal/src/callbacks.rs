@@ -34,12 +34,8 @@ pub struct Callbacks {
 
 impl Callbacks {
     pub(crate) fn start(runtime: &Runtime) -> Result<Arc<Self>> {
-        let this = Arc::new(Self {
-            runtime: runtime.clone(),
-            notifier: Notifier::default(),
-            queue: Mutex::default(),
-            worker: Mutex::default(),
-        });
+        let (notifier, queue, worker) = Default::default();
+        let this = Arc::new(Self { runtime: runtime.clone(), notifier, queue, worker });
         let (callbacks, waker, mut running) = (this.clone(), this.notifier.waker(), VecDeque::new());
         let step = move || callbacks.step(&mut running, &waker);
         *this.worker.lock() = Some(runtime.spawn("stowlog-callback", &this.notifier, step)?);

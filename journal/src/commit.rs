@@ -4,44 +4,36 @@ use std::task::{Context, Poll, Waker};
 
 use stowlog_disk::Event;
 
-use crate::journal::Shared;
-use crate::{Error, Result};
+use crate::{Callbacks, Error, Result};
 
-/// The fate of one frame, which all its batches share.
-pub(crate) struct Fate {
-    journal: Weak<Shared>,
+/// What a commit needs from its journal. It is a trait so that the write path can sit above commits.
+pub(crate) trait Flush: Send + Sync {
+    /// Asks the background writer to write what is pending.
+    fn wake_writer(&self);
+    /// Blocks until the frame is done, writing it on this thread if nobody else is about to.
+    fn wait(&self, status: &Arc<Status>);
+    fn callbacks(&self) -> &Callbacks;
+}
+
+/// The commit status of one frame, which all its batches share.
+pub(crate) struct Status {
+    journal: Weak<dyn Flush>,
     /// The frame's records can be read back, though they may not be durable yet.
-    readable: Event,
-    done: Event,
+    pub readable: Event,
+    pub done: Event,
     failure: OnceLock<Error>,
 }
 
-impl Fate {
-    pub fn new(journal: Weak<Shared>) -> Arc<Self> {
-        Arc::new(Self {
-            journal,
-            readable: Event::default(),
-            done: Event::default(),
-            failure: OnceLock::new(),
-        })
-    }
-
-    pub fn set_readable(&self) {
-        self.readable.set();
-    }
-
-    pub fn confirm(&self) {
-        self.done.set();
+impl Status {
+    pub fn new(journal: Weak<dyn Flush>) -> Arc<Self> {
+        let (readable, done, failure) = Default::default();
+        Arc::new(Self { journal, readable, done, failure })
     }
 
     pub fn fail(&self, error: Error) {
         self.failure.get_or_init(|| error);
         self.readable.set();
         self.done.set();
-    }
-
-    pub fn is_done(&self) -> bool {
-        self.done.is_set()
     }
 
     fn outcome(&self) -> Result<()> {
@@ -53,35 +45,33 @@ impl Fate {
 /// for it or give it a [callback](Self::on_done). Dropping it does not cancel the write.
 #[must_use = "a batch is not known to be durable until its commit resolves"]
 pub struct Commit {
-    fate: Arc<Fate>,
+    status: Arc<Status>,
     /// The background writer was left asleep, because this caller is expected to wait and do the
     /// write itself. Any other use of the commit must wake it.
-    owes_wake: bool,
+    must_wake: bool,
 }
 
 impl Commit {
-    pub(crate) fn new(fate: Arc<Fate>, owes_wake: bool) -> Self {
-        Self { fate, owes_wake }
+    pub(crate) fn new(status: Arc<Status>, must_wake: bool) -> Self {
+        Self { status, must_wake }
     }
 
     /// Blocks until the outcome is known. A lone writer does the write on its own thread.
     pub fn wait(mut self) -> Result<()> {
-        self.owes_wake = false;
-        if !self.fate.is_done() {
-            let journal = self.fate.journal.upgrade().ok_or(Error::Closed)?;
-            journal.write_if_alone(&self.fate);
-            journal.pool.runtime.wait(&self.fate.done);
+        self.must_wake = false;
+        if !self.status.done.is_set() {
+            self.status.journal.upgrade().ok_or(Error::Closed)?.wait(&self.status);
         }
-        self.fate.outcome()
+        self.status.outcome()
     }
 
     /// Calls `callback` with the outcome, on the journal's callback thread, in the order of these calls.
     pub fn on_done(mut self, callback: impl FnOnce(Result<()>) + Send + 'static) {
         self.wake_writer();
-        match self.fate.journal.upgrade() {
+        match self.status.journal.upgrade() {
             Some(journal) => {
-                journal.callbacks.keep_pace();
-                journal.callbacks.push(async move { callback(self.await) });
+                journal.callbacks().keep_pace();
+                journal.callbacks().push(async move { callback(self.await) });
             }
             None => callback(self.wait()),
         }
@@ -89,32 +79,32 @@ impl Commit {
 
     /// The outcome, if it is known.
     pub fn outcome(&self) -> Option<Result<()>> {
-        self.fate.is_done().then(|| self.fate.outcome())
+        self.status.done.is_set().then(|| self.status.outcome())
     }
 
     /// Ready once the batch's records can be read back, which may be before they are durable.
     pub fn poll_readable(&self, waker: &Waker) -> Poll<Result<()>> {
-        self.fate.readable.poll(waker).map(|()| self.fate.outcome())
+        self.status.readable.poll(waker).map(|()| self.status.outcome())
     }
 
     /// Ready once the outcome is known.
     pub fn poll_done(&self, waker: &Waker) -> Poll<Result<()>> {
-        self.fate.done.poll(waker).map(|()| self.fate.outcome())
+        self.status.done.poll(waker).map(|()| self.status.outcome())
     }
 
     /// Whether the batch's records can be read back.
     pub fn is_readable(&self) -> bool {
-        self.fate.readable.is_set() && self.fate.failure.get().is_none()
+        self.status.readable.is_set() && self.status.failure.get().is_none()
     }
 
-    /// Whether both batches are in one frame, and so share their fate.
+    /// Whether both batches are in one frame, and so succeed or fail together.
     pub fn is_with(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.fate, &other.fate)
+        Arc::ptr_eq(&self.status, &other.status)
     }
 
     fn wake_writer(&mut self) {
-        if std::mem::take(&mut self.owes_wake)
-            && let Some(journal) = self.fate.journal.upgrade()
+        if std::mem::take(&mut self.must_wake)
+            && let Some(journal) = self.status.journal.upgrade()
         {
             journal.wake_writer();
         }
@@ -123,7 +113,7 @@ impl Commit {
 
 impl Clone for Commit {
     fn clone(&self) -> Self {
-        Self::new(self.fate.clone(), false)
+        Self::new(self.status.clone(), false)
     }
 }
 

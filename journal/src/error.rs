@@ -1,12 +1,13 @@
+use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::{fmt, io};
 
 /// The result of a journal operation.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Bytes on the disk that are not what was written there.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{} at offset {offset}: {cause}", path.display())]
 pub struct Damage {
     /// The file that holds them.
     pub path: PathBuf,
@@ -14,12 +15,6 @@ pub struct Damage {
     pub offset: u64,
     /// What is wrong.
     pub cause: &'static str,
-}
-
-impl fmt::Display for Damage {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} at offset {}: {}", self.path.display(), self.offset, self.cause)
-    }
 }
 
 /// Why a journal operation failed.

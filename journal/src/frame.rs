@@ -41,6 +41,7 @@ pub(crate) const HEADER_BYTES: usize = size_of::<Header>();
 const _: () = assert!(HEADER_BYTES == 48);
 
 /// What ties a frame to its place in the log.
+#[derive(Default)]
 pub(crate) struct Stamp {
     pub salt: u64,
     pub offset: u32,

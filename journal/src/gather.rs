@@ -1,8 +1,8 @@
 //! Lets writers who each wait for their confirmation share one frame.
 //!
-//! Written the moment that the disk is idle, frames split such writers into two halves that take turns,
+//! If a frame is written as soon as the disk is idle, such writers split into two halves that take turns,
 //! and each waits for two writes. So the next frame is held until those just confirmed are back in it.
-//! That pays only if they return within the time of a write, and few others come. Where not, it is soon tried rarely.
+//! That pays only if they return within the time of a write and few others come, so each miss backs off.
 
 use std::time::Duration;
 

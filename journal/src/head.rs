@@ -6,11 +6,10 @@
 use serde::{Deserialize, Serialize};
 use stowlog_disk::{BLOCK_BYTES, Buffer, Disk, File};
 
-use crate::health::Health;
-use crate::{DIRECTORY, Error, Position, Result, SegmentId, sealed};
+use crate::directory::Health;
+use crate::names::{DIRECTORY, HEAD, HEAD_WHILE_CREATED};
+use crate::{Error, Position, Result, SegmentId, sealed};
 
-pub(crate) const NAME: &str = "journal/head";
-pub(crate) const NAME_WHILE_CREATED: &str = "journal/head.new";
 pub(crate) const MAGIC: [u8; 8] = *b"stowhead";
 pub(crate) const MAX_BLOCK_BYTES: u64 = 1 << 20;
 
@@ -36,22 +35,22 @@ pub(crate) struct Head {
 impl Head {
     /// Writes the first head, which appears whole or not at all.
     pub fn create(disk: &Disk, contents: &Contents) -> Result<()> {
-        Self::create_as(disk, NAME, contents, disk.block_bytes())
+        Self::create_as(disk, HEAD, contents, disk.block_bytes())
     }
 
     pub fn create_as(disk: &Disk, name: &str, contents: &Contents, block_bytes: usize) -> Result<()> {
         let block = sealed::encode(MAGIC, contents, block_bytes)?;
-        let file = disk.create(NAME_WHILE_CREATED)?;
+        let file = disk.create(HEAD_WHILE_CREATED)?;
         file.allocate(2 * block.len() as u64)?;
         file.write_at(&block, 0, false)?;
         file.write_at(&block, block.len() as u64, false)?;
         file.sync()?;
-        disk.rename(NAME_WHILE_CREATED, name)?;
+        disk.rename(HEAD_WHILE_CREATED, name)?;
         Ok(disk.sync_dir(DIRECTORY)?)
     }
 
     pub fn read(disk: &Disk) -> Result<Self> {
-        let file = crate::handover::open(disk, NAME)?;
+        let file = crate::staging::open(disk, HEAD)?;
         let block_bytes = file.len() / 2;
         if !file.len().is_power_of_two() || !(BLOCK_BYTES as u64..=MAX_BLOCK_BYTES).contains(&block_bytes) {
             return Err(Error::corrupt(file.path(), file.len(), "the head has the wrong length"));
@@ -74,7 +73,7 @@ impl Head {
     }
 
     /// Makes both copies durably what was read, without touching a good one.
-    pub fn settle(&mut self, health: &Health) -> Result<()> {
+    pub fn restore_copies(&mut self, health: &Health) -> Result<()> {
         health.guard(|| self.file.sync())?;
         self.write_stale_copies(health)
     }

@@ -1,81 +1,89 @@
 //! The handle that writers share.
 
+use std::collections::VecDeque;
 use std::fmt::Display;
 use std::future::poll_fn;
 use std::sync::{Arc, Weak};
-use std::task::{Poll, Waker};
+use std::task::{Poll, Waker, ready};
 
 use bytes::Bytes;
-use stowlog_disk::sync::Mutex;
-use stowlog_disk::{Disk, Event, Notifier, Runtime, Step, Worker};
+use stowlog_disk::sync::{Mutex, MutexGuard};
+use stowlog_disk::{Step, Worker};
 
-use crate::commit::Fate;
+use crate::commit::{Flush, Status};
+use crate::directory::Directory;
 use crate::head::{Contents, Head};
-use crate::recent::Recent;
-use crate::tail::{Driver, Tail};
-use crate::writer::Writer;
+use crate::tail::{Flusher, Tail};
+use crate::writer::{End, LONE_GRACE, Shared, Writer};
 use crate::{
-    Batch, Callbacks, Class, Commit, Config, Error, Found, Location, MAX_BATCH_BYTES, Pool, Position, Record,
-    Recovery, Result, Segment, Value,
+    Batch, Callbacks, Class, Commit, Error, Location, MAX_BATCH_BYTES, Pool, Position, Record, Result,
+    Segment, Value,
 };
 
-pub(crate) struct Shared {
-    pub this: Weak<Shared>,
-    pub pool: Arc<Pool>,
-    pub head: Mutex<Head>,
-    pub tail: Mutex<Tail>,
-    pub writer: Mutex<Writer>,
-    pub recent: Mutex<Recent>,
-    pub callbacks: Arc<Callbacks>,
-    /// Wakes the writer's worker.
-    pub notifier: Notifier,
-    pub stopped: Event,
+/// Decides which thread runs the writer: its worker, or a caller who is waiting anyway.
+pub(crate) struct Inner {
+    pub shared: Shared,
+    writer: Mutex<Writer>,
+    callbacks: Arc<Callbacks>,
 }
 
-impl Shared {
-    pub fn step(&self) -> Step {
-        let mut tail = self.tail.lock();
-        match tail.driver {
-            // The caller rings if it leaves work behind, but the seal is still this worker's to time.
-            Driver::Caller => return Step::Sleep(crate::writer::LONE_GRACE),
-            Driver::Nobody | Driver::Worker => tail.driver = Driver::Worker,
+impl Inner {
+    fn step(&self) -> Step {
+        let mut tail = self.shared.tail.lock();
+        match tail.flusher {
+            // The caller notifies this worker if it leaves work behind, but not when a seal is due.
+            Flusher::Caller => return Step::Sleep(LONE_GRACE),
+            Flusher::Nobody | Flusher::Worker => tail.flusher = Flusher::Worker,
         }
         drop(tail);
-        self.writer.lock().step(self)
+        self.writer.lock().step(&self.shared)
     }
 
-    pub fn wake_writer(&self) {
-        let mut tail = self.tail.lock();
-        if tail.driver == Driver::Nobody && tail.has_unwritten() {
-            tail.hand_to_worker();
-            drop(tail);
-            self.notifier.notify();
-        }
+    fn hand_to_worker(&self, mut tail: MutexGuard<'_, Tail>) {
+        tail.hand_to_worker();
+        drop(tail);
+        self.shared.pool.directory.health.writer.notify();
     }
 
     /// Writes what is pending on the calling thread if the worker has not been asked to, which saves
     /// a lone writer two hops between threads.
-    pub fn write_if_alone(&self, fate: &Arc<Fate>) {
-        let mut tail = self.tail.lock();
-        let alone = tail.newest.as_ref().is_some_and(|(newest, alone)| *alone && Arc::ptr_eq(newest, fate));
-        if tail.driver != Driver::Nobody || !tail.has_unwritten() {
-            tail.lone = alone && tail.driver != Driver::Nobody;
+    fn write_if_alone(&self, status: &Arc<Status>) {
+        let mut tail = self.shared.tail.lock();
+        let alone = tail.newest.as_ref().is_some_and(|(newest, alone)| *alone && Arc::ptr_eq(newest, status));
+        if tail.flusher != Flusher::Nobody || !tail.has_unwritten() {
+            tail.lone = alone && tail.flusher != Flusher::Nobody;
             return;
         }
-        tail.driver = Driver::Caller;
+        tail.flusher = Flusher::Caller;
         drop(tail);
         let mut writer = self.writer.lock();
-        writer.advance(self);
+        writer.advance(&self.shared);
         let busy = writer.is_busy();
         drop(writer);
-        let mut tail = self.tail.lock();
-        tail.driver = Driver::Nobody;
-        // Unless callers are taken to be alone, the worker may be asleep with no alarm set for the seal.
+        let mut tail = self.shared.tail.lock();
+        tail.flusher = Flusher::Nobody;
+        // The worker polls only while `lone` is set. Otherwise it must be woken to time the seal.
         if busy || tail.has_unwritten() || !tail.lone || tail.closing {
-            tail.hand_to_worker();
-            drop(tail);
-            self.notifier.notify();
+            self.hand_to_worker(tail);
         }
+    }
+}
+
+impl Flush for Inner {
+    fn wake_writer(&self) {
+        let tail = self.shared.tail.lock();
+        if tail.flusher == Flusher::Nobody && tail.has_unwritten() {
+            self.hand_to_worker(tail);
+        }
+    }
+
+    fn wait(&self, status: &Arc<Status>) {
+        self.write_if_alone(status);
+        self.shared.pool.directory.runtime.wait(&status.done);
+    }
+
+    fn callbacks(&self) -> &Callbacks {
+        &self.callbacks
     }
 }
 
@@ -90,39 +98,34 @@ pub struct Stats {
 
 /// An open journal. Dropping it closes it.
 pub struct Journal {
-    pub(crate) shared: Arc<Shared>,
+    pub(crate) inner: Arc<Inner>,
+    pub(crate) directory: Arc<Directory>,
     workers: Mutex<Vec<Worker>>,
 }
 
 impl Journal {
-    /// Opens or creates the journal on `disk`, and calls `replay` with the key and value of each record
-    /// since the last [checkpoint](Self::checkpoint). [`Recovery`] takes the same steps one by one.
-    pub fn open(
-        disk: Disk,
-        runtime: Runtime,
-        config: Config,
-        mut replay: impl FnMut(&[u8], &[u8]),
+    pub(crate) fn start(
+        pool: Arc<Pool>,
+        head: Head,
+        chain: VecDeque<Arc<Segment>>,
+        end: End,
     ) -> Result<Self> {
-        let mut recovery = Recovery::begin(disk, runtime, config)?;
-        recovery.replay(|found| match found {
-            Found::Record(record, _) => {
-                replay(record.key(), record.value());
-                Ok(())
+        let (directory, spares) = (pool.directory.clone(), pool.spares.clone());
+        let (runtime, writer) = (&directory.runtime, Mutex::new(Writer::new(directory.clone(), end)?));
+        let (callbacks, (recent, stopped)) = (Callbacks::start(runtime)?, Default::default());
+        let inner = Arc::new_cyclic(|this: &Weak<Inner>| {
+            let tail = Mutex::new(Tail::new(pool.clone(), chain, this.clone()));
+            Inner {
+                shared: Shared { pool, head: Mutex::new(head), tail, recent, stopped },
+                writer,
+                callbacks,
             }
-            Found::DamagedValue(_, _, damage) | Found::Gap(damage) => Err(Error::Corrupt(damage)),
-        })?;
-        recovery.finish()
-    }
-
-    pub(crate) fn start(shared: Arc<Shared>) -> Result<Self> {
-        let journal = Self { shared, workers: Mutex::default() };
-        let (shared, pool) = (journal.shared.clone(), journal.shared.pool.clone());
-        if !pool.config.read_only {
-            let (runtime, writer_notifier, pool_notifier) =
-                (pool.runtime.clone(), shared.notifier.clone(), pool.notifier.clone());
+        });
+        let journal = Self { inner: inner.clone(), directory: directory.clone(), workers: Mutex::default() };
+        if !directory.config.read_only {
             let mut workers = journal.workers.lock();
-            workers.push(runtime.spawn("stowlog-writer", &writer_notifier, move || shared.step())?);
-            workers.push(runtime.spawn("stowlog-spares", &pool_notifier, move || pool.step())?);
+            workers.push(runtime.spawn("stowlog-writer", &directory.health.writer, move || inner.step())?);
+            workers.push(runtime.spawn("stowlog-spares", &spares.notifier.clone(), move || spares.step())?);
         }
         Ok(journal)
     }
@@ -152,7 +155,7 @@ impl Journal {
     pub fn poll_cut(&self, waker: &Waker) -> Poll<Result<(Position, Commit)>> {
         self.poll_room(0, Class::Maintenance, true, waker).map_ok(|mut batch| {
             batch.must_sync();
-            (batch.frame_position(), batch.commit())
+            (batch.tail.position, batch.commit())
         })
     }
 
@@ -164,94 +167,89 @@ impl Journal {
 
     fn block_on<T>(&self, mut poll: impl FnMut(&Waker) -> Poll<T>) -> T {
         let future = poll_fn(|context| poll(context.waker()));
-        self.shared.pool.runtime.block_on(future, None).expect("there is no time-out")
+        self.directory.runtime.block_on(future, None).expect("there is no time-out")
     }
 
     fn poll_room(&self, bytes: usize, class: Class, cut: bool, waker: &Waker) -> Poll<Result<Batch<'_>>> {
-        let shared = &*self.shared;
         if bytes > MAX_BATCH_BYTES {
             return Poll::Ready(Err(Error::TooLarge));
         }
-        if shared.pool.config.read_only {
+        if self.directory.config.read_only {
             return Poll::Ready(Err(Error::ReadOnly));
         }
-        let mut tail = shared.tail.lock();
-        shared.pool.health.check()?;
+        let mut tail = self.inner.shared.tail.lock();
+        self.directory.health.check()?;
         if tail.closing {
             return Poll::Ready(Err(Error::Closed));
         }
         if cut {
             tail.close_frame();
         }
-        match tail.poll_room(shared, bytes, class, waker) {
-            Poll::Ready(Ok(())) => Poll::Ready(Ok(Batch::new(shared, tail, bytes))),
-            Poll::Ready(Err(error)) => Poll::Ready(Err(error)),
-            Poll::Pending => Poll::Pending,
-        }
+        ready!(tail.poll_room(bytes, class, waker))?;
+        Poll::Ready(Ok(Batch::new(&self.directory.health.writer, tail, bytes)))
     }
 
     /// Durably moves the start of replay to `start`, and records `anchor`, of at most 2 KiB, with it.
     /// Returns the numbers of the segments that replay no longer needs, for the caller to [retire](Pool::retire).
     pub fn checkpoint(&self, start: Position, anchor: &[u8]) -> Result<Vec<u64>> {
-        let pool = &self.shared.pool;
         let change = |head: &mut Contents| (head.start, head.anchor) = (start, anchor.to_vec());
-        self.shared.head.lock().update(&pool.health, change)?;
-        let mut tail = self.shared.tail.lock();
+        self.inner.shared.head.lock().update(&self.directory.health, change)?;
+        let mut tail = self.inner.shared.tail.lock();
         let passed = tail.chain.partition_point(|segment| segment.id().number < start.segment);
         Ok(tail.chain.drain(..passed).map(|segment| segment.id().number).collect())
     }
 
     /// The record at `location`, if it is among the newest and so still in memory.
     pub fn recent(&self, location: Location) -> Option<Bytes> {
-        self.shared.recent.lock().get(location)
+        self.inner.shared.recent.lock().get(location)
     }
 
     /// The segments that recovery would replay, oldest first.
     pub fn chain(&self) -> Vec<Arc<Segment>> {
-        self.shared.tail.lock().chain.iter().cloned().collect()
+        self.inner.shared.tail.lock().chain.iter().cloned().collect()
     }
 
     /// All the segments.
     pub fn pool(&self) -> &Arc<Pool> {
-        &self.shared.pool
+        &self.inner.shared.pool
     }
 
     /// The thread that runs callbacks.
     pub fn callbacks(&self) -> &Arc<Callbacks> {
-        &self.shared.callbacks
+        &self.inner.callbacks
     }
 
     /// The current counters.
     pub fn stats(&self) -> Stats {
-        let tail = self.shared.tail.lock();
+        let tail = self.inner.shared.tail.lock();
         Stats { appended_bytes: tail.total_bytes, unconfirmed_bytes: tail.unconfirmed_bytes as u64 }
     }
 
     /// An error if the journal has stopped.
     pub fn health(&self) -> Result<()> {
-        self.shared.pool.health.check()
+        self.directory.health.check()
     }
 
     /// Ready once the journal has stopped, and has failed all that was pending.
     pub fn poll_stopped(&self, waker: &Waker) -> Poll<()> {
-        self.shared.stopped.poll(waker)
+        self.inner.shared.stopped.poll(waker)
     }
 
     /// Stops the journal as a failed write would, because something that depends on it has failed.
     pub fn stop(&self, cause: &dyn Display) -> Error {
-        self.shared.pool.health.stop(cause)
+        self.directory.health.stop(cause)
     }
 
     /// Writes what is pending, seals the log, releases the directory and runs the last callbacks.
     pub fn close(&self) -> Result<()> {
-        self.shared.tail.lock().closing = true;
-        self.shared.notifier.notify();
-        self.shared.pool.close();
+        self.inner.shared.tail.lock().closing = true;
+        self.directory.health.writer.notify();
+        self.pool().spares.close();
         let mut workers = self.workers.lock();
         workers.drain(..).for_each(Worker::join);
-        self.shared.pool.release_directory();
+        self.directory.unlock();
         drop(workers);
-        self.shared.callbacks.close();
+        self.inner.callbacks.close();
         self.health()
     }
 }

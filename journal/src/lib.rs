@@ -25,13 +25,14 @@ mod callbacks;
 mod checksum;
 mod commit;
 mod config;
+mod directory;
 mod error;
 mod frame;
 mod gather;
-mod handover;
 mod head;
-mod health;
+
 mod journal;
+mod names;
 mod pool;
 mod recent;
 mod record;
@@ -41,6 +42,8 @@ mod scan;
 mod sealed;
 mod segment;
 mod side_log;
+mod spares;
+mod staging;
 mod tail;
 mod writer;
 
@@ -51,15 +54,14 @@ pub use commit::Commit;
 pub use config::Config;
 pub use error::{Damage, Error, Result};
 pub use journal::{Journal, Stats};
-pub use pool::{Class, Pool};
+pub use names::DIRECTORY;
+pub use pool::Pool;
 pub use record::{Record, Value};
 pub use recovery::Recovery;
 pub use scan::{Found, Scanner};
 pub use segment::{Location, Position, Segment, SegmentId};
 pub use side_log::SideLog;
-
-/// The directory, below the disk's root, that holds the journal's files.
-pub const DIRECTORY: &str = "journal";
+pub use spares::Class;
 
 /// The most bytes of records in one batch.
 pub const MAX_BATCH_BYTES: usize = 1 << 30;

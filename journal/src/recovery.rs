@@ -4,26 +4,22 @@ use std::collections::{BTreeSet, VecDeque};
 use std::io;
 use std::sync::Arc;
 
-use stowlog_disk::sync::Mutex;
-use stowlog_disk::{Buffer, Disk, Event, File, Notifier, Runtime, SlabPool};
+use stowlog_disk::{Buffer, Disk, File, Runtime};
 
-use crate::frame::{self, HEADER_BYTES, Link, Stamp};
-use crate::head::{self, Contents, Head};
-use crate::health::Health;
-use crate::journal::Shared;
+use crate::directory::Directory;
+use crate::frame::{self, HEADER_BYTES, Stamp};
+use crate::head::{Contents, Head};
+use crate::names::{HEAD, HEAD_WHILE_CREATED, file_name, slot_of};
 use crate::scan::Bounds;
-use crate::tail::Tail;
-use crate::writer::{End, WRITES_IN_FLIGHT, Writer};
-use crate::{
-    Callbacks, Config, DIRECTORY, Error, Found, Journal, Pool, Position, Result, Scanner, Segment, SegmentId,
-    segment,
-};
+use crate::segment::Header;
+use crate::writer::End;
+use crate::{Config, DIRECTORY, Error, Found, Journal, Pool, Position, Result, Scanner, Segment, SegmentId};
 
 /// A journal that is locked and being read back. An existing one is unchanged until [`Recovery::finish`].
 pub struct Recovery {
     pool: Arc<Pool>,
     head: Head,
-    notifier: Notifier,
+
     replayed: Option<(VecDeque<Arc<Segment>>, End)>,
 }
 
@@ -32,16 +28,13 @@ impl Recovery {
     pub fn begin(disk: Disk, runtime: Runtime, config: Config) -> Result<Self> {
         disk.lock().map_err(|error| Error::from_lock(error, &disk))?;
         let (head, slots) = find_or_create(&disk, &runtime, &config).inspect_err(|_| disk.unlock())?;
-        let notifier = Notifier::default();
-        let health = Health::new(notifier.clone());
-        let pool =
-            Pool::new((disk, runtime, health), config, (head.contents.journal_id, head.block_bytes()), slots);
-        Ok(Self { pool, head, notifier, replayed: None })
+        let directory = Directory::new(disk, runtime, config, head.contents.journal_id, head.block_bytes());
+        Ok(Self { pool: Pool::new(directory, slots), head, replayed: None })
     }
 
     /// The random id that the journal was created with.
     pub fn journal_id(&self) -> u128 {
-        self.pool.journal_id
+        self.pool.directory.journal_id
     }
 
     /// What the last [`Journal::checkpoint`] recorded, or nothing if there has been none.
@@ -63,7 +56,7 @@ impl Recovery {
         let (start, mut bytes) = (self.head.contents.start, 0);
         let (chain, mut scanner, mut last) = (self.chain()?, Scanner::new(&self.pool), None);
         for (segment, end) in &chain {
-            let block = self.pool.block_bytes as u32;
+            let block = self.pool.directory.block_bytes as u32;
             let (from, durable) = match segment.id().number == start.segment {
                 true => (start.offset, start.offset.saturating_add(1)),
                 false => (block, block),
@@ -100,55 +93,54 @@ impl Recovery {
     /// # Panics
     /// Unless [`Recovery::replay`] has succeeded.
     pub fn finish(self) -> Result<Journal> {
-        let Self { pool, mut head, notifier, replayed } = self;
+        let Self { pool, mut head, replayed } = self;
         let (chain, end) = replayed.expect("replay comes first");
-        if !pool.config.read_only {
-            if !pool.block_bytes.is_multiple_of(pool.disk.block_bytes()) {
+        if !pool.directory.config.read_only {
+            if !pool.directory.block_bytes.is_multiple_of(pool.directory.disk.block_bytes()) {
                 let cause =
                     "the journal was made on a disk with smaller blocks; export it there and import it here";
                 return Err(io::Error::new(io::ErrorKind::Unsupported, cause).into());
             }
             let file = end.segment.file()?;
-            pool.health.guard(|| file.sync())?;
-            head.settle(&pool.health)?;
-            pool.adopt_free_files()?;
+            pool.directory.health.guard(|| file.sync())?;
+            head.restore_copies(&pool.directory.health)?;
+            pool.spares.adopt_free_files(&pool.live().iter().map(|segment| segment.id().slot).collect())?;
         }
-        let (config, runtime) = (&pool.config, &pool.runtime);
-        let slabs = SlabPool::new(
-            config.slab_bytes,
-            config.window_bytes.max(config.recent_bytes).div_ceil(config.slab_bytes),
-        );
-        let position = Position { segment: end.segment.id().number, offset: end.segment.end() };
-        let tail = Tail::new(chain, position, slabs, pool.block_bytes);
-        let writer =
-            Writer::new(pool.disk.ring(WRITES_IN_FLIGHT)?, end, runtime.random(), runtime.elapsed())?;
-        let callbacks = Callbacks::start(runtime)?;
-        Journal::start(Arc::new_cyclic(|this| Shared {
-            this: this.clone(),
-            pool,
-            head: Mutex::new(head),
-            tail: Mutex::new(tail),
-            writer: Mutex::new(writer),
-            recent: Mutex::default(),
-            callbacks,
-            notifier,
-            stopped: Event::default(),
-        }))
+        Journal::start(pool, head, chain, end)
+    }
+}
+
+impl Journal {
+    /// Opens or creates the journal on `disk`, and calls `replay` with the key and value of each record
+    /// since the last [checkpoint](Self::checkpoint). [`Recovery`] takes the same steps one by one.
+    pub fn open(
+        disk: Disk,
+        runtime: Runtime,
+        config: Config,
+        mut replay: impl FnMut(&[u8], &[u8]),
+    ) -> Result<Self> {
+        let mut recovery = Recovery::begin(disk, runtime, config)?;
+        recovery.replay(|found| match found {
+            Found::Record(record, _) => {
+                replay(record.key(), record.value());
+                Ok(())
+            }
+            Found::DamagedValue(_, _, damage) | Found::Gap(damage) => Err(Error::Corrupt(damage)),
+        })?;
+        recovery.finish()
     }
 }
 
 fn find_or_create(disk: &Disk, runtime: &Runtime, config: &Config) -> Result<(Head, BTreeSet<u32>)> {
     let exists = disk.list("")?.iter().any(|entry| entry == DIRECTORY);
-    let entries = if exists { crate::handover::entries(disk, config.read_only)? } else { Vec::new() };
+    let entries = if exists { crate::staging::entries(disk, config.read_only)? } else { Vec::new() };
     let names = || entries.iter().map(|entry| format!("{DIRECTORY}/{entry}"));
-    if names().any(|name| name == head::NAME) {
-        return Ok((Head::read(disk)?, entries.iter().filter_map(|entry| segment::slot_of(entry)).collect()));
+    if names().any(|name| name == HEAD) {
+        return Ok((Head::read(disk)?, entries.iter().filter_map(|entry| slot_of(entry)).collect()));
     }
     // Nothing is accepted until there are spares, so these two alone are an unfinished creation.
-    if config.read_only
-        || names().any(|name| name != head::NAME_WHILE_CREATED && name != segment::file_name(0))
-    {
-        return Err(Error::corrupt(disk.path(head::NAME), 0u32, "the head is missing"));
+    if config.read_only || names().any(|name| name != HEAD_WHILE_CREATED && name != file_name(0)) {
+        return Err(Error::corrupt(disk.path(HEAD), 0u32, "the head is missing"));
     }
     create(disk, runtime, config)?;
     Ok((Head::read(disk)?, BTreeSet::from([0])))
@@ -159,7 +151,7 @@ fn create(disk: &Disk, runtime: &Runtime, config: &Config) -> Result<()> {
     let id = SegmentId { number: 1, slot: 0, salt: runtime.random(), bytes: config.segment_bytes };
     disk.create_dir(DIRECTORY)?;
     disk.sync_dir("")?;
-    let file = disk.create(&segment::file_name(id.slot))?;
+    let file = disk.create(&file_name(id.slot))?;
     file.allocate(id.bytes.into())?;
     begin_log(disk, &file, journal_id, id, &[])
 }
@@ -175,15 +167,9 @@ pub(crate) fn begin_log(
     let block = disk.block_bytes();
     let start = Position { segment: id.number, offset: block as u32 };
     let mut seal = Buffer::zeroed(block);
-    let stamp = Stamp {
-        salt: id.salt,
-        offset: start.offset,
-        durable: start.offset,
-        opening: 0,
-        previous: Link::default(),
-    };
+    let stamp = Stamp { salt: id.salt, offset: start.offset, durable: start.offset, ..Stamp::default() };
     frame::seal(&mut seal, HEADER_BYTES, stamp);
-    file.write_at(&segment::header_block(journal_id, id, None, block)?, 0, false)?;
+    Header { journal_id, id, previous: None }.write(file, block, false)?;
     file.write_at(&seal, start.offset.into(), false)?;
     file.sync()?;
     disk.sync_dir(DIRECTORY)?;

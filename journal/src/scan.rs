@@ -56,7 +56,7 @@ pub struct Scanner {
 impl Scanner {
     /// A scanner for the segments of `pool`.
     pub fn new(pool: &Pool) -> Self {
-        let (block_bytes, read_bytes) = (pool.block_bytes, pool.config.slab_bytes);
+        let (block_bytes, read_bytes) = (pool.directory.block_bytes, pool.directory.config.slab_bytes);
         Self { block_bytes, read_bytes, window: Buffer::default(), held: 0..0 }
     }
 
@@ -118,11 +118,8 @@ impl Scanner {
                 offset += location.bytes;
             }
             let sealed = header.used_bytes() == HEADER_BYTES && header.durable() == at;
-            scanned = Scanned {
-                end: offset.next_multiple_of(self.block_bytes as u32),
-                link: header.link(),
-                sealed,
-            };
+            let end = offset.next_multiple_of(self.block_bytes as u32);
+            scanned = Scanned { end, link: header.link(), sealed };
             linked = bounds.linked;
         }
         Ok(scanned)

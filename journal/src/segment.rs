@@ -1,14 +1,16 @@
 //! One use of a segment file: a header block, then frames.
 
+use std::io;
 use std::path::PathBuf;
-use std::sync::Weak;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::{Arc, Weak};
 
 use serde::{Deserialize, Serialize};
 use stowlog_disk::{Buffer, File};
 
-use crate::pool::Pool;
-use crate::{DIRECTORY, Damage, Error, Result, sealed};
+use crate::names::file_name;
+use crate::spares::Spares;
+use crate::{Damage, Error, Result, sealed};
 
 pub(crate) const MAGIC: [u8; 8] = *b"stowsegm";
 
@@ -58,24 +60,10 @@ impl Header {
         (self.journal_id, self.id) == (journal_id, id)
             && self.previous.is_none_or(|(before, _)| before.number < id.number)
     }
-}
 
-pub(crate) fn file_name(slot: u32) -> String {
-    format!("{DIRECTORY}/{slot:08}.seg")
-}
-
-pub(crate) fn slot_of(entry: &str) -> Option<u32> {
-    let slot = entry.strip_suffix(".seg")?.parse().ok()?;
-    file_name(slot).strip_prefix(DIRECTORY)?.strip_prefix('/').filter(|name| *name == entry).map(|_| slot)
-}
-
-pub(crate) fn header_block(
-    journal_id: u128,
-    id: SegmentId,
-    previous: Option<(SegmentId, u32)>,
-    block_bytes: usize,
-) -> Result<Buffer> {
-    sealed::encode(MAGIC, &Header { journal_id, id, previous }, block_bytes)
+    pub fn write(&self, file: &File, block_bytes: usize, sync: bool) -> io::Result<()> {
+        file.write_at(&sealed::encode(MAGIC, self, block_bytes).map_err(io::Error::other)?, 0, sync)
+    }
 }
 
 /// A live segment. Its file is not reused while anyone holds it (invariant 9).
@@ -83,12 +71,12 @@ pub struct Segment {
     id: SegmentId,
     end: AtomicU32,
     retired: AtomicBool,
-    pool: Weak<Pool>,
+    spares: Weak<Spares>,
 }
 
 impl Segment {
-    pub(crate) fn new(id: SegmentId, end: u32, pool: Weak<Pool>) -> Self {
-        Self { id, end: end.into(), retired: false.into(), pool }
+    pub(crate) fn new(id: SegmentId, end: u32, spares: &Arc<Spares>) -> Self {
+        Self { id, end: end.into(), retired: false.into(), spares: Arc::downgrade(spares) }
     }
 
     /// Which use of which file this is.
@@ -111,7 +99,7 @@ impl Segment {
 
     /// The open file.
     pub fn file(&self) -> Result<File> {
-        self.pool.upgrade().ok_or(Error::Closed)?.file(self.id.slot)
+        self.spares.upgrade().ok_or(Error::Closed)?.directory.file(self.id.slot)
     }
 
     /// The file's name below the disk's root.
@@ -122,21 +110,22 @@ impl Segment {
     /// Describes damage at `offset` in this segment.
     pub fn damage(&self, offset: u32, cause: &'static str) -> Damage {
         let name = self.file_name();
-        let path = self.pool.upgrade().map_or_else(|| PathBuf::from(&name), |pool| pool.disk.path(&name));
+        let path =
+            self.spares.upgrade().map_or_else(|| PathBuf::from(&name), |it| it.directory.disk.path(&name));
         Damage { path, offset: offset.into(), cause }
     }
 
     /// Checks the header, and returns the segment before this one in its chain, with that one's end.
     pub fn previous(&self) -> Result<Option<(SegmentId, u32)>> {
-        let pool = self.pool.upgrade().ok_or(Error::Closed)?;
+        let directory = self.spares.upgrade().ok_or(Error::Closed)?.directory.clone();
         let file = self.file()?;
-        if file.len() < u64::from(self.id.bytes).max(pool.block_bytes as u64) {
+        if file.len() < u64::from(self.id.bytes).max(directory.block_bytes as u64) {
             return Err(Error::corrupt(file.path(), file.len(), "the segment is cut short"));
         }
-        let mut block = Buffer::zeroed(pool.block_bytes);
+        let mut block = Buffer::zeroed(directory.block_bytes);
         file.read_at(&mut block, 0)?;
         sealed::decode::<Header>(MAGIC, &block, file.path())?
-            .filter(|header| header.names(pool.journal_id, self.id))
+            .filter(|header| header.names(directory.journal_id, self.id))
             .map(|header| header.previous)
             .ok_or_else(|| Error::corrupt(file.path(), 0u32, "the segment's header is damaged, or another's"))
     }
@@ -145,9 +134,9 @@ impl Segment {
 impl Drop for Segment {
     fn drop(&mut self) {
         if *self.retired.get_mut()
-            && let Some(pool) = self.pool.upgrade()
+            && let Some(spares) = self.spares.upgrade()
         {
-            pool.take_back(self.id);
+            spares.put_back(self.id.slot, self.id.bytes);
         }
     }
 }

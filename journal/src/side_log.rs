@@ -1,10 +1,10 @@
-use std::future::poll_fn;
 use std::sync::Arc;
 
 use stowlog_disk::{Buffer, File};
 
-use crate::frame::{self, HEADER_BYTES, Link, Stamp};
-use crate::{Class, Location, Pool, Record, Result, Segment, Value, segment};
+use crate::frame::{self, HEADER_BYTES, Stamp};
+use crate::segment::Header;
+use crate::{Class, Location, Pool, Record, Result, Segment, Value};
 
 /// Writes records to segments that are never replayed, such as snapshots and compacted data. They
 /// count only once a checkpoint lists them, so dropping the log frees the segments that it took.
@@ -24,13 +24,11 @@ pub struct SideLog {
 impl SideLog {
     /// A log that carries on at `resume`'s end, or else starts in a new segment.
     pub fn new(pool: &Arc<Pool>, resume: Option<(Arc<Segment>, u32)>) -> Result<Self> {
+        let segment = resume.as_ref().map(|(segment, _)| segment);
         Ok(Self {
             pool: pool.clone(),
             class: Class::Maintenance,
-            current: resume
-                .as_ref()
-                .map(|(segment, _)| segment.file().map(|file| (segment.clone(), file)))
-                .transpose()?,
+            current: segment.map(|segment| segment.file().map(|file| (segment.clone(), file))).transpose()?,
             offset: resume.as_ref().map_or(0, |(_, end)| *end),
             buffer: Buffer::default(),
             used: HEADER_BYTES,
@@ -64,7 +62,7 @@ impl SideLog {
     pub fn sync(&mut self) -> Result<Vec<(Arc<Segment>, u32)>> {
         self.write_frame()?;
         if let Some((_, file)) = self.current.as_ref().filter(|_| std::mem::take(&mut self.unsynced)) {
-            self.pool.health.guard(|| file.sync())?;
+            self.pool.directory.health.guard(|| file.sync())?;
         }
         Ok(self.written.iter().map(|(segment, end, _)| (segment.clone(), *end)).collect())
     }
@@ -78,11 +76,11 @@ impl SideLog {
         let capacity = self.current.as_ref().map_or(0, |(segment, _)| segment.id().bytes as usize);
         if self.used + bytes > self.buffer.len().min(capacity.saturating_sub(self.offset as usize)) {
             self.write_frame()?;
-            let needed = (HEADER_BYTES + bytes).next_multiple_of(self.pool.block_bytes);
+            let needed = (HEADER_BYTES + bytes).next_multiple_of(self.pool.directory.block_bytes);
             if self.offset as usize + needed > capacity {
                 self.next_segment(needed)?;
             }
-            let wanted = needed.max(self.pool.config.slab_bytes / 4);
+            let wanted = needed.max(self.pool.directory.config.slab_bytes / 4);
             if self.buffer.len() != wanted {
                 self.buffer = Buffer::zeroed(wanted);
             }
@@ -90,28 +88,18 @@ impl SideLog {
         let (segment, _) = self.current.as_ref().expect("there is a segment");
         let start = self.used;
         self.used += bytes;
-        let location = Location {
-            segment: segment.id().number,
-            offset: self.offset + start as u32,
-            bytes: bytes as u32,
-        };
-        Ok((location, &mut self.buffer[start..self.used]))
+        let (segment, offset) = (segment.id().number, self.offset + start as u32);
+        Ok((Location { segment, offset, bytes: bytes as u32 }, &mut self.buffer[start..self.used]))
     }
 
     fn write_frame(&mut self) -> Result<()> {
         let Some((segment, file)) = self.current.as_ref().filter(|_| self.used > HEADER_BYTES) else {
             return Ok(());
         };
-        let frame = &mut self.buffer[..self.used.next_multiple_of(self.pool.block_bytes)];
-        let stamp = Stamp {
-            salt: segment.id().salt,
-            offset: self.offset,
-            durable: 0,
-            opening: 0,
-            previous: Link::default(),
-        };
+        let frame = &mut self.buffer[..self.used.next_multiple_of(self.pool.directory.block_bytes)];
+        let stamp = Stamp { salt: segment.id().salt, offset: self.offset, ..Stamp::default() };
         frame::seal(frame, self.used, stamp);
-        self.pool.health.guard(|| file.write_at(frame, self.offset.into(), false))?;
+        self.pool.directory.health.guard(|| file.write_at(frame, self.offset.into(), false))?;
         self.offset += frame.len() as u32;
         (self.used, self.unsynced) = (HEADER_BYTES, true);
         self.written.last_mut().expect("the current segment is listed").1 = self.offset;
@@ -121,15 +109,13 @@ impl SideLog {
     fn next_segment(&mut self, frame_bytes: usize) -> Result<()> {
         self.sync()?;
         let pool = &self.pool;
-        let take =
-            poll_fn(|context| pool.poll_take(self.class, pool.block_bytes + frame_bytes, context.waker()));
-        let fresh = pool.runtime.block_on(take, None).expect("there is no time-out")?;
+        let new = pool.take(self.class, pool.directory.block_bytes + frame_bytes)?;
         let previous = self.current.as_ref().map(|(segment, _)| (segment.id(), self.offset));
-        self.offset = pool.block_bytes as u32;
-        self.written.push((fresh.segment.clone(), self.offset, true));
-        let header = segment::header_block(pool.journal_id, fresh.segment.id(), previous, pool.block_bytes)?;
-        pool.health.guard(|| fresh.file.write_at(&header, 0, false))?;
-        (self.current, self.unsynced) = (Some((fresh.segment, fresh.file)), true);
+        self.offset = pool.directory.block_bytes as u32;
+        self.written.push((new.segment.clone(), self.offset, true));
+        let header = Header { journal_id: pool.directory.journal_id, id: new.segment.id(), previous };
+        pool.directory.health.guard(|| header.write(&new.file, pool.directory.block_bytes, false))?;
+        (self.current, self.unsynced) = (Some((new.segment, new.file)), true);
         Ok(())
     }
 }

@@ -7,17 +7,20 @@ use std::task::Waker;
 use std::time::Duration;
 
 use bytes::Bytes;
-use stowlog_disk::{Buffer, File, Request, Ring, Step};
+use stowlog_disk::sync::Mutex;
+use stowlog_disk::{Buffer, Event, File, Request, Ring, Step};
 
-use crate::commit::Fate;
+use crate::directory::Directory;
 use crate::frame::{self, HEADER_BYTES, Link, Stamp};
 use crate::gather::Gather;
-use crate::journal::Shared;
-use crate::pool::Fresh;
-use crate::tail::{Driver, Frame, Open};
-use crate::{Error, Position, Result, Segment, SegmentId, segment};
+use crate::head::Head;
+use crate::pool::NewSegment;
+use crate::recent::Recent;
+use crate::segment::Header;
+use crate::tail::{Flusher, Frame, Open, Tail};
+use crate::{Error, Pool, Position, Result, Segment, SegmentId};
 
-pub(crate) const WRITES_IN_FLIGHT: usize = 4;
+const WRITES_IN_FLIGHT: usize = 4;
 /// A seal follows this much quiet, so that later damage is not taken for a torn tail (invariant 5).
 const SEAL_AFTER: Duration = Duration::from_millis(100);
 /// How soon the worker picks up a lone caller's batch if the caller does not wait for it after all.
@@ -26,12 +29,19 @@ pub(crate) const LONE_GRACE: Duration = Duration::from_millis(2);
 /// the cost of a small one. So frames up to this size have zeros written well ahead of them.
 const SMALL_FRAME_BYTES: usize = 96 << 10;
 
+/// What the writer shares with the threads that append and read.
+pub(crate) struct Shared {
+    pub pool: Arc<Pool>,
+    pub head: Mutex<Head>,
+    pub tail: Mutex<Tail>,
+    pub recent: Mutex<Recent>,
+    pub stopped: Event,
+}
+
 struct InFlight {
-    fate: Arc<Fate>,
+    open: Open,
     offset: u32,
     bytes: usize,
-    batches: usize,
-    must_sync: bool,
     started: Duration,
     written: bool,
 }
@@ -44,6 +54,7 @@ pub(crate) struct End {
 }
 
 pub(crate) struct Writer {
+    directory: Arc<Directory>,
     ring: Ring,
     segment: Arc<Segment>,
     file: File,
@@ -62,10 +73,13 @@ pub(crate) struct Writer {
 }
 
 impl Writer {
-    pub fn new(ring: Ring, end: End, opening: u64, now: Duration) -> Result<Self> {
+    pub fn new(directory: Arc<Directory>, end: End) -> Result<Self> {
+        let ring = directory.disk.ring(WRITES_IN_FLIGHT)?;
+        let (opening, now) = (directory.runtime.random(), directory.runtime.elapsed());
         let End { segment, link, sealed } = end;
         let (file, at) = (segment.file()?, segment.end());
         Ok(Self {
+            directory,
             ring,
             segment,
             file,
@@ -91,25 +105,20 @@ impl Writer {
         if self.advance(shared) {
             return Step::Again;
         }
-        let now = shared.pool.runtime.elapsed();
+        let now = self.directory.runtime.elapsed();
         let quiet = now.saturating_sub(self.last_write);
         let mut tail = shared.tail.lock();
         if tail.has_unwritten() {
             return Step::Again;
         }
-        tail.driver = Driver::Nobody;
+        tail.flusher = Flusher::Nobody;
         tail.lone &= quiet < LONE_GRACE;
         let closing = tail.closing;
-        if self.sealed || shared.pool.health.cause().is_some() {
-            return if closing {
-                Step::Done
-            } else if tail.lone {
-                Step::Sleep(LONE_GRACE)
-            } else {
-                Step::Idle
-            };
+        if self.sealed || self.directory.health.cause().is_some() {
+            let rest = if tail.lone { Step::Sleep(LONE_GRACE) } else { Step::Idle };
+            return if closing { Step::Done } else { rest };
         }
-        let until_sync = shared.pool.config.sync_period.filter(|_| self.durable < self.next);
+        let until_sync = self.directory.config.sync_period.filter(|_| self.durable < self.next);
         let wait = match until_sync {
             Some(period) => self.last_sync.saturating_add(period).saturating_sub(now),
             None => SEAL_AFTER.saturating_sub(quiet),
@@ -120,18 +129,18 @@ impl Writer {
         if until_sync.is_some() {
             drop(tail);
             // A failure has stopped the journal, which the next step sees.
-            self.sync(shared).ok();
+            self.sync().ok();
         } else {
-            tail.driver = Driver::Worker;
-            tail.open_frame(shared, shared.pool.block_bytes);
+            tail.flusher = Flusher::Worker;
+            tail.open_frame(self.directory.block_bytes);
             tail.open.as_mut().expect("a frame is open").must_sync = true;
         }
         Step::Again
     }
 
-    /// How long the open frame is still to [gather](crate::gather) batches, if it is.
+    /// How much longer to hold the open frame back for [more batches](crate::gather), if at all.
     fn hold_frame(&mut self, shared: &Shared) -> Option<Duration> {
-        let now = shared.pool.runtime.elapsed();
+        let now = self.directory.runtime.elapsed();
         let mut tail = shared.tail.lock();
         let gathered = if self.is_busy() || tail.closing { usize::MAX } else { tail.gathered_batches() };
         let (batches, time) = self.gather.hold(gathered, now).unzip();
@@ -141,15 +150,10 @@ impl Writer {
 
     /// Starts what can be started, and waits for one write. Returns false if there was nothing to do.
     pub fn advance(&mut self, shared: &Shared) -> bool {
-        // A waker is someone else's code. If it panics, those who wait are told, and not left to hang.
+        // Wakers run foreign code. If one panics, the pending commits fail instead of hanging.
         let advanced = catch_unwind(AssertUnwindSafe(|| self.try_advance(shared)));
-        advanced.unwrap_or_else(|_| Err(Error::Stopped("the writer has panicked".into()))).unwrap_or_else(
-            |error| {
-                shared.pool.health.stop(&error);
-                self.fail_all(shared);
-                false
-            },
-        )
+        let advanced = advanced.unwrap_or_else(|_| Err(Error::Stopped("the writer has panicked".into())));
+        advanced.inspect_err(|error| self.fail_all(shared, error)).unwrap_or(false)
     }
 
     pub fn is_busy(&self) -> bool {
@@ -157,7 +161,7 @@ impl Writer {
     }
 
     fn try_advance(&mut self, shared: &Shared) -> Result<bool> {
-        shared.pool.health.check()?;
+        self.directory.health.check()?;
         while self.ring.room() > 0 {
             let idle = self.in_flight.is_empty();
             let mut tail = shared.tail.lock();
@@ -165,143 +169,123 @@ impl Writer {
             let alone = idle && tail.closed.is_empty();
             drop(tail);
             let (offset, data) = self.prepare(shared, frame, idle)?;
-            let sync = shared.pool.config.sync_period.is_none();
+            let sync = self.directory.config.sync_period.is_none();
             if alone {
                 // With nothing to overlap, a plain system call is quicker than the ring.
-                shared.pool.health.guard(|| self.file.write_at(&data, offset.into(), sync))?;
+                self.directory.health.guard(|| self.file.write_at(&data, offset.into(), sync))?;
                 return self.finish(shared, offset);
             }
-            self.ring.push(
-                offset.into(),
-                Request::Write { file: self.file.clone(), offset: offset.into(), data, sync },
-            );
+            let (file, offset) = (self.file.clone(), offset.into());
+            self.ring.push(offset, Request::Write { file, offset, data, sync });
             self.ring.start();
         }
         let Some(done) = self.ring.wait() else { return Ok(false) };
-        shared.pool.health.guard(|| done.result.map(drop))?;
+        self.directory.health.guard(|| done.result.map(drop))?;
         self.finish(shared, done.token as u32)
     }
 
     fn prepare(&mut self, shared: &Shared, frame: Frame, idle: bool) -> Result<(u32, Bytes)> {
         let Frame { mut buffer, open, begins } = frame;
-        let offset = if begins.is_some() { shared.pool.block_bytes as u32 } else { self.next };
-        let Open { batches, must_sync, .. } = open;
-        let started = shared.pool.runtime.elapsed();
-        let (fate, bytes) = (open.fate.clone(), buffer.len());
-        self.in_flight.push_back(InFlight {
-            fate,
-            offset,
-            bytes,
-            batches,
-            must_sync,
-            started,
-            written: false,
-        });
-        if let Some(fresh) = begins {
-            self.begin_segment(shared, fresh)?;
-            shared.pool.note_start(shared.pool.runtime.elapsed() - started);
+        let offset = if begins.is_some() { self.directory.block_bytes as u32 } else { self.next };
+        let (started, status, used) = (self.directory.runtime.elapsed(), open.status.clone(), open.used);
+        let is_empty = used == HEADER_BYTES && open.batches == 0;
+        self.in_flight.push_back(InFlight { open, offset, bytes: buffer.len(), started, written: false });
+        if let Some(new) = begins {
+            self.begin_segment(shared, new)?;
+            shared.pool.spares.note_start(self.directory.runtime.elapsed() - started);
         }
         let SegmentId { salt, number, .. } = self.segment.id();
         let stamp = Stamp { salt, offset, durable: self.durable, opening: self.opening, previous: self.link };
-        self.link = frame::seal(&mut buffer, open.used, stamp);
-        self.sealed = open.used == HEADER_BYTES && open.batches == 0 && self.durable == offset;
+        self.link = frame::seal(&mut buffer, used, stamp);
+        self.sealed = is_empty && self.durable == offset;
         self.next = offset + buffer.len() as u32;
         let data = buffer.freeze();
         shared.recent.lock().push(Position { segment: number, offset }, data.clone());
-        open.fate.set_readable();
+        status.readable.set();
         if idle && !self.sealed && data.len() <= SMALL_FRAME_BYTES && self.next > self.touched {
-            self.write_zeros_ahead(shared)?;
+            self.write_zeros_ahead()?;
         }
         Ok((offset, data))
     }
 
-    fn write_zeros_ahead(&mut self, shared: &Shared) -> Result<()> {
+    fn write_zeros_ahead(&mut self) -> Result<()> {
         if self.zeros.is_empty() {
-            self.zeros = Buffer::zeroed(shared.pool.config.slab_bytes / 4);
+            self.zeros = Buffer::zeroed(self.directory.config.slab_bytes / 4);
         }
         let bytes = self.zeros.len().min(self.segment.id().bytes.saturating_sub(self.next) as usize);
         self.touched = self.next + bytes as u32;
-        match bytes {
-            0 => Ok(()),
-            _ => {
-                shared.pool.health.guard(|| self.file.write_at(&self.zeros[..bytes], self.next.into(), false))
-            }
-        }
+        self.directory.health.guard(|| self.file.write_at(&self.zeros[..bytes], self.next.into(), false))
     }
 
     /// The old segment is durable, then the new header, then the head that names it (invariant 3).
-    fn begin_segment(&mut self, shared: &Shared, fresh: Fresh) -> Result<()> {
-        let (pool, id) = (&shared.pool, fresh.segment.id());
+    fn begin_segment(&mut self, shared: &Shared, new: NewSegment) -> Result<()> {
+        let (directory, id) = (&self.directory.clone(), new.segment.id());
         if self.durable < self.next {
-            self.sync(shared)?;
+            self.sync()?;
         }
-        if fresh.grown {
-            pool.health.guard(|| fresh.file.sync())?;
+        if new.grown {
+            directory.health.guard(|| new.file.sync())?;
         }
-        let previous = Some((self.segment.id(), self.next));
-        let header = segment::header_block(pool.journal_id, id, previous, pool.block_bytes)?;
-        pool.health.guard(|| fresh.file.write_at(&header, 0, true))?;
-        shared.head.lock().update(&pool.health, |head| head.newest = id)?;
-        self.durable = header.len() as u32;
-        self.touched = if fresh.written { id.bytes } else { 0 };
-        (self.segment, self.file, self.link) = (fresh.segment, fresh.file, Link::default());
+        let header =
+            Header { journal_id: directory.journal_id, id, previous: Some((self.segment.id(), self.next)) };
+        directory.health.guard(|| header.write(&new.file, directory.block_bytes, true))?;
+        shared.head.lock().update(&directory.health, |head| head.newest = id)?;
+        self.durable = directory.block_bytes as u32;
+        self.touched = if new.written { id.bytes } else { 0 };
+        (self.segment, self.file, self.link) = (new.segment, new.file, Link::default());
         Ok(())
     }
 
     /// Makes durable the frames that have been written without a gap.
-    fn sync(&mut self, shared: &Shared) -> Result<()> {
-        shared.pool.health.guard(|| self.file.sync())?;
+    fn sync(&mut self) -> Result<()> {
+        self.directory.health.guard(|| self.file.sync())?;
         self.durable = self.segment.end();
-        self.last_sync = shared.pool.runtime.elapsed();
+        self.last_sync = self.directory.runtime.elapsed();
         Ok(())
     }
 
     /// Notes that the frame at `offset` is written, and confirms the gap-free prefix (invariant 1).
     fn finish(&mut self, shared: &Shared, offset: u32) -> Result<bool> {
-        self.in_flight
-            .iter_mut()
-            .filter(|frame| frame.offset == offset)
-            .for_each(|frame| frame.written = true);
-        self.last_write = shared.pool.runtime.elapsed();
+        self.in_flight.iter_mut().for_each(|frame| frame.written |= frame.offset == offset);
+        self.last_write = self.directory.runtime.elapsed();
         while let Some(frame) = self.in_flight.front().filter(|frame| frame.written) {
-            let InFlight { offset, bytes, batches, started, .. } = *frame;
+            let InFlight { offset, bytes, started, open: Open { batches, must_sync, .. }, .. } = *frame;
             let end = offset + bytes as u32;
             self.segment.set_end(end);
-            match shared.pool.config.sync_period {
+            match self.directory.config.sync_period {
                 None => self.durable = end,
-                Some(period)
-                    if frame.must_sync || self.last_write >= self.last_sync.saturating_add(period) =>
-                {
-                    self.sync(shared)?
+                Some(period) if must_sync || self.last_write >= self.last_sync.saturating_add(period) => {
+                    self.sync()?
                 }
                 Some(_) => {}
             }
             let written = Position { segment: self.segment.id().number, offset: end };
-            shared.recent.lock().trim(shared.pool.config.recent_bytes, written);
+            shared.recent.lock().trim(self.directory.config.recent_bytes, written);
             let mut tail = shared.tail.lock();
             tail.unconfirmed_bytes -= bytes;
             let (waiters, behind) = (std::mem::take(&mut tail.waiters), tail.gathered_batches());
             drop(tail);
             self.gather.expect(batches, behind, self.last_write, self.last_write - started);
-            self.in_flight.pop_front().inspect(|frame| frame.fate.confirm());
+            self.in_flight.pop_front().inspect(|frame| frame.open.status.done.set());
             waiters.into_iter().for_each(Waker::wake);
         }
         Ok(true)
     }
 
-    fn fail_all(&mut self, shared: &Shared) {
+    fn fail_all(&mut self, shared: &Shared, error: &Error) {
+        self.directory.health.stop(error);
         while self.ring.wait().is_some() {}
         let mut tail = shared.tail.lock();
         tail.close_frame();
         let (closed, waiters) = (std::mem::take(&mut tail.closed), std::mem::take(&mut tail.waiters));
         drop(tail);
-        let cause = shared.pool.health.cause().expect("the journal has stopped");
-        let in_flight = self.in_flight.drain(..).map(|frame| frame.fate);
-        for fate in in_flight.chain(closed.into_iter().map(|frame| frame.open.fate)) {
-            fate.fail(Error::OutcomeUnknown(cause.clone()));
+        let cause = self.directory.health.cause().expect("the journal has stopped");
+        let in_flight = self.in_flight.drain(..).map(|frame| frame.open.status);
+        for status in in_flight.chain(closed.into_iter().map(|frame| frame.open.status)) {
+            status.fail(Error::OutcomeUnknown(cause.clone()));
         }
         waiters.into_iter().for_each(Waker::wake);
         shared.stopped.set();
-        shared.pool.notifier.notify();
+        shared.pool.spares.notifier.notify();
     }
 }

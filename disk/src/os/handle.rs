@@ -7,7 +7,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use rustix::fs::FallocateFlags;
 use rustix::io::{Errno, ReadWriteFlags, retry_on_intr};
 
-use crate::backend::{Handle, Stat};
+use crate::handle::{Handle, Stat};
 use crate::{BLOCK_BYTES, Buffer};
 
 const ZERO_FILL_BYTES: usize = 1 << 20;

@@ -14,7 +14,8 @@ use rustix::fs::{Advice, AtFlags, Mode, OFlags, StatxFlags};
 use rustix::io::Errno;
 
 use self::{handle::OsHandle, lock::DirectoryLock, uring::UringDriver};
-use crate::backend::{Driver, Handle, Volume};
+use crate::backend::{Driver, Volume};
+use crate::handle::Handle;
 use crate::ring::ThreadPool;
 use crate::{BLOCK_BYTES, DiskOptions, IoMode};
 

@@ -18,18 +18,18 @@ const MAX_TRANSFER_BYTES: usize = 1 << 30;
 /// How long to leave a kernel that is short of memory before submitting again.
 const SUBMIT_RETRY: Duration = Duration::from_millis(1);
 
-struct Flight {
+struct Operation {
     token: u64,
     request: Request,
     transferred: usize,
 }
 
-/// Each flight has at most one entry in the kernel's queues, and they are as deep as the ring, so neither
+/// Each operation has at most one entry in the kernel's queues, and they are as deep as the ring, so neither
 /// can overflow.
 pub(super) struct UringDriver {
     uring: IoUring,
     /// Indexed by the entries' user data.
-    flights: Vec<Option<Flight>>,
+    operations: Vec<Option<Operation>>,
     vacant: Vec<usize>,
     finished: VecDeque<Done>,
     /// The error number with which the kernel stopped serving this ring.
@@ -51,19 +51,19 @@ impl UringDriver {
         uring.submit()?;
         Ok(Self {
             uring,
-            flights: (0..depth).map(|_| None).collect(),
+            operations: (0..depth).map(|_| None).collect(),
             vacant: (0..depth).rev().collect(),
             finished: VecDeque::new(),
             broken: None,
         })
     }
 
-    /// Queues whatever is left of `flight`.
-    fn queue(&mut self, mut flight: Flight) {
-        let fd = Fd(flight.request.file().handle::<OsHandle>().0.as_raw_fd());
-        let done = flight.transferred;
+    /// Queues whatever is left of `operation`.
+    fn queue(&mut self, mut operation: Operation) {
+        let fd = Fd(operation.request.file().handle::<OsHandle>().0.as_raw_fd());
+        let done = operation.transferred;
         let len = |rest: &[u8]| rest.len().min(MAX_TRANSFER_BYTES) as u32;
-        let entry = match &mut flight.request {
+        let entry = match &mut operation.request {
             Request::Read { offset, buffer, .. } => {
                 let len = len(&buffer[done..]);
                 opcode::Read::new(fd, buffer[done..].as_mut_ptr(), len).offset(*offset + done as u64).build()
@@ -76,9 +76,9 @@ impl UringDriver {
             }
         };
         let index = self.vacant.pop().expect("the ring bounds its requests");
-        self.flights[index] = Some(flight);
-        // SAFETY: the flight owns the file and the memory, which does not move with it. It stays in
-        // `flights` until its completion arrives, and is leaked if that can never happen.
+        self.operations[index] = Some(operation);
+        // SAFETY: the operation owns the file and the memory, which does not move with it. It stays in
+        // `operations` until its completion arrives, and is leaked if that can never happen.
         let pushed = unsafe { self.uring.submission().push(&entry.user_data(index as u64)) };
         pushed.expect("the submission queue is as deep as the ring");
     }
@@ -96,29 +96,31 @@ impl UringDriver {
     /// Fails everything in flight. The kernel may still use the memory, so it is never freed.
     fn abandon(&mut self, code: i32) {
         self.broken = Some(code);
-        for flight in self.flights.iter_mut().filter_map(Option::take) {
-            let error = flight.request.explain(io::Error::from_raw_os_error(code));
-            self.finished.push_back(Done { token: flight.token, result: Err(error) });
-            mem::forget(flight);
+        for operation in self.operations.iter_mut().filter_map(Option::take) {
+            let error = operation.request.explain(io::Error::from_raw_os_error(code));
+            self.finished.push_back(Done { token: operation.token, result: Err(error) });
+            mem::forget(operation);
         }
     }
 
-    /// Empties the completion queue, finishing each flight or queueing its remainder.
+    /// Empties the completion queue, finishing each operation or queueing its remainder.
     fn collect(&mut self) {
         while self.broken.is_none() {
             let Some(entry) = self.uring.completion().next() else { break };
             let index = entry.user_data() as usize;
-            let mut flight = self.flights[index].take().expect("each entry completes once");
+            let mut operation = self.operations[index].take().expect("each entry completes once");
             self.vacant.push(index);
-            match flight.advance(entry.result()) {
-                Ok(false) => self.queue(flight),
-                result => self.finished.push_back(flight.request.finish(flight.token, result.map(drop))),
+            match operation.advance(entry.result()) {
+                Ok(false) => self.queue(operation),
+                result => {
+                    self.finished.push_back(operation.request.finish(operation.token, result.map(drop)))
+                }
             }
         }
     }
 }
 
-impl Flight {
+impl Operation {
     /// Takes in the result of one submission, and says whether the request is complete.
     fn advance(&mut self, result: i32) -> io::Result<bool> {
         // The kernel cancels work that it has not begun when the submitting thread exits.
@@ -138,7 +140,7 @@ impl Driver for UringDriver {
             Some(code) => {
                 self.finished.push_back(request.finish(token, Err(io::Error::from_raw_os_error(code))))
             }
-            None => self.queue(Flight { token, request, transferred: 0 }),
+            None => self.queue(Operation { token, request, transferred: 0 }),
         }
     }
 
@@ -161,7 +163,7 @@ impl Driver for UringDriver {
 
 impl Drop for UringDriver {
     fn drop(&mut self) {
-        // The ring drains its driver first, so a flight is left only if that panicked.
-        self.flights.drain(..).flatten().for_each(mem::forget);
+        // The ring drains its driver first, so a operation is left only if that panicked.
+        self.operations.drain(..).flatten().for_each(mem::forget);
     }
 }

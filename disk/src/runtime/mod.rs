@@ -1,5 +1,6 @@
 //! Time, randomness and background work: real, or simulated from a seed.
 
+mod scheduler;
 mod signal;
 
 use std::future::poll_fn;
@@ -12,22 +13,9 @@ use std::{fmt, io};
 use rustix::rand::{GetRandomFlags, getrandom};
 use rustix::time::{ClockId, clock_gettime};
 
-pub use self::signal::{Event, Notifier};
-use crate::simulation::Scheduler;
+pub(crate) use self::scheduler::Scheduler;
+pub use self::signal::{Event, Notifier, Step};
 use crate::sync::thread::{self, JoinHandle};
-
-/// What a worker wants after one step.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Step {
-    /// To step again at once.
-    Again,
-    /// To step again after this long, or when its notifier fires.
-    Sleep(Duration),
-    /// To step again when its notifier fires.
-    Idle,
-    /// To end.
-    Done,
-}
 
 /// The source of time, random numbers and background threads.
 #[derive(Clone)]

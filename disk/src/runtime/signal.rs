@@ -4,7 +4,7 @@ use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::*;
 use std::task::{Poll, Wake, Waker};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crate::sync::primitives::atomic::AtomicU8;
 use crate::sync::thread::{self, Thread};
@@ -13,6 +13,19 @@ use crate::sync::{Mutex, Once};
 const AWAKE: u8 = 0;
 const NOTIFIED: u8 = 1;
 const ASLEEP: u8 = 2;
+
+/// What a worker wants after one step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    /// To step again at once.
+    Again,
+    /// To step again after this long, or when its notifier fires.
+    Sleep(Duration),
+    /// To step again when its notifier fires.
+    Idle,
+    /// To end.
+    Done,
+}
 
 /// Wakes one worker. A notification during a step makes it step again.
 #[derive(Clone, Debug, Default)]

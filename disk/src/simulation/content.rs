@@ -105,7 +105,7 @@ impl Content {
         let salt = rng.u64(..);
         while let Some((number, History { mut durable, unsynced })) = self.volatile.pop_first() {
             for (id, written) in unsynced {
-                // One fate for a whole write, or a long one would never survive intact.
+                // One outcome for a whole write, or a long one would never survive intact.
                 durable = match Rng::with_seed(salt ^ id).u8(..6) {
                     0 | 1 => durable,
                     2 | 3 => written,
@@ -146,11 +146,8 @@ impl Content {
         let beyond: Vec<_> = self.blocks.range(len / BLOCK..).map(|(&n, block)| (n, block.clone())).collect();
         for (number, block) in beyond {
             let keep = len.saturating_sub(number * BLOCK) as usize;
-            self.put(
-                number,
-                if keep == 0 { None } else { edit(&Some(block), |bytes| bytes[keep..].fill(0)) },
-                id,
-            );
+            let block = if keep == 0 { None } else { edit(&Some(block), |bytes| bytes[keep..].fill(0)) };
+            self.put(number, block, id);
         }
     }
 

@@ -8,10 +8,24 @@ use bytes::Bytes;
 use fastrand::Rng;
 use rustix::io::Errno;
 
-use super::Faults;
 use super::content::{ChangeId, Content, Cover};
 use super::names::{FileId, Names, Node};
 use crate::BLOCK_BYTES;
+
+/// The probability, from 0 to 1, of each fault on each operation. The default is no faults.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Faults {
+    /// A read fails with EIO.
+    pub read_error: f64,
+    /// A write fails with EIO, though some of it may land.
+    pub write_error: f64,
+    /// A sync or a synced write fails with EIO. Unsynced data may be lost, though a later sync succeeds.
+    pub sync_error: f64,
+    /// A read or write transfers only some of its blocks, and the rest takes another operation.
+    pub short_transfer: f64,
+    /// A write reports success, but lands somewhere else in its file.
+    pub misdirected_write: f64,
+}
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Outage {
@@ -27,7 +41,7 @@ pub(super) struct Write {
     pub sync: bool,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(super) struct Device {
     pub rng: Rng,
     pub faults: Faults,
@@ -42,7 +56,7 @@ pub(super) struct Device {
     /// The volume that holds the lock.
     pub holder: Option<u64>,
     /// The ring writes whose completions have not been seen, each with the bytes that have yet to land.
-    pub airborne: BTreeMap<ChangeId, (Write, Bytes)>,
+    pub in_flight: BTreeMap<ChangeId, (Write, Bytes)>,
     /// False for a plain disk in memory, on which every change is durable at once.
     crashable: bool,
     files: BTreeMap<FileId, Arc<Content>>,
@@ -53,22 +67,7 @@ pub(super) struct Device {
 
 impl Device {
     pub fn new(rng: Rng, crashable: bool) -> Self {
-        Self {
-            rng,
-            faults: Faults::default(),
-            capacity: u64::MAX,
-            names: Names::default(),
-            operations: 0,
-            planned: None,
-            outage: None,
-            boot: 0,
-            holder: None,
-            airborne: BTreeMap::new(),
-            crashable,
-            files: BTreeMap::new(),
-            handles: BTreeMap::new(),
-            last_id: 0,
-        }
+        Self { rng, crashable, capacity: u64::MAX, ..Self::default() }
     }
 
     pub fn next_id(&mut self) -> u64 {
@@ -102,7 +101,7 @@ impl Device {
 
     /// Lands some of each write in flight, unsynced, and lets go of what the process held.
     pub fn end_process(&mut self) {
-        let mut writes: Vec<_> = std::mem::take(&mut self.airborne).into_values().collect();
+        let mut writes: Vec<_> = std::mem::take(&mut self.in_flight).into_values().collect();
         self.rng.shuffle(&mut writes);
         writes.into_iter().for_each(|(write, data)| self.land_partly(write, &data));
         self.holder = None;
@@ -215,7 +214,7 @@ impl Device {
 
     /// What a sync issued now would cover.
     pub fn cover(&self) -> Cover {
-        Cover { before: self.last_id + 1, except: self.airborne.keys().copied().collect() }
+        Cover { before: self.last_id + 1, except: self.in_flight.keys().copied().collect() }
     }
 
     pub fn sync(&mut self, file: FileId, cover: &Cover) -> io::Result<()> {

@@ -6,11 +6,11 @@ use bytes::Bytes;
 
 use super::content::ChangeId;
 use super::device::{Device, Write};
-use super::volume::{Link, SimulatedHandle, assert_aligned};
+use super::handle::{Link, SimulatedHandle, assert_aligned};
 use crate::backend::Driver;
 use crate::{Done, Request};
 
-struct Flight {
+struct Operation {
     token: u64,
     request: Request,
     id: ChangeId,
@@ -21,28 +21,28 @@ struct Flight {
 
 pub(super) struct SeededDriver {
     link: Link,
-    flights: Vec<Flight>,
+    operations: Vec<Operation>,
 }
 
 impl SeededDriver {
     pub fn new(link: Link) -> Self {
-        Self { link, flights: Vec::new() }
+        Self { link, operations: Vec::new() }
     }
 
-    /// Moves one flight one stage on, and returns it if that was its completion.
-    fn stir(&mut self) -> Option<Flight> {
+    /// Moves one operation one stage on, and returns it if that was its completion.
+    fn advance_one(&mut self) -> Option<Operation> {
         let mut device = self.link.device.lock();
-        let index = device.rng.usize(..self.flights.len());
-        if self.flights[index].outcome.is_none() {
-            self.flights[index].attempt(&mut device);
+        let index = device.rng.usize(..self.operations.len());
+        if self.operations[index].outcome.is_none() {
+            self.operations[index].attempt(&mut device);
             return None;
         }
-        device.airborne.remove(&self.flights[index].id);
-        Some(self.flights.swap_remove(index))
+        device.in_flight.remove(&self.operations[index].id);
+        Some(self.operations.swap_remove(index))
     }
 }
 
-impl Flight {
+impl Operation {
     fn attempt(&mut self, device: &mut Device) {
         let handle = self.request.file().handle::<SimulatedHandle>();
         let (boot, file, done) = (handle.link.boot, handle.file, self.transferred);
@@ -50,7 +50,7 @@ impl Flight {
         let offset = offset + done as u64;
         let attempt = match &mut self.request {
             Request::Write { data, sync, .. } => {
-                device.airborne.entry(self.id).and_modify(|(_, rest)| *rest = Bytes::new());
+                device.in_flight.entry(self.id).and_modify(|(_, rest)| *rest = Bytes::new());
                 device.write(boot, Write { id: self.id, file, offset, sync: *sync }, &data[done..])
             }
             Request::Read { buffer, .. } => {
@@ -74,27 +74,31 @@ impl Driver for SeededDriver {
             &Request::Write { offset, ref data, sync, .. } => {
                 assert_aligned(data, offset);
                 if device.alive(handle.link.boot).is_ok() {
-                    device.airborne.insert(id, (Write { id, file: handle.file, offset, sync }, data.clone()));
+                    device
+                        .in_flight
+                        .insert(id, (Write { id, file: handle.file, offset, sync }, data.clone()));
                 }
             }
         }
-        self.flights.push(Flight { token, request, id, transferred: 0, outcome: None });
+        self.operations.push(Operation { token, request, id, transferred: 0, outcome: None });
     }
 
     fn start(&mut self) {
         let mut device = self.link.device.lock();
-        while let Some(index) = device.rng.choice(0..self.flights.len())
-            && self.flights[index].outcome.is_none()
+        while let Some(index) = device.rng.choice(0..self.operations.len())
+            && self.operations[index].outcome.is_none()
             && device.rng.bool()
         {
-            self.flights[index].attempt(&mut device);
+            self.operations[index].attempt(&mut device);
         }
     }
 
     fn reap(&mut self, block: bool) -> Option<Done> {
         loop {
-            match self.stir() {
-                Some(Flight { token, request, outcome, .. }) => return Some(request.finish(token, outcome?)),
+            match self.advance_one() {
+                Some(Operation { token, request, outcome, .. }) => {
+                    return Some(request.finish(token, outcome?));
+                }
                 None if block => {}
                 None => return None,
             }

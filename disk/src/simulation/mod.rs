@@ -3,9 +3,10 @@
 mod content;
 mod device;
 mod driver;
+mod handle;
 mod names;
 mod pace;
-mod scheduler;
+
 mod volume;
 
 use std::fmt;
@@ -15,25 +16,12 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
+pub use self::device::Faults;
 use self::device::{Device, Outage};
-pub(crate) use self::{pace::Pace, scheduler::Scheduler, volume::SimulatedVolume};
+use self::{pace::Pace, volume::SimulatedVolume};
+use crate::runtime::Scheduler;
 use crate::sync::Mutex;
 use crate::{Disk, Runtime};
-
-/// The probability, from 0 to 1, of each fault on each operation. The default is no faults.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Faults {
-    /// A read fails with EIO.
-    pub read_error: f64,
-    /// A write fails with EIO, though some of it may land.
-    pub write_error: f64,
-    /// A sync or a synced write fails with EIO. Unsynced data may be lost, though a later sync succeeds.
-    pub sync_error: f64,
-    /// A read or write transfers only some of its blocks, and the rest takes another operation.
-    pub short_transfer: f64,
-    /// A write reports success, but lands somewhere else in its file.
-    pub misdirected_write: f64,
-}
 
 /// A machine whose disk, clock, random numbers and scheduling all follow one seed.
 ///
@@ -161,6 +149,19 @@ impl Simulation {
         device.planned = None;
         device.end_process();
         Self::with(seed, device, self.scheduler.now())
+    }
+}
+
+impl Disk {
+    /// An empty disk in memory. It is sparse, so space that is only allocated costs nothing.
+    pub fn memory() -> Disk {
+        Self::on(SimulatedVolume::memory(None), Path::new("<memory>"))
+    }
+
+    /// [`Disk::memory`] that really sleeps on each sync and write, for benchmarks of a slow disk.
+    pub fn slow_memory(sync_latency: Duration, bytes_per_second: u64) -> Disk {
+        let pace = Pace::new(sync_latency, bytes_per_second);
+        Self::on(SimulatedVolume::memory(Some(pace)), Path::new("<memory>"))
     }
 }
 

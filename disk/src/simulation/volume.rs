@@ -1,37 +1,22 @@
 //! The simulated disk behind the back-end seam.
 
+use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
 
 use fastrand::Rng;
 
-use super::device::{Device, Write};
+use super::device::Device;
 use super::driver::SeededDriver;
-use super::names::{FileId, Node};
+use super::handle::{Link, SimulatedHandle};
+use super::names::Node;
 use super::pace::Pace;
-use crate::BLOCK_BYTES;
-use crate::backend::{Driver, Handle, Stat, Volume};
-use crate::ring::{InlineDriver, ThreadPool};
+
+use crate::backend::{Driver, Volume};
+use crate::handle::Handle;
+use crate::ring::ThreadPool;
 use crate::sync::Mutex;
-
-/// One process's way to a device. It dies with the boot in which it was made.
-#[derive(Clone)]
-pub(super) struct Link {
-    pub device: Arc<Mutex<Device>>,
-    pub boot: u64,
-}
-
-impl Link {
-    fn operate<T>(&self, run: impl FnOnce(&mut Device) -> io::Result<T>) -> io::Result<T> {
-        self.device.lock().operate(self.boot, run)
-    }
-
-    /// Looks at the device, without counting as an operation.
-    fn inspect<T>(&self, look: impl FnOnce(&Device) -> T) -> io::Result<T> {
-        let device = self.device.lock();
-        device.alive(self.boot).map(|()| look(&device))
-    }
-}
+use crate::{BLOCK_BYTES, Done, Request};
 
 enum Timing {
     Seeded,
@@ -142,7 +127,7 @@ impl Volume for SimulatedVolume {
     fn driver(&self, _depth: usize) -> io::Result<Box<dyn Driver>> {
         Ok(match &self.timing {
             Timing::Seeded => Box::new(SeededDriver::new(self.link.clone())),
-            Timing::Instant => Box::new(InlineDriver::default()),
+            Timing::Instant => Box::new(VecDeque::<Done>::new()),
             Timing::Slow(_, pool) => pool.driver(),
         })
     }
@@ -154,59 +139,13 @@ impl Drop for SimulatedVolume {
     }
 }
 
-pub(super) struct SimulatedHandle {
-    pub link: Link,
-    pub file: FileId,
-    id: u64,
-    pace: Option<Arc<Pace>>,
-}
-
-impl Handle for SimulatedHandle {
-    fn read(&self, into: &mut [u8], offset: u64) -> io::Result<usize> {
-        assert_aligned(into, offset);
-        self.link.operate(|device| device.read(self.file, into, offset))
+/// A disk in memory has nothing to wait for, so its driver is only a queue of completions.
+impl Driver for VecDeque<Done> {
+    fn push(&mut self, token: u64, request: Request) {
+        self.push_back(request.run(token));
     }
 
-    fn write(&self, from: &[u8], offset: u64, sync: bool) -> io::Result<usize> {
-        assert_aligned(from, offset);
-        self.pace.as_ref().inspect(|pace| pace.delay(from.len(), sync));
-        let mut device = self.link.device.lock();
-        let write = Write { id: device.next_id(), file: self.file, offset, sync };
-        device.write(self.link.boot, write, from)
+    fn reap(&mut self, _block: bool) -> Option<Done> {
+        self.pop_front()
     }
-
-    fn sync(&self) -> io::Result<()> {
-        self.pace.as_ref().inspect(|pace| pace.delay(0, true));
-        self.link.operate(|device| device.sync(self.file, &device.cover()))
-    }
-
-    fn grow(&self, _from: u64, to: u64) -> io::Result<()> {
-        self.shrink(to)
-    }
-
-    fn shrink(&self, len: u64) -> io::Result<()> {
-        self.link.operate(|device| device.set_len(self.file, len))
-    }
-
-    fn stat(&self) -> io::Result<Stat> {
-        self.link.inspect(|device| Stat {
-            len: device.len(self.file),
-            linked: device.names.files().any(|file| file == self.file),
-        })
-    }
-}
-
-impl Drop for SimulatedHandle {
-    fn drop(&mut self) {
-        self.link.device.lock().close(self.id);
-    }
-}
-
-/// Direct I/O on a real disk would fail with EINVAL.
-pub(super) fn assert_aligned(memory: &[u8], offset: u64) {
-    let (address, bytes) = (memory.as_ptr().addr(), memory.len());
-    assert!(
-        (address | bytes | offset as usize).is_multiple_of(BLOCK_BYTES),
-        "unaligned I/O: {bytes} bytes at offset {offset}, from address {address:#x}"
-    );
 }

@@ -1,4 +1,4 @@
-//! Puts and deletes. Empty pages go at once; merely thin ones wait for the flush.
+//! Puts and deletes. Empty pages go at once; underfull ones are merged in the flush.
 
 use zerocopy::IntoBytes;
 

@@ -1,4 +1,4 @@
-//! Turns dirty pages into stored ones: merges the thin, then places children before their parents.
+//! Turns dirty pages into stored ones: merges underfull pages, then places children before their parents.
 
 use stowlog_pager::Access;
 
@@ -28,18 +28,18 @@ impl Draft {
 
     /// Dirties up to `budget` pages at or beyond `limit`, with their ancestors, for a flush to place lower.
     pub fn relocate(&mut self, limit: u32, mut budget: usize) -> Result<()> {
-        self.top = self.top.map(|top| self.lift(top, limit, &mut budget)).transpose()?;
+        self.top = self.top.map(|top| self.dirty_beyond(top, limit, &mut budget)).transpose()?;
         Ok(())
     }
 
-    fn lift(&mut self, link: Link, limit: u32, budget: &mut usize) -> Result<Link> {
+    fn dirty_beyond(&mut self, link: Link, limit: u32, budget: &mut usize) -> Result<Link> {
         if link.highest.get() < limit || *budget == 0 {
             return Ok(link);
         }
         *budget -= 1;
         let slot = self.make_dirty(link)?;
         if link.level != OVERFLOW {
-            self.map_links(slot, |draft, child| draft.lift(child, limit, budget))?;
+            self.map_links(slot, |draft, child| draft.dirty_beyond(child, limit, budget))?;
         }
         Ok(Link::dirty(slot, link.level))
     }
@@ -60,23 +60,23 @@ impl Draft {
             self.merge_below(self.dirty[slot].child(index))?;
         }
         let mut index = 1;
-        let mut drained = self.is_drained(self.dirty[slot].child(0));
+        let mut underfull = self.is_underfull(self.dirty[slot].child(0));
         while index < self.dirty[slot].count() {
             let (left, right) = (self.dirty[slot].child(index - 1), self.dirty[slot].child(index));
-            let right_drained = self.is_drained(right);
+            let right_underfull = self.is_underfull(right);
             let both_dirty = left.dirty_slot().is_some() && right.dirty_slot().is_some();
-            if (both_dirty || drained || right_drained) && self.merge(slot, index)? {
-                drained |= right_drained;
+            if (both_dirty || underfull || right_underfull) && self.merge(slot, index)? {
+                underfull |= right_underfull;
             } else {
-                drained = right_drained;
+                underfull = right_underfull;
                 index += 1;
             }
         }
         Ok(())
     }
 
-    fn is_drained(&self, link: Link) -> bool {
-        link.dirty_slot().is_some_and(|slot| self.dirty[slot].is_drained())
+    fn is_underfull(&self, link: Link) -> bool {
+        link.dirty_slot().is_some_and(|slot| self.dirty[slot].is_underfull())
     }
 
     /// Joins a child to the one before it, if they fit in one page.

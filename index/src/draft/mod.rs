@@ -10,13 +10,15 @@ use std::sync::Arc;
 
 use stowlog_pager::Access;
 
-pub use self::sorted::Change;
 use crate::file::PageFile;
 use crate::link::{Link, OVERFLOW};
 use crate::node::Node;
 use crate::space::Space;
 use crate::view::View;
 use crate::{Damage, Result};
+
+/// A key, and its new value or `None` to remove it.
+pub type Change<'a> = (&'a [u8], Option<&'a [u8]>);
 
 pub struct Draft {
     pub top: Option<Link>,

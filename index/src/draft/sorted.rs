@@ -6,17 +6,14 @@ use std::ops::Range;
 use bytes::Bytes;
 use stowlog_pager::Access;
 
-use super::Draft;
+use super::{Change, Draft};
 use crate::file::MAX_PAGES_READ_TOGETHER;
 use crate::link::{LEAF, Link};
 use crate::node::{Cell, MAX_INLINE_BYTES, Node, separator};
 use crate::writer::Writer;
 use crate::{Damage, Result};
 
-/// A key, and its new value or `None` to remove it.
-pub type Change<'a> = (&'a [u8], Option<&'a [u8]>);
-
-/// A shorter run is changed key by key, since its last page, which may be nearly empty, would count for much.
+/// A shorter run is changed key by key, because rewriting it could leave most of a page empty.
 const MIN_RUN_LEAVES: usize = 3;
 /// One step takes about this many pages of new keys and values at most.
 const MAX_ADDED_PAGES: usize = 8;
@@ -39,7 +36,7 @@ impl Draft {
     ) -> Result<usize> {
         let touched = self.touched(changes, most_leaves.clamp(MIN_RUN_LEAVES, MAX_PAGES_READ_TOGETHER))?;
         let Some(last) = touched.last() else { return self.apply_each(&changes[..1]).map(|()| 1) };
-        self.file.prefetch(touched.iter().map(|leaf| leaf.link), writer)?;
+        self.file.prefetch(touched.iter().map(|leaf| leaf.link), || writer.ring())?;
         for run in touched.chunk_by(|left, right| left.index + 1 == right.index) {
             let changes = &changes[run[0].changes.start..run[run.len() - 1].changes.end];
             let is_worthwhile = run.len() >= MIN_RUN_LEAVES
@@ -146,7 +143,7 @@ impl Draft {
             None => self.free_page(link).and_then(|()| self.file.load(link, Access::Sequential))?,
         });
         let (old, page_bytes, mut copied) = (Node(&old.0[..]), self.file.page_bytes, 0);
-        old.warmed();
+        old.prefetched();
         let copy = |leaves: &mut Vec<Node<Vec<u8>>>, mut cells: Range<usize>| {
             while !cells.is_empty() {
                 cells.start += leaves.last_mut().map_or(0, |leaf| leaf.extend(&old, cells.clone()));
@@ -191,7 +188,7 @@ fn count_below(branch: &Node<impl AsRef<[u8]>>, index: usize, changes: &[Change]
     if index + 1 == branch.count() {
         return changes.len();
     }
-    // Few usually do, so the search starts near.
+    // There are usually few, so the search widens from the front.
     let is_below = |(key, _): &Change| *key < branch.key(index + 1);
     let mut reach = 4;
     while changes.get(reach).is_some_and(is_below) {

@@ -2,11 +2,11 @@
 
 use zerocopy::FromBytes;
 
-use super::reader::read_around_errors;
+use super::inventory::read_around_errors;
 use super::{Inventory, Part};
 use crate::frame::{HEADER_BYTES, Header};
-use crate::segment::file_name;
-use crate::{Position, Record, Result, SegmentId, handover};
+use crate::names::file_name;
+use crate::{Position, Record, Result, SegmentId, staging};
 
 /// A file, identified from its own contents. It may have been free.
 #[derive(Clone, Copy, Debug)]
@@ -71,7 +71,7 @@ impl Inventory {
     pub fn orphans(&self) -> Result<Vec<Orphan>> {
         let mut orphans = Vec::new();
         for (&slot, (bytes, header)) in &self.files {
-            let file = handover::open(&self.disk, &file_name(slot))?;
+            let file = staging::open(&self.disk, &file_name(slot))?;
             let known = match header {
                 Some(header) if header.journal_id != self.journal_id || header.id.slot != slot => continue,
                 header => header.as_ref().map(|header| header.id),

@@ -3,12 +3,35 @@
 use stowlog_disk::Buffer;
 use zerocopy::FromBytes;
 
-use super::Part;
 use crate::frame::{HEADER_BYTES, Header};
-use crate::{Location, Record};
+use crate::names::file_name;
+use crate::{Location, Record, SegmentId};
 
 /// Two random salts differ in about 32 bits, so one this close to the segment's is that salt, damaged.
 const MAX_DAMAGED_SALT_BITS: u32 = 8;
+
+/// A stretch of one segment.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Part {
+    /// The segment.
+    pub id: SegmentId,
+    /// Where the stretch starts, if not at the first frame. A frame there had been durable.
+    pub from: Option<u32>,
+    /// Where it ends, if anything says so.
+    pub end: Option<u32>,
+}
+
+impl Part {
+    /// All the frames of a segment up to `end`.
+    pub fn up_to((id, end): (SegmentId, u32)) -> Self {
+        Self { id, from: None, end: Some(end) }
+    }
+
+    /// The file's name below the disk's root.
+    pub fn file_name(&self) -> String {
+        file_name(self.id.slot)
+    }
+}
 
 /// What a segment is made of, where it had been durable. A torn tail is no part of it.
 #[derive(Debug)]
@@ -80,11 +103,8 @@ impl Image {
                     })?;
                 }
             } else {
-                visit(Piece::DamagedRange {
-                    offset: (at + HEADER_BYTES) as u32,
-                    bytes: records,
-                    is_current: true,
-                })?;
+                let offset = (at + HEADER_BYTES) as u32;
+                visit(Piece::DamagedRange { offset, bytes: records, is_current: true })?;
             }
             at += header.used_bytes().next_multiple_of(self.block_bytes);
         }

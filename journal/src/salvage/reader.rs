@@ -2,37 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use stowlog_disk::{Buffer, File, Request, SlabPool};
+use stowlog_disk::{Buffer, Request, SlabPool};
 
+use super::inventory::read_around_errors;
 use super::{Image, Inventory, Part};
-use crate::{Error, Result, handover};
+use crate::{Error, Result, staging};
 
 const MAX_READS: usize = 4;
 /// Fewer are in flight where they would take more memory than this.
 const WINDOW_BYTES: usize = 128 << 20;
 /// A longer segment has a buffer of its own, and is read alone.
 const MAX_SLAB_BYTES: usize = WINDOW_BYTES / 2;
-/// A block counts as unreadable after this many failures.
-const ATTEMPTS: usize = 3;
-
-/// The start of a file, with zeros for the blocks that cannot be read, and the offset of the last of those.
-pub(super) fn read_around_errors(
-    file: &File,
-    most_bytes: usize,
-    block_bytes: usize,
-) -> (Buffer, Option<u32>) {
-    let bytes = file.len().min(most_bytes as u64) as usize / block_bytes * block_bytes;
-    let (mut buffer, mut unreadable) = (Buffer::zeroed(bytes), None);
-    if bytes > 0 && file.read_at(&mut buffer, 0).is_err() {
-        for (offset, block) in (0..).step_by(block_bytes).zip(buffer.chunks_mut(block_bytes)) {
-            if (0..ATTEMPTS).all(|_| file.read_at(block, offset).is_err()) {
-                block.fill(0);
-                unreadable = Some(offset as u32);
-            }
-        }
-    }
-    (buffer, unreadable)
-}
 
 impl Inventory {
     /// How much [`Inventory::read`] reads for `part`.
@@ -51,7 +31,7 @@ impl Inventory {
         let slab_bytes = longest.min(MAX_SLAB_BYTES);
         let depth = (WINDOW_BYTES / slab_bytes.max(1)).min(MAX_READS);
         let slabs = SlabPool::new(slab_bytes, depth);
-        let open = |part: &Part| handover::open(&self.disk, &part.file_name()).map_err(Error::from);
+        let open = |part: &Part| staging::open(&self.disk, &part.file_name()).map_err(Error::from);
         let mut ring = self.disk.ring(depth).map_err(Error::from)?;
         let (mut started, mut finished) = (0, BTreeMap::new());
         for (turn, part) in parts.iter().enumerate() {
@@ -88,7 +68,7 @@ impl Inventory {
 
     /// Copies a file of the journal or beside it durably, with zeros for what cannot be read.
     pub fn copy_file(&self, from: &str, to: &str) -> Result<()> {
-        let (from, to) = (handover::open(&self.disk, from)?, self.disk.create(to)?);
+        let (from, to) = (staging::open(&self.disk, from)?, self.disk.create(to)?);
         let (bytes, _) = read_around_errors(&from, usize::MAX, self.block_bytes);
         to.allocate(bytes.len() as u64)?;
         to.write_at(&bytes, 0, false)?;

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
+use super::signal::{Notifier, Step};
 use crate::sync::Mutex;
-use crate::{Notifier, Step};
 
 /// A caller still blocked after this many steps is stuck, though timers keep the workers busy.
 const MAX_BLOCKED_STEPS: usize = 2_000_000;
@@ -21,6 +21,7 @@ struct Task {
     wake_at: Option<Duration>,
 }
 
+#[derive(Default)]
 struct State {
     rng: Rng,
     now: Duration,
@@ -40,10 +41,7 @@ impl Scheduler {
     pub const EPOCH: Duration = Duration::from_secs(1_700_000_000);
 
     pub fn new(seed: u64, rng: Rng, now: Duration) -> Self {
-        Self {
-            seed,
-            state: Mutex::new(State { rng, now, tasks: BTreeMap::new(), spawned: 0, stack: Vec::new() }),
-        }
+        Self { seed, state: Mutex::new(State { rng, now, ..State::default() }) }
     }
 
     pub fn now(&self) -> Duration {

@@ -2,17 +2,15 @@
 //! last copy still needs.
 //!
 //! Each new file is written beside the old, with `.next` added to its name. They take effect together when
-//! `head.next` appears. Whoever next writes to the directory renames them, and readers look through the names.
+//! `head.next` appears. Whoever next writes to the directory renames them, and readers open whichever file is in effect.
 
 use std::io;
 
 use stowlog_disk::{Disk, File};
 
-use crate::{DIRECTORY, head};
+use crate::names::{DIRECTORY, HEAD, MANIFEST};
 
 const SUFFIX: &str = ".next";
-/// Marks a backup that nobody has written to, and lists its segments.
-pub(crate) const MANIFEST: &str = "journal/backup";
 
 pub(crate) fn next(name: &str) -> String {
     format!("{name}{SUFFIX}")
@@ -27,7 +25,7 @@ pub(crate) fn length(disk: &Disk, name: &str) -> io::Result<Option<u64>> {
 }
 
 fn is_decided(disk: &Disk) -> io::Result<bool> {
-    Ok(length(disk, &next(head::NAME))?.is_some())
+    Ok(length(disk, &next(HEAD))?.is_some())
 }
 
 /// Opens the file that is in effect under `name`.
@@ -37,11 +35,11 @@ pub(crate) fn open(disk: &Disk, name: &str) -> io::Result<File> {
 }
 
 /// Renames the new files if they have taken effect, and else removes them.
-pub(crate) fn settle(disk: &Disk) -> io::Result<()> {
+pub(crate) fn finish(disk: &Disk) -> io::Result<()> {
     let entries = disk.list(DIRECTORY)?;
     let names =
         entries.iter().filter_map(|entry| Some(format!("{DIRECTORY}/{}", entry.strip_suffix(SUFFIX)?)));
-    let (decided, names): (Vec<_>, Vec<_>) = names.partition(|name| name == head::NAME);
+    let (decided, names): (Vec<_>, Vec<_>) = names.partition(|name| name == HEAD);
     // The first sync covers what a killed process has left, and the head goes last.
     for group in [&names, &decided].into_iter().filter(|group| !group.is_empty()) {
         disk.sync_dir(DIRECTORY)?;
@@ -56,14 +54,13 @@ pub(crate) fn settle(disk: &Disk) -> io::Result<()> {
 pub(crate) fn entries(disk: &Disk, read_only: bool) -> io::Result<Vec<String>> {
     let entries = disk.list(DIRECTORY)?;
     let has = |name: &str| entries.iter().any(|entry| format!("{DIRECTORY}/{entry}") == name);
-    if read_only && has(&next(head::NAME)) {
+    if read_only && has(&next(HEAD)) {
         return Ok(entries.iter().map(|entry| entry.trim_end_matches(SUFFIX).into()).collect());
     }
-    if read_only || !has(head::NAME) || !has(MANIFEST) && !entries.iter().any(|entry| entry.ends_with(SUFFIX))
-    {
+    if read_only || !has(HEAD) || !has(MANIFEST) && !entries.iter().any(|entry| entry.ends_with(SUFFIX)) {
         return Ok(entries);
     }
-    settle(disk)?;
+    finish(disk)?;
     if length(disk, MANIFEST)?.is_some() {
         disk.remove(MANIFEST)?;
         disk.sync_dir(DIRECTORY)?;

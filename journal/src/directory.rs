@@ -1,0 +1,104 @@
+//! What all parts of an open journal share: its locked directory, its settings, its open files and its health.
+
+use std::collections::VecDeque;
+use std::fmt::Display;
+use std::io;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
+
+use stowlog_disk::sync::Mutex;
+use stowlog_disk::{Disk, File, Notifier, Runtime};
+
+use crate::names::file_name;
+use crate::{Config, Error, Result, staging};
+
+const MAX_OPEN_FILES: usize = 64;
+
+pub(crate) struct Directory {
+    pub disk: Disk,
+    pub runtime: Runtime,
+    pub config: Config,
+    pub journal_id: u128,
+    pub block_bytes: usize,
+    pub health: Health,
+    /// Most recently used last.
+    files: Mutex<VecDeque<(u32, File)>>,
+    unlocked: AtomicBool,
+}
+
+impl Directory {
+    pub fn new(disk: Disk, runtime: Runtime, config: Config, journal_id: u128, block_bytes: usize) -> Self {
+        let (health, files, unlocked) = Default::default();
+        Self { disk, runtime, config, journal_id, block_bytes, health, files, unlocked }
+    }
+
+    pub fn file(&self, slot: u32) -> Result<File> {
+        let mut files = self.files.lock();
+        let cached = files.iter().rposition(|(open, _)| *open == slot).and_then(|at| files.remove(at));
+        if files.len() == MAX_OPEN_FILES {
+            files.pop_front();
+        }
+        let file = match cached {
+            Some((_, file)) => file,
+            None if self.config.read_only => staging::open(&self.disk, &file_name(slot))?,
+            None => self.disk.open_file(&file_name(slot))?,
+        };
+        files.push_back((slot, file.clone()));
+        Ok(file)
+    }
+
+    pub fn remove(&self, slot: u32) -> Result<()> {
+        self.files.lock().retain(|(open, _)| *open != slot);
+        Ok(self.disk.remove(&file_name(slot))?)
+    }
+
+    /// Unlocks only once, because another journal may since have locked the same `Disk`.
+    pub fn unlock(&self) {
+        if !self.unlocked.swap(true, SeqCst) {
+            self.files.lock().clear();
+            self.disk.unlock();
+        }
+    }
+
+    pub fn is_unlocked(&self) -> bool {
+        self.unlocked.load(SeqCst)
+    }
+}
+
+impl Drop for Directory {
+    fn drop(&mut self) {
+        self.unlock();
+    }
+}
+
+/// Whether the journal may still write. The first failed write or sync stops it for good (invariant 6).
+#[derive(Default)]
+pub(crate) struct Health {
+    cause: OnceLock<Arc<str>>,
+    /// Wakes the writer's worker, which fails all that is pending once the journal has stopped.
+    pub writer: Notifier,
+}
+
+impl Health {
+    pub fn cause(&self) -> Option<&Arc<str>> {
+        self.cause.get()
+    }
+
+    pub fn check(&self) -> Result<()> {
+        self.cause().map_or(Ok(()), |cause| Err(Error::Stopped(cause.clone())))
+    }
+
+    pub fn stop(&self, cause: &dyn Display) -> Error {
+        if self.cause.set(cause.to_string().into()).is_ok() {
+            tracing::error!("no more writes until the store is reopened: {cause}");
+            self.writer.notify();
+        }
+        Error::Stopped(self.cause.wait().clone())
+    }
+
+    /// Runs a write or a sync, unless one has failed before.
+    pub fn guard(&self, write: impl FnOnce() -> io::Result<()>) -> Result<()> {
+        self.check()?;
+        write().map_err(|error| self.stop(&error))
+    }
+}
