@@ -55,16 +55,8 @@ impl Shared {
         let hub = Arc::new(Hub::new(options.open(&config.data)?, config));
         observer.get_or_init(|| Arc::downgrade(&hub));
         let budget = Budget::new(limits.socket_memory as usize);
-        Ok(Self {
-            hub,
-            router: Router::default(),
-            users,
-            tls,
-            budget,
-            traffic: Traffic::default(),
-            presence: watch::Sender::new(()),
-            is_stopping: watch::Sender::new(false),
-        })
+        let (router, traffic, presence, is_stopping) = Default::default();
+        Ok(Self { hub, router, users, tls, budget, traffic, presence, is_stopping })
     }
 
     /// Counts one more connection until the result is dropped.

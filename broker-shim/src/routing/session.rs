@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::task::{Context, Poll};
 
-use stowlog::{Lease, MessageId, Transaction};
+use stowlog::{MessageId, Transaction};
 use tokio::sync::Notify;
 
 use super::delivery::{
-    Dispatchers, Durable, DurableName, Owner, Request, Subscription, SubscriptionEvent, SubscriptionRef,
-    Subscriptions, TopicsByName,
+    Dispatchers, Durable, DurableName, Owner, Request, SubscriptionEvent, SubscriptionRef, Subscriptions,
+    TopicsByName,
 };
 use super::error::{RequestError, Result, check_limit};
 use super::naming::{ClientInfo, Hub, Inbound, SENDER_HEADER, Temporaries, advisory};
@@ -117,18 +117,21 @@ impl Session {
         if self.subscriptions.has_no_local() {
             inbound.message = inbound.message.with_header(SENDER_HEADER, &self.client.connection_id);
         }
-        let is_for_later = inbound.is_delayed || transaction.is_some();
+        let (identity, is_for_later) =
+            (&self.subscriptions.owner.identity, inbound.is_delayed || transaction.is_some());
+        let targets = self.sender.targets(identity, addresses, is_for_later)?;
+        let copies = std::iter::repeat_n(inbound, targets.len()).zip(&targets);
         let mut copies =
-            self.sender.copies(&self.subscriptions.owner.identity, addresses, inbound, is_for_later)?;
+            copies.map(|(inbound, (target, sent_to))| (target, inbound.copy_for(target, sent_to)));
         if let Some(name) = transaction {
-            return self.transactions.send(name, copies);
+            return copies.try_for_each(|(target, message)| self.transactions.send(name, target, message));
         }
         if copies.len() > 1 {
             let mut all = self.hub.store.transaction();
-            copies.into_iter().try_for_each(|(target, message)| all.send(target.stored(), message))?;
+            copies.try_for_each(|(target, message)| all.send(target.stored(), message))?;
             return self.writes.push(Write::Commit(all.commit()));
         }
-        let Some((target, message)) = copies.pop() else { return Ok(()) };
+        let Some((target, message)) = copies.next() else { return Ok(()) };
         self.writes.push(Write::Send(target.stored().send(message)))
     }
 
@@ -170,31 +173,15 @@ impl Session {
     pub fn subscribe(&mut self, request: &Request) -> Result<()> {
         let addresses = request.addresses;
         addresses.iter().try_for_each(|address| self.check_subscription(request, address))?;
-        let key = self.hub.registry.new_key();
-        let durable = request.durable.map(|name| self.durable(name)).transpose()?;
-        let fixed_selector = durable.as_ref().and_then(|durable| durable.fixed_selector(addresses));
-        let request = &Request { selector: fixed_selector.as_deref().or(request.selector), ..*request };
-        let subscription = Subscription::new(key, self.subscriptions.inbox.clone(), request)?;
-        let subscription = self.subscriptions.insert(subscription)?;
-        if let Some(durable) = durable {
-            subscription.awaited_feeds = addresses.len();
-            return durable.resume(&subscription.subscriber, addresses, &mut self.writes);
-        }
-        let mut targets = Vec::new();
-        for address in addresses {
-            if address.virtual_source().is_some() {
-                // The queue collects messages from now on, so it must outlast a crash before it is confirmed.
-                targets.push(self.hub.open(address)?);
-                self.writes.push(Write::Change(self.hub.store.flush()))?;
-            } else if address.kind == Kind::Queue && address.is_pattern() {
-                targets.extend(subscription.watch(&self.hub, address));
-            } else {
-                targets.push(self.hub.open(address)?);
-            }
-        }
-        targets.into_iter().try_for_each(|target| self.subscriptions.attach(key, target, None))?;
-        self.subscriptions.end_if_empty(key);
-        Ok(())
+        let Some(name) = request.durable else {
+            return self.subscriptions.subscribe(request, &mut self.writes);
+        };
+        let durable = self.durable(name)?;
+        let fixed_selector = durable.fixed_selector(addresses);
+        let selector = fixed_selector.as_deref().or(request.selector);
+        let subscription = self.subscriptions.insert(&Request { selector, ..*request })?;
+        subscription.awaited_feeds = addresses.len();
+        durable.resume(&subscription.subscriber, addresses, &mut self.writes)
     }
 
     fn durable(&self, name: DurableName) -> Result<Durable> {
@@ -248,11 +235,6 @@ impl Session {
         })
     }
 
-    /// Acknowledges a message that the front end has written to a client that does not do so itself.
-    pub fn settle_written(&mut self, lease: Lease) -> Result<()> {
-        self.writes.settle(lease, Outcome::Accepted)
-    }
-
     pub fn begin(&mut self, name: &str) -> Result<()> {
         self.transactions.begin(&self.hub, &self.router.transaction_bytes, name)
     }
@@ -297,7 +279,7 @@ impl Session {
         if std::mem::replace(&mut self.is_closed, true) {
             return;
         }
-        for name in self.transactions.names() {
+        while let Some(name) = self.transactions.any_name() {
             let _ = self.abort(&name);
         }
         self.subscriptions.clear();

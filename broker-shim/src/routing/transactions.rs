@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use rustc_hash::FxHashMap;
+use stowlog::{Message, Transaction};
 
 use super::delivery::Unacked;
 use super::error::{RequestError, Result, check_limit};
 use super::naming::{Destination, Hub};
-use super::sending::Copies;
 use super::writes::{Outcome, Write, Writes};
 
 /// Sends move to disk as a transaction grows, but each acknowledgement stays in memory.
@@ -39,24 +39,12 @@ impl Drop for Share {
 }
 
 struct Open {
-    sends: stowlog::Transaction,
+    sends: Transaction,
     share: Share,
     /// Keeps its topics from being removed as unused.
     targets: FxHashMap<u64, Arc<Destination>>,
     /// Each with the key of its subscription.
     settled: Vec<(u64, Unacked, Outcome)>,
-}
-
-impl Open {
-    fn count(&mut self, message_bytes: usize) -> Result<()> {
-        let bytes = SEND_BYTES + message_bytes;
-        self.share.bytes += bytes;
-        if self.share.total_bytes.fetch_add(bytes, Relaxed) + bytes > MAX_MEMORY_BYTES {
-            self.share.give_up();
-            self.sends.spill()?;
-        }
-        Ok(())
-    }
 }
 
 #[derive(Default)]
@@ -84,15 +72,9 @@ impl Transactions {
         Ok(())
     }
 
-    pub fn send(&mut self, name: &str, copies: Copies) -> Result<()> {
-        let open = self.find(name)?;
-        for (target, message) in copies {
-            let bytes = message.size();
-            open.sends.send(target.stored(), message)?;
-            open.count(bytes)?;
-            open.targets.insert(target.key, target);
-        }
-        Ok(())
+    pub fn send(&mut self, name: &str, target: &Arc<Destination>, message: Message) -> Result<()> {
+        self.find(name)?.targets.entry(target.key).or_insert_with(|| target.clone());
+        self.extend(name, message.size(), |sends| Ok(sends.send(target.stored(), message)?))
     }
 
     /// Lets `add` change the transaction, and counts `bytes` of memory for that.
@@ -100,11 +82,17 @@ impl Transactions {
         &mut self,
         name: &str,
         bytes: usize,
-        add: impl FnOnce(&mut stowlog::Transaction) -> Result<()>,
+        add: impl FnOnce(&mut Transaction) -> Result<()>,
     ) -> Result<()> {
         let open = self.find(name)?;
         add(&mut open.sends)?;
-        open.count(bytes)
+        let bytes = SEND_BYTES + bytes;
+        open.share.bytes += bytes;
+        if open.share.total_bytes.fetch_add(bytes, Relaxed) + bytes > MAX_MEMORY_BYTES {
+            open.share.give_up();
+            open.sends.spill()?;
+        }
+        Ok(())
     }
 
     pub fn settle(&mut self, name: &str, key: u64, held: Unacked, outcome: Outcome) -> Result<()> {
@@ -142,8 +130,8 @@ impl Transactions {
         self.open.is_empty()
     }
 
-    pub fn names(&self) -> Vec<String> {
-        self.open.keys().cloned().collect()
+    pub fn any_name(&self) -> Option<String> {
+        self.open.keys().next().cloned()
     }
 
     fn find(&mut self, name: &str) -> Result<&mut Open> {

@@ -38,17 +38,9 @@ pub(crate) struct Output {
 
 impl Output {
     pub fn new(budget: Arc<Budget>) -> Self {
+        let (pieces, piece_bytes, spent_bytes, tail, written, flushed, is_held_back) = Default::default();
         let reservation = Reservation::new(budget);
-        Self {
-            pieces: VecDeque::new(),
-            piece_bytes: 0,
-            spent_bytes: 0,
-            tail: Vec::new(),
-            written: 0,
-            flushed: 0,
-            is_held_back: false,
-            reservation,
-        }
+        Self { pieces, piece_bytes, spent_bytes, tail, written, flushed, is_held_back, reservation }
     }
 
     /// Where frames are appended.

@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use super::decode::Frame;
 use super::encode::Version;
-use super::error::{ProtocolError, flag, number, required};
+use super::error::{ProtocolError, Result, flag, number, required};
 use super::message;
 use crate::routing::{AckMode, DurableName, Outcome, Request, RequestError, Session, SubscriptionRef};
 
@@ -13,7 +13,7 @@ pub fn run(
     version: Version,
     frame: &Frame,
     own_body: &dyn Fn(&[u8]) -> Bytes,
-) -> Result<(), ProtocolError> {
+) -> Result<()> {
     match frame.command {
         "SEND" => message::send(session, frame, own_body(frame.body))?,
         "ACK" => settle(session, frame, Outcome::Accepted)?,
@@ -33,7 +33,7 @@ pub fn run(
 }
 
 /// In version 1.0 a subscription with no id goes by its destination.
-fn subscription_id<'a>(version: Version, frame: &'a Frame) -> Result<&'a str, ProtocolError> {
+fn subscription_id<'a>(version: Version, frame: &'a Frame) -> Result<&'a str> {
     required(frame, "id")
         .or_else(|missing| frame.header("destination").filter(|_| version == Version::V1_0).ok_or(missing))
 }
@@ -43,7 +43,7 @@ fn durable_name<'a>(frame: &'a Frame) -> Option<&'a str> {
     frame.header("activemq.subscriptionName").or_else(|| frame.header("activemq.subcriptionName"))
 }
 
-fn subscribe(session: &mut Session, version: Version, frame: &Frame) -> Result<(), ProtocolError> {
+fn subscribe(session: &mut Session, version: Version, frame: &Frame) -> Result<()> {
     let destination = required(frame, "destination")?;
     // ActiveMQ takes `activemq.NAME` as a header, or `?consumer.NAME=VALUE` after the destination.
     let option = |name: &str| {
@@ -81,7 +81,7 @@ fn subscribe(session: &mut Session, version: Version, frame: &Frame) -> Result<(
 }
 
 /// Clients mix up the versions' ways of naming a message, so each way works in every version.
-fn settle(session: &mut Session, frame: &Frame, outcome: Outcome) -> Result<(), ProtocolError> {
+fn settle(session: &mut Session, frame: &Frame, outcome: Outcome) -> Result<()> {
     let id = frame.header("id");
     let (text, subscription) = match id.and_then(|id| id.rsplit_once('@')) {
         Some((message_id, key)) => (message_id, SubscriptionRef::Key(number("id", key)?)),

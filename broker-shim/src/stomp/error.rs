@@ -6,6 +6,8 @@ use super::decode::{Frame, FrameError};
 use super::encode::{Head, Version};
 use crate::routing::RequestError;
 
+pub type Result<T> = std::result::Result<T, ProtocolError>;
+
 /// Why the broker answers with an ERROR frame.
 #[derive(Debug, thiserror::Error)]
 pub enum ProtocolError {
@@ -30,11 +32,7 @@ const QUOTED_CHARACTERS: usize = 60;
 
 impl ProtocolError {
     pub fn bad_value(name: &str, expected: &'static str, value: &str) -> Self {
-        ProtocolError::BadValue {
-            name: name.into(),
-            expected,
-            value: value.chars().take(QUOTED_CHARACTERS).collect(),
-        }
+        Self::BadValue { name: name.into(), expected, value: value.chars().take(QUOTED_CHARACTERS).collect() }
     }
 
     pub fn unexpected(frame: &Frame) -> Self {
@@ -60,14 +58,14 @@ pub fn rejection(error: RequestError) -> Vec<u8> {
     bytes
 }
 
-pub fn required<'a>(frame: &'a Frame, name: &'static str) -> Result<&'a str, ProtocolError> {
+pub fn required<'a>(frame: &'a Frame, name: &'static str) -> Result<&'a str> {
     frame.header(name).ok_or_else(|| ProtocolError::Missing { command: frame.command.into(), name })
 }
 
-pub fn number<T: FromStr>(name: &str, value: &str) -> Result<T, ProtocolError> {
+pub fn number<T: FromStr>(name: &str, value: &str) -> Result<T> {
     value.trim().parse().map_err(|_| ProtocolError::bad_value(name, "a whole number within its range", value))
 }
 
-pub fn flag(name: &str, value: &str) -> Result<bool, ProtocolError> {
+pub fn flag(name: &str, value: &str) -> Result<bool> {
     crate::parse_flag(value).ok_or_else(|| ProtocolError::bad_value(name, "true or false", value))
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::error::{ProtocolError, number};
+use super::error::{ProtocolError, Result, number};
 
 const MIN_PERIOD_MILLIS: u32 = 100;
 
@@ -30,7 +30,7 @@ pub struct Heartbeat {
 
 impl Heartbeat {
     /// Agrees to what the client's `heart-beat` header asks, within reason.
-    pub fn agree(header: Option<&str>) -> Result<Self, ProtocolError> {
+    pub fn agree(header: Option<&str>) -> Result<Self> {
         let header = header.unwrap_or("0,0");
         let (sends, wants) = header
             .split_once(',')

@@ -5,7 +5,7 @@ use std::task::Poll;
 
 use super::decode::{Decoder, Frame};
 use super::encode::{Head, Version};
-use super::error::ProtocolError;
+use super::error::{ProtocolError, Result};
 use super::heartbeat::Heartbeat;
 use crate::routing::Session;
 use crate::shared::Shared;
@@ -34,10 +34,7 @@ pub struct LoggedIn {
 
 /// Reads the first frame, which must fit the allowance so that a client that has not logged in takes no shared memory.
 /// `None` means that the client went away.
-pub async fn read_connect(
-    socket: &mut dyn Socket,
-    input: &mut Input,
-) -> Result<Option<Connect>, ProtocolError> {
+pub async fn read_connect(socket: &mut dyn Socket, input: &mut Input) -> Result<Option<Connect>> {
     let mut decoder = Decoder::new(Version::V1_2, ALLOWANCE_BYTES, ALLOWANCE_BYTES);
     poll_fn(|context| {
         let mut connect = None;
@@ -45,7 +42,7 @@ pub async fn read_connect(
             match input.fill(socket, context) {
                 Ok(Filled::More) => input.consume(|bytes, _| {
                     connect = decoder.decode(bytes)?.map(|frame| Connect::read(&frame)).transpose()?;
-                    Ok::<_, ProtocolError>(None)
+                    Result::<_>::Ok(None)
                 })?,
                 Ok(Filled::Nothing) => break,
                 Ok(Filled::End | Filled::NoMemory) | Err(_) => return Poll::Ready(Ok(None)),
@@ -58,7 +55,7 @@ pub async fn read_connect(
 }
 
 impl Connect {
-    fn read(frame: &Frame) -> Result<Self, ProtocolError> {
+    fn read(frame: &Frame) -> Result<Self> {
         if !matches!(frame.command, "CONNECT" | "STOMP") {
             return Err(ProtocolError::Other("the first frame must be CONNECT"));
         }
@@ -79,7 +76,7 @@ impl Connect {
         })
     }
 
-    pub async fn admit(self, shared: &Shared) -> Result<LoggedIn, ProtocolError> {
+    pub async fn admit(self, shared: &Shared) -> Result<LoggedIn> {
         let Self { version: (version_name, version), heartbeat, .. } = self;
         let identity = shared.users.log_in(&self.login, &self.passcode).await;
         let identity = identity.ok_or(ProtocolError::Other("the login or the passcode is wrong"))?;

@@ -7,7 +7,7 @@ use stowlog::Message;
 
 use super::decode::Frame;
 use super::encode::{Head, Version};
-use super::error::{ProtocolError, flag, number, required};
+use super::error::{ProtocolError, Result, flag, number, required};
 use crate::address::PRIVATE_PREFIX;
 use crate::routing::cron::{JOB_ID_HEADER, Schedule};
 use crate::routing::{Inbound, Outbound, Session, TOPIC_HEADER, Temporaries};
@@ -31,7 +31,7 @@ fn is_reserved(name: &str) -> bool {
     is_of_delivery || is_of_message || name.starts_with(PRIVATE_PREFIX)
 }
 
-pub fn send(session: &mut Session, frame: &Frame, body: Bytes) -> Result<(), ProtocolError> {
+pub fn send(session: &mut Session, frame: &Frame, body: Bytes) -> Result<()> {
     let (destination, transaction) = (required(frame, "destination")?, frame.header("transaction"));
     if destination == SCHEDULER_TOPIC {
         return match required(frame, "AMQ_SCHEDULER_ACTION")? {

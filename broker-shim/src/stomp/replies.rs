@@ -10,7 +10,7 @@ use stowlog::Lease;
 use super::encode::{Head, Version};
 use super::error::ProtocolError;
 use super::message;
-use crate::routing::{RequestError, Session, SubscriptionEvent};
+use crate::routing::{Outcome, RequestError, Session, SubscriptionEvent};
 use crate::socket::Output;
 use crate::traffic::Meter;
 
@@ -134,7 +134,9 @@ impl Replies {
 
     pub fn settle_written(&mut self, session: &mut Session) -> Result<(), RequestError> {
         let count = self.unwritten.partition_point(|(end, _)| *end <= self.output.flushed());
-        self.unwritten.drain(..count).try_for_each(|(_, lease)| session.settle_written(lease))
+        self.unwritten
+            .drain(..count)
+            .try_for_each(|(_, lease)| session.writes.settle(lease, Outcome::Accepted))
     }
 
     /// Gives back the messages that a client which has gone will never read.

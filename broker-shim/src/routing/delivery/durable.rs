@@ -7,7 +7,7 @@ use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use stowlog::{Cursor, Store};
 
 use super::inbox::{Notice, Subscriber};
-use super::subscription::Owner;
+use super::owner::Owner;
 use crate::routing::error::{RequestError, Result, check_limit};
 use crate::routing::naming::Handle;
 use crate::routing::writes::{Write, Writes};
@@ -65,11 +65,8 @@ impl Durable {
         let DurableName::Own(name) = name else {
             return Ok(Self { owner, topics, name: name.text().into(), may_redefine: false });
         };
-        let client_id = owner
-            .client
-            .client_id
-            .as_ref()
-            .ok_or(RequestError::Invalid("a durable subscription needs a client-id"))?;
+        let no_id = RequestError::Invalid("a durable subscription needs a client-id");
+        let client_id = owner.client.client_id.as_ref().ok_or(no_id)?;
         // Escaping keeps one client from spelling another's name.
         let name = format!("{}:{name}", client_id.replace('%', "%25").replace(':', "%3A"));
         Ok(Self { owner, topics, name, may_redefine: true })

@@ -9,7 +9,8 @@ use stowlog::{Browser, Consumer, Cursor, Error, Message, Stored, Verdict};
 use super::dispatch::{Dispatcher, SharedDispatcher};
 use super::groups::Group;
 use super::inbox::{Notice, Subscriber, wire_bytes};
-use crate::routing::naming::{Destination, RECIPIENT_HEADER, SENDER_HEADER};
+use super::owner::Owner;
+use crate::routing::naming::{Destination, Handle, RECIPIENT_HEADER, SENDER_HEADER, advisory};
 
 /// The most messages that a feed handles before another gets a turn.
 const MESSAGES_PER_TURN: usize = 64;
@@ -43,8 +44,6 @@ struct Reader {
     dispatch: SharedDispatcher,
     /// With the round of the dispatch that it was made for.
     consumer: Option<(Consumer, u64)>,
-    /// The connection whose own messages are left out.
-    own_connection: Option<String>,
 }
 
 /// How a feed's turn ended.
@@ -65,35 +64,43 @@ pub struct Feed {
 }
 
 impl Feed {
-    pub fn browsing(subscriber: &Arc<Subscriber>, target: Arc<Destination>, browser: Browser) -> Self {
-        Self::new(subscriber, target, Source::Browse(browser))
-    }
-
-    pub fn consuming(
-        subscriber: &Arc<Subscriber>,
+    /// A topic is read through `durable`, or else through a cursor of the feed's own.
+    pub fn open(
+        owner: &Owner,
+        subscriber: Arc<Subscriber>,
         target: Arc<Destination>,
-        cursor: Cursor,
-        dispatch: SharedDispatcher,
-        own_connection: Option<String>,
-    ) -> Self {
-        let reader = Reader { cursor, dispatch: dispatch.clone(), consumer: None, own_connection };
-        let feed = Self::new(subscriber, target, Source::Consume(reader));
-        dispatch.lock().join(subscriber.clone(), feed.waker.clone());
-        feed
+        durable: Option<Cursor>,
+    ) -> Result<Self, Error> {
+        let notifier = Arc::new(FeedWaker { subscriber, target_key: target.key, is_woken: false.into() });
+        let (subscriber, waker) = (&notifier.subscriber, Waker::from(notifier.clone()));
+        let reader = |cursor, dispatch: SharedDispatcher| {
+            dispatch.lock().join(subscriber.clone(), waker.clone());
+            owner.count_consumer(&target, subscriber.key, true);
+            Source::Consume(Reader { cursor, dispatch, consumer: None })
+        };
+        let source = match &target.handle {
+            Handle::Queue(queue) if subscriber.is_browser => Source::Browse(queue.browse()),
+            Handle::Queue(queue) => reader(queue.cursor().clone(), owner.dispatchers.get(&target)),
+            Handle::Topic(topic) => {
+                let cursor = durable.clone().map_or_else(|| topic.subscribe_temporary(), Ok)?;
+                if target.address.is_advisory() && durable.is_none() {
+                    let clients: Vec<_> = owner.hub.clients.lock().values().cloned().collect();
+                    advisory::replay(&owner.hub.registry, &clients, &target, subscriber.key);
+                }
+                reader(cursor, Arc::default())
+            }
+        };
+        waker.wake_by_ref();
+        Ok(Self { target, source, notifier, waker })
     }
 
-    fn new(subscriber: &Arc<Subscriber>, target: Arc<Destination>, source: Source) -> Self {
-        let notifier = Arc::new(FeedWaker {
-            subscriber: subscriber.clone(),
-            target_key: target.key,
-            is_woken: false.into(),
-        });
-        notifier.wake_by_ref();
-        Self { target, source, waker: notifier.clone().into(), notifier }
-    }
-
-    pub fn is_browsing(&self) -> bool {
-        matches!(self.source, Source::Browse(_))
+    pub fn close(self, owner: &Owner) {
+        if let Source::Consume(reader) = self.source {
+            owner.count_consumer(&self.target, self.notifier.subscriber.key, false);
+            reader.dispatch.lock().leave(self.notifier.subscriber.key);
+        }
+        owner.dispatchers.release(self.target.key);
+        owner.hub.registry.sweep_later(&self.target.address);
     }
 
     /// Dispatches messages to inboxes, or shows browsed ones, until about `room_bytes` have gone.
@@ -135,14 +142,6 @@ impl Feed {
     }
 }
 
-impl Drop for Feed {
-    fn drop(&mut self) {
-        if let Source::Consume(reader) = &self.source {
-            reader.dispatch.lock().leave(self.notifier.subscriber.key);
-        }
-    }
-}
-
 impl Reader {
     /// Takes one message with a credit already spent, dispatches it, and gives its size. It is pending
     /// only for the disk: `None` means that there is nothing to take.
@@ -157,12 +156,8 @@ impl Reader {
         if dispatcher.may_take(subscriber) {
             // The old one outlives the making of the new, or the store would see its last consumer leave.
             let _old = self.consumer.take_if(|(_, round)| *round != dispatcher.round);
-            let (consumer, _) = self.consumer.get_or_insert_with(|| {
-                (
-                    filtered(&self.cursor, subscriber, target, &dispatcher, self.own_connection.clone()),
-                    dispatcher.round,
-                )
-            });
+            let make = || (filtered(&self.cursor, subscriber.clone(), target, &dispatcher), dispatcher.round);
+            let (consumer, _) = self.consumer.get_or_insert_with(make);
             taken = consumer.poll_try_recv(context).map(Result::transpose);
             // Only this call registers the waker for later sends.
             if matches!(taken, Poll::Ready(None))
@@ -185,12 +180,12 @@ impl Reader {
 /// A consumer that passes over what is not for this subscriber. On a topic nobody else will want it.
 fn filtered(
     cursor: &Cursor,
-    subscriber: &Arc<Subscriber>,
+    subscriber: Arc<Subscriber>,
     target: &Destination,
-    dispatcher: &Dispatcher,
-    own_connection: Option<String>,
+    state: &Dispatcher,
 ) -> Consumer {
-    let (subscriber, groups) = (subscriber.clone(), dispatcher.groups.clone());
+    let own_connection = subscriber.no_local.clone().filter(|_| target.stored().is_topic());
+    let groups = state.groups.clone();
     let recipient = target.address.is_advisory().then(|| subscriber.key.to_string());
     if subscriber.selector.is_none() && groups.is_none() && own_connection.is_none() && recipient.is_none() {
         return cursor.consumer();

@@ -63,6 +63,9 @@ pub struct Subscriber {
     pub selector: Option<Selector>,
     pub priority: i8,
     pub is_exclusive: bool,
+    pub is_browser: bool,
+    /// The id of its own connection, if it leaves out what that sends to a topic.
+    pub no_local: Option<String>,
     pub inbox: Arc<Inbox>,
     /// How many more messages it may be given before it acknowledges one.
     pub credit: AtomicUsize,

@@ -7,11 +7,13 @@ mod durable;
 mod feed;
 mod groups;
 mod inbox;
+mod owner;
 mod round_robin;
 mod subscription;
 mod subscriptions;
 
 pub use dispatch::Dispatchers;
 pub use durable::{Durable, DurableName, TopicsByName};
-pub use subscription::{AckMode, Owner, Request, Subscription, Unacked};
+pub use owner::Owner;
+pub use subscription::{AckMode, Request, Unacked};
 pub use subscriptions::{Outbound, SubscriptionEvent, SubscriptionRef, Subscriptions};

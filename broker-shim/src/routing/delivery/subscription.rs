@@ -4,18 +4,16 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use stowlog::{Cursor, Lease, MessageId};
+use stowlog::{Lease, MessageId};
 
-use super::dispatch::Dispatchers;
 use super::durable::DurableName;
 use super::feed::Feed;
 use super::inbox::{Inbox, Notice, Subscriber};
+use super::owner::Owner;
 use super::round_robin::RoundRobin;
 use crate::routing::error::Result;
-use crate::routing::naming::advisory::{self, Advisory};
-use crate::routing::naming::{ClientInfo, Destination, Handle, Hub};
+use crate::routing::naming::{Destination, Hub};
 use crate::selector::Selector;
-use crate::users::Identity;
 use crate::{Address, Kind};
 
 /// ActiveMQ's default for queues.
@@ -30,15 +28,6 @@ pub enum AckMode {
     /// An acknowledgement covers all earlier messages too.
     Cumulative,
     Individual,
-}
-
-/// What all of a session's subscriptions have in common.
-#[derive(Clone)]
-pub struct Owner {
-    pub hub: Arc<Hub>,
-    pub dispatchers: Arc<Dispatchers>,
-    pub client: Arc<ClientInfo>,
-    pub identity: Identity,
 }
 
 /// What a client asks of a subscription.
@@ -78,8 +67,6 @@ pub struct Subscription {
     pub ack: AckMode,
     pub durable_name: Option<String>,
     pub subscriber: Arc<Subscriber>,
-    pub is_browser: bool,
-    pub no_local: bool,
     /// Whether it ends when it has no more messages, as a browser does.
     pub ends: bool,
     /// The patterns whose new queues it wants to know of.
@@ -89,14 +76,14 @@ pub struct Subscription {
     pub round_robin: RoundRobin,
     /// Durable feeds that the store has yet to confirm.
     pub awaited_feeds: usize,
-    held: VecDeque<Unacked>,
+    pub held: VecDeque<Unacked>,
     delivered: u64,
     /// Credit that acknowledgements may still return.
     credit_left: usize,
 }
 
 impl Subscription {
-    pub fn new(key: u64, inbox: Arc<Inbox>, request: &Request) -> Result<Self> {
+    pub fn new(owner: &Owner, inbox: Arc<Inbox>, request: &Request) -> Result<Self> {
         let has_queue = request.addresses.iter().any(|address| address.kind == Kind::Queue);
         let prefetch = request.prefetch.unwrap_or(if has_queue { QUEUE_PREFETCH } else { MAX_PREFETCH });
         let total = request.max_messages.unwrap_or(usize::MAX);
@@ -104,15 +91,20 @@ impl Subscription {
             if request.ack == AckMode::Auto { total } else { prefetch.clamp(1, MAX_PREFETCH).min(total) };
         let selector =
             request.selector.filter(|text| !text.trim().is_empty()).map(Selector::parse).transpose()?;
-        let (priority, is_exclusive) = (request.priority, request.is_exclusive);
+        let Request { priority, is_exclusive, is_browser, .. } = *request;
+        let (key, credit_left) = (owner.hub.registry.new_key(), total - credit);
+        let no_local = request.no_local.then(|| owner.client.connection_id.clone());
+        let (credit, is_closed) = (credit.into(), false.into());
         let subscriber = Subscriber {
             key,
             selector,
             priority,
             is_exclusive,
+            is_browser,
+            no_local,
             inbox,
-            credit: credit.into(),
-            is_closed: false.into(),
+            credit,
+            is_closed,
         };
         Ok(Self {
             id: request.id.into(),
@@ -120,8 +112,6 @@ impl Subscription {
             ack: request.ack,
             durable_name: request.durable.map(|name| name.text().into()),
             subscriber: Arc::new(subscriber),
-            is_browser: request.is_browser,
-            no_local: request.no_local,
             ends: request.is_browser || request.until_empty,
             watched: Vec::new(),
             feeds: FxHashMap::default(),
@@ -129,7 +119,7 @@ impl Subscription {
             awaited_feeds: 0,
             held: VecDeque::new(),
             delivered: 0,
-            credit_left: total - credit,
+            credit_left,
         })
     }
 
@@ -152,47 +142,6 @@ impl Subscription {
         hub.registry.watch(pattern, self.subscriber.key, Box::new(attach))
     }
 
-    /// Starts reading a destination. A topic is read through `durable`, or else a cursor of its own.
-    pub fn attach(&mut self, owner: &Owner, target: Arc<Destination>, durable: Option<Cursor>) -> Result<()> {
-        if self.feeds.contains_key(&target.key) {
-            return Ok(());
-        }
-        let Owner { hub, dispatchers, client, .. } = owner;
-        let feed = match &target.handle {
-            Handle::Queue(queue) if self.is_browser => {
-                Feed::browsing(&self.subscriber, target.clone(), queue.browse())
-            }
-            Handle::Queue(queue) => Feed::consuming(
-                &self.subscriber,
-                target.clone(),
-                queue.cursor().clone(),
-                dispatchers.get(&target),
-                None,
-            ),
-            Handle::Topic(topic) => {
-                let cursor = durable.map_or_else(|| topic.subscribe_temporary(), Ok)?;
-                if target.address.is_advisory() && self.durable_name.is_none() {
-                    let clients: Vec<_> = hub.clients.lock().values().cloned().collect();
-                    advisory::replay(&hub.registry, &clients, &target, self.subscriber.key);
-                }
-                let own_connection = self.no_local.then(|| client.connection_id.clone());
-                Feed::consuming(&self.subscriber, target.clone(), cursor, Arc::default(), own_connection)
-            }
-        };
-        count_consumer(owner, self.subscriber.key, &feed, true);
-        self.feeds.insert(target.key, feed);
-        Ok(())
-    }
-
-    pub fn detach(&mut self, owner: &Owner, target_key: u64) {
-        if let Some(feed) = self.feeds.remove(&target_key) {
-            count_consumer(owner, self.subscriber.key, &feed, false);
-            owner.hub.registry.sweep_later(&feed.target.address);
-            drop(feed);
-            owner.dispatchers.release(target_key);
-        }
-    }
-
     /// Notifies the client that the subscription is over, if it is.
     pub fn end_if_empty(&self) {
         if self.ends && self.feeds.is_empty() && self.awaited_feeds == 0 {
@@ -207,10 +156,6 @@ impl Subscription {
         {
             self.subscriber.notify(Notice::Ready(target_key));
         }
-    }
-
-    pub fn held(&self) -> usize {
-        self.held.len()
     }
 
     pub fn hold(&mut self, lease: Lease, from: &Destination) {
@@ -244,20 +189,6 @@ impl Subscription {
         let uncollected = self.subscriber.close();
         self.held.clear();
         drop(uncollected);
-        for target_key in self.feeds.keys().copied().collect::<Vec<_>>() {
-            self.detach(owner, target_key);
-        }
-    }
-}
-
-fn count_consumer(Owner { hub, client, .. }: &Owner, key: u64, feed: &Feed, started: bool) {
-    if !feed.is_browsing() {
-        let mut consumers = feed.target.consumers.lock();
-        if started {
-            consumers.insert(key, client.clone());
-        } else {
-            consumers.remove(&key);
-        }
-        hub.advise(&feed.target.address, Advisory::Consumer { client, started, count: consumers.len() });
+        self.feeds.into_values().for_each(|feed| feed.close(owner));
     }
 }

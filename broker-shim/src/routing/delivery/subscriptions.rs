@@ -1,5 +1,6 @@
 //! All of a session's subscriptions, and the loop that moves their messages to the front end.
 
+use std::collections::hash_map::Entry;
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::task::Context;
@@ -8,11 +9,14 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 use stowlog::{Cursor, Error, Lease, Message, MessageId};
 
-use super::feed::Turn;
+use super::feed::{Feed, Turn};
 use super::inbox::{Dispatched, Inbox, Notice, wire_bytes};
-use super::subscription::{AckMode, Owner, Subscription, Unacked};
+use super::owner::Owner;
+use super::subscription::{AckMode, Request, Subscription, Unacked};
+use crate::Kind;
 use crate::routing::error::{RequestError, Result, check_limit};
 use crate::routing::naming::Destination;
+use crate::routing::writes::{Write, Writes};
 use crate::users::Right;
 
 /// How long feeds get turns before the session's task lets others run. It is a time, since what a turn
@@ -54,7 +58,7 @@ type Emit<'a> = &'a mut dyn FnMut(SubscriptionEvent);
 
 pub struct Subscriptions {
     pub owner: Owner,
-    pub inbox: Arc<Inbox>,
+    inbox: Arc<Inbox>,
     by_key: FxHashMap<u64, Subscription>,
     keys: HashMap<String, u64>,
     /// Feeds that may have something, as the keys of a subscription and a destination.
@@ -95,7 +99,8 @@ impl Subscriptions {
         all.find(|subscription| subscription.durable_name.as_deref() == Some(name)).map(|found| &*found.id)
     }
 
-    pub fn insert(&mut self, subscription: Subscription) -> Result<&mut Subscription> {
+    pub fn insert(&mut self, request: &Request) -> Result<&mut Subscription> {
+        let subscription = Subscription::new(&self.owner, self.inbox.clone(), request)?;
         check_limit(self.keys.len(), self.owner.hub.limits.subscriptions, "subscriptions on a connection")?;
         if self.keys.contains_key(&subscription.id) {
             return Err(RequestError::in_use("subscription id", &subscription.id));
@@ -103,36 +108,54 @@ impl Subscriptions {
         let text_bytes = self.text_bytes + subscription.text_bytes();
         check_limit(text_bytes, MAX_TEXT_BYTES, "bytes in a connection's subscriptions")?;
         self.text_bytes = text_bytes;
-        self.no_local += usize::from(subscription.no_local);
+        self.no_local += usize::from(subscription.subscriber.no_local.is_some());
         self.keys.insert(subscription.id.clone(), subscription.subscriber.key);
         Ok(self.by_key.entry(subscription.subscriber.key).or_insert(subscription))
     }
 
+    /// Adds a subscription that is not durable, and starts its feeds.
+    pub fn subscribe(&mut self, request: &Request, writes: &mut Writes) -> Result<()> {
+        let (hub, mut targets) = (self.owner.hub.clone(), Vec::new());
+        let subscription = self.insert(request)?;
+        for address in request.addresses {
+            if address.virtual_source().is_some() {
+                // The queue collects messages from now on, so it must outlast a crash before it is confirmed.
+                targets.push(hub.open(address)?);
+                writes.push(Write::Change(hub.store.flush()))?;
+            } else if address.kind == Kind::Queue && address.is_pattern() {
+                targets.extend(subscription.watch(&hub, address));
+            } else {
+                targets.push(hub.open(address)?);
+            }
+        }
+        let key = subscription.subscriber.key;
+        targets.into_iter().try_for_each(|target| self.attach(key, target, None))?;
+        self.by_key[&key].end_if_empty();
+        Ok(())
+    }
+
     /// Starts one of a subscription's feeds. A wildcard leaves out the queues that the user may not read.
-    pub fn attach(&mut self, key: u64, target: Arc<Destination>, durable: Option<Cursor>) -> Result<()> {
+    fn attach(&mut self, key: u64, target: Arc<Destination>, durable: Option<Cursor>) -> Result<()> {
         let Some(subscription) = self.by_key.get_mut(&key) else { return Ok(()) };
         if target.address.is_temporary() || self.owner.identity.may(Right::Receive, &target.address) {
             let limit = self.owner.hub.limits.subscriptions + self.owner.hub.limits.destinations;
             check_limit(self.feeds, limit, "destinations read by a connection")?;
-            let before = subscription.feeds.len();
             subscription.awaited_feeds -= usize::from(durable.is_some());
-            subscription.attach(&self.owner, target, durable)?;
-            self.feeds += subscription.feeds.len() - before;
+            if let Entry::Vacant(free) = subscription.feeds.entry(target.key) {
+                free.insert(Feed::open(&self.owner, subscription.subscriber.clone(), target, durable)?);
+                self.feeds += 1;
+            }
         }
         Ok(())
-    }
-
-    pub fn end_if_empty(&self, key: u64) {
-        self.by_key.get(&key).into_iter().for_each(Subscription::end_if_empty);
     }
 
     pub fn remove(&mut self, id: &str) -> Result<()> {
         let subscription = self.keys.remove(id).and_then(|key| self.by_key.remove(&key));
         let subscription = subscription.ok_or_else(|| RequestError::unknown("subscription", id))?;
         self.text_bytes -= subscription.text_bytes();
-        self.no_local -= usize::from(subscription.no_local);
+        self.no_local -= usize::from(subscription.subscriber.no_local.is_some());
         self.feeds -= subscription.feeds.len();
-        self.held -= subscription.held();
+        self.held -= subscription.held.len();
         subscription.close(&self.owner);
         Ok(())
     }
@@ -161,15 +184,15 @@ impl Subscriptions {
             SubscriptionRef::Id(name) => self.keys.get(name).and_then(|key| self.by_key.get_mut(key)),
             SubscriptionRef::Any => match self.by_key.values_mut().find_map(&mut release) {
                 Some(result) => return result,
-                None => self.by_key.values_mut().find(|subscription| subscription.is_browser),
+                None => self.by_key.values_mut().find(|subscription| subscription.subscriber.is_browser),
             },
         };
-        // Clients acknowledge what they browse, though it means nothing.
-        named
-            .and_then(
-                |subscription| if subscription.is_browser { Some(Ok(())) } else { release(subscription) },
-            )
-            .unwrap_or_else(|| Err(RequestError::unknown("unacknowledged message", id)))
+        let released = match named {
+            // Clients acknowledge what they browse, though it means nothing.
+            Some(browser) if browser.subscriber.is_browser => Some(Ok(())),
+            named => named.and_then(release),
+        };
+        released.unwrap_or_else(|| Err(RequestError::unknown("unacknowledged message", id)))
     }
 
     pub fn restore(&mut self, key: u64, messages: Vec<Unacked>) {
@@ -275,7 +298,7 @@ impl Subscriptions {
             Err(error) => return Err(error.into()),
         }
         self.feeds -= 1;
-        subscription.detach(&self.owner, target_key);
+        subscription.feeds.remove(&target_key).into_iter().for_each(|feed| feed.close(&self.owner));
         subscription.end_if_empty();
         Ok(())
     }

@@ -3,4 +3,4 @@
 pub mod cron;
 mod sender;
 
-pub use sender::{Copies, Sender};
+pub use sender::Sender;

@@ -4,18 +4,16 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
-use stowlog::Message;
 
 use crate::routing::error::{RequestError, Result};
 use crate::routing::naming::advisory::Advisory;
-use crate::routing::naming::{ClientInfo, Destination, Handle, Hub, Inbound};
+use crate::routing::naming::{ClientInfo, Destination, Handle, Hub};
 use crate::users::{Identity, Right};
 use crate::{Address, Kind};
 
 /// The most destinations that one connection is announced as a producer for.
 const MAX_ANNOUNCED: usize = 1000;
 
-pub type Copies = SmallVec<[(Arc<Destination>, Message); 1]>;
 /// Each destination that gets a copy, with the address that the client gave for it.
 type Targets<'a> = SmallVec<[(Arc<Destination>, &'a Address); 2]>;
 
@@ -30,24 +28,8 @@ impl Sender {
         Self { hub, client, announced: HashSet::new() }
     }
 
-    /// A topic without subscribers is created only if the message `is_for_later`, when it may have some.
-    pub fn copies(
-        &mut self,
-        identity: &Identity,
-        addresses: &[Address],
-        inbound: Inbound,
-        is_for_later: bool,
-    ) -> Result<Copies> {
-        let targets = self.targets(identity, addresses, is_for_later)?;
-        let copies =
-            std::iter::repeat_n(inbound, targets.len()).zip(targets).map(|(inbound, (target, sent_to))| {
-                let copy = inbound.copy_for(&target, sent_to);
-                (target, copy)
-            });
-        Ok(copies.collect())
-    }
-
-    /// Checks that the client may send to `addresses`, and creates the queues among them.
+    /// Checks that the client may send to `addresses`, and creates the queues among them. A topic
+    /// without subscribers is created only with `creates_topics`, for a message that it gets later.
     pub fn targets<'a>(
         &mut self,
         identity: &Identity,
