@@ -1,6 +1,7 @@
 """Fixtures: `bus` shares one broker among tests, and `crashable` and `start` give a test its own."""
 
 import contextlib
+import shutil
 import signal
 import tempfile
 from collections.abc import Callable, Iterator
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
+from playwright.sync_api import Browser, sync_playwright
 
 from harness import Broker, Bus
 
@@ -57,6 +59,13 @@ def start() -> Iterator[Callable[..., Bus]]:
 @pytest.fixture
 def crashable(start: Callable[..., Bus]) -> Bus:
     return start()
+
+
+@pytest.fixture(scope="module")
+def browser() -> Iterator[Browser]:
+    chromium = shutil.which("chromium") or pytest.fail("the browser tests need `chromium` on the PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"])
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import socket
 
 import pytest
 
-from harness import Refused, eventually, numbers, texts
+from harness import Raw, Refused, Web, eventually, numbers, texts
 
 MIB = 1 << 20
 
@@ -128,6 +128,15 @@ def test_connections_leave_the_store_some_file_descriptors(start):
     bus.send_all(bus.queue, [bytes(MIB)] * 80)
     bus.drop_all()
     assert eventually(bus.connect, Refused, OSError).subscribe(bus.queue, prefetch=1).get().text == "before"
+
+
+def test_http_and_stomp_together_leave_the_store_half_of_a_low_limit(start):
+    bus = start(launcher=["prlimit", "--nofile=128"], http="127.0.0.1:0")
+    bus.send(bus.queue, "before")
+    bus.opened += [Raw(port) for port in (Web(bus.broker).port, bus.broker.port) for _ in range(150)]
+    assert "limit of 48 connections" in bus.opened[-1].error()
+    bus.send_all(bus.queue, [bytes(MIB)] * 80)
+    assert "Too many open files" not in bus.broker.log()
 
 
 def test_running_out_of_file_descriptors_is_survived(crashable):

@@ -69,6 +69,14 @@ class Broker:
         self.port = 0
         self.start()
 
+    def reload(self, config: str | None = None, outcome: str = "reloaded the settings") -> None:
+        """Sends SIGHUP, after replacing the file if `config` is given, and waits for one more log of `outcome`."""
+        before = self.log().count(outcome)
+        if config is not None:
+            self.config.write_text(config)
+        self.process.send_signal(signal.SIGHUP)
+        self.await_log(f"(?s)({outcome}.*?){{{before + 1}}}")
+
     def peak_memory_mib(self) -> float:
         status = Path(f"/proc/{self.process.pid}/status").read_text()
         return int(status.split("VmHWM:")[1].split()[0]) / 1024

@@ -10,6 +10,7 @@ use std::time::Duration;
 use rustls::pki_types::ServerName;
 use rustls::{ClientConnection, StreamOwned};
 
+use crate::routing::Peer;
 use crate::shared::Shared;
 use crate::stomp::{self, Decoder, Head, Version};
 pub use crate::stomp::{Frame, FrameError};
@@ -119,14 +120,14 @@ impl Client {
     pub fn open(directory: &Path) -> Result<Self, ClientError> {
         let frame = MAX_FRAME_BYTES as u64;
         let limits = Limits { frame, socket_memory: 2 * frame, ..Limits::default() };
-        let shared = Shared::open(&Config { data: directory.into(), limits, ..Config::default() })?;
-        shared.hub.registry.keep_policies();
+        let config = Config { data: directory.into(), http: "off".into(), limits, ..Config::default() };
+        let shared = Shared::open(Box::new(move || Ok(config.clone())))?;
         let (ours, theirs) = UnixStream::pair().map_err(Error::System)?;
         let serve = move || {
             theirs.set_nonblocking(true)?;
             tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
                 let socket = Box::new(tokio::net::UnixStream::from_std(theirs)?);
-                stomp::serve(&shared, socket, tokio::time::Instant::now() + LOGIN_TIME).await;
+                stomp::serve(&shared, socket, Peer::local(), tokio::time::Instant::now() + LOGIN_TIME).await;
                 Ok(shared)
             })
         };

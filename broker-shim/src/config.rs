@@ -6,11 +6,11 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, de};
-use stowlog::{Durability, IoMode};
+use stowlog::{Durability, IoMode, Options};
 
 use crate::policy::DestinationPolicy;
 use crate::size::{deserialize_optional_size, deserialize_size};
-use crate::{Error, TlsFiles, User};
+use crate::{Error, Origin, TlsFiles, User};
 
 /// Everything that a broker can be told. `stowlog.example.toml` explains each key.
 #[derive(Clone, Debug, Deserialize)]
@@ -20,6 +20,10 @@ pub struct Config {
     pub data: PathBuf,
     /// Where to listen for STOMP, as `HOST:PORT`.
     pub stomp: String,
+    /// Where to listen for STOMP over WebSocket, as `HOST:PORT`, or `off`.
+    pub ws: String,
+    /// The web sites whose pages may connect over WebSocket.
+    pub ws_origins: Vec<Origin>,
     /// Where to listen for HTTP, as `HOST:PORT`, or `off`.
     pub http: String,
     /// The names that HTTP clients may know the broker by, besides `localhost` and the one in `http`.
@@ -59,6 +63,8 @@ impl Default for Config {
         Self {
             data: "stowlog-data".into(),
             stomp: "127.0.0.1:61613".into(),
+            ws: "off".into(),
+            ws_origins: Vec::new(),
             http: "127.0.0.1:8161".into(),
             http_hosts: Vec::new(),
             backups: None,
@@ -88,6 +94,16 @@ impl Config {
             *file = home.join(&file);
         }
         Ok(config)
+    }
+
+    pub(crate) fn store_options(&self) -> Options {
+        let options = Options::new().memory(self.memory).io(self.io).durability(self.durability);
+        self.max_disk.into_iter().fold(options, Options::max_disk)
+    }
+
+    pub(crate) fn opens_the_store_like(&self, other: &Self) -> bool {
+        let options = |config: &Self| (config.memory, config.max_disk, config.io, config.durability);
+        self.data == other.data && options(self) == options(other)
     }
 }
 

@@ -4,6 +4,7 @@ use stowlog::Message;
 
 use crate::Address;
 use crate::selector::Selector;
+use crate::socket::Unframer;
 use crate::stomp::{Decoder, Frame, FrameError, Head, Version};
 
 const MAX_HEADER_BYTES: usize = 512;
@@ -17,7 +18,8 @@ pub fn stomp(bytes: &[u8]) {
         assert_eq!(whole, frames(version, bytes, 7));
         for frame in whole.iter().flatten() {
             let mut written = Vec::new();
-            let mut head = Head::new(&mut written, Version::V1_2, "MESSAGE");
+            let mut head =
+                Head::new(&mut written, Version::V1_2, if frame.may_have_body() { "MESSAGE" } else { "ACK" });
             for (name, value) in frame.headers() {
                 head.any(name, value);
             }
@@ -49,6 +51,21 @@ fn frames(version: Version, bytes: &[u8], piece_bytes: usize) -> Vec<Result<Fram
         start = end - rest.len();
     }
     found
+}
+
+/// A WebSocket stream gives the same payload, or fails alike, however it is cut up.
+pub fn websocket(bytes: &[u8]) {
+    let payload = |piece_bytes| {
+        let (mut unframer, mut payload) = (Unframer::default(), Vec::new());
+        for piece in bytes.chunks(piece_bytes) {
+            let start = payload.len();
+            payload.extend(piece);
+            unframer.unframe(&mut payload, start).ok()?;
+        }
+        Some((payload, unframer.pong, unframer.is_closed))
+    };
+    let whole = payload(bytes.len().max(1));
+    assert_eq!([&whole, &whole], [&payload(1), &payload(7)]);
 }
 
 /// The first line is a selector and the others are `name:value` headers. No message matches both a
@@ -89,6 +106,26 @@ mod tests {
             super::stomp,
             "SEND\n|SEND\n|\n|\r\n|\n\0|\n\0|\0|a:b\n|a\\c: \\n\r\n|é|:|\\|content-length:1\n",
         );
+    }
+
+    #[test]
+    fn jumbled_websocket_frames_are_read_consistently() {
+        let pieces: [&[u8]; 8] = [
+            b"\x81\x85maskhello",
+            b"\x02\x83\x01\x02\x03\x04abc",
+            b"\x80\x80mask",
+            b"\x82\xfe\x00\x02maskxy",
+            b"\x81\xff\0\0\0\0\0\0\0\x01maskz",
+            b"\x89\x82maskhi",
+            b"\x88\x80mask",
+            b"\x81",
+        ];
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..5000 {
+            let chosen: Vec<_> =
+                (0..random.usize(..8)).map(|_| pieces[random.usize(..pieces.len())]).collect();
+            super::websocket(&chosen.concat());
+        }
     }
 
     #[test]

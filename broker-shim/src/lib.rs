@@ -29,15 +29,19 @@ mod error;
 pub mod fuzzing;
 mod http;
 mod policy;
+mod port;
+#[allow(dead_code, reason = "the HTTP interface is about to use the rest")]
 mod routing;
 mod selector;
 mod server;
+mod settings;
 mod shared;
 mod size;
 mod socket;
 mod stomp;
 mod tls;
 mod traffic;
+#[allow(dead_code, reason = "the HTTP interface is about to use the rest")]
 mod users;
 
 use std::pin::pin;
@@ -50,6 +54,7 @@ pub use error::Error;
 pub use policy::DestinationPolicy;
 pub use server::Server;
 pub use size::{SizeError, parse_size};
+pub use socket::{Origin, OriginError};
 pub use tls::TlsFiles;
 pub use users::{User, hash_password};
 

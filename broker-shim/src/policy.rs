@@ -1,15 +1,25 @@
 //! Turns the configured rules into the store's policy for one destination.
+//!
+//! A stored policy changes only in the fields that a rule names. So a broker that starts without its
+//! configuration, or on a store that the library made, discards nothing.
 
 use std::collections::BTreeSet;
+use std::fmt::Display;
 use std::time::Duration;
 
+use humantime_serde::re::humantime::format_duration;
 use serde::{Deserialize, Deserializer, de};
 use stowlog::{Overflow, Policy};
 
-use crate::size::deserialize_optional_size;
-use crate::{Address, Kind};
+use crate::address::{Address, Kind};
+use crate::size::deserialize_size;
 
 const DEAD_LETTER_QUEUE: &str = "ActiveMQ.DLQ";
+/// How a rule takes a limit away.
+const NONE: &str = "none";
+
+/// A limit that a rule may leave as it is, set, or take away.
+type Limit<T> = Option<Option<T>>;
 
 /// One `[[destination]]` table of the configuration file. What it leaves out stays as it was.
 #[derive(Clone, Debug, Deserialize)]
@@ -17,9 +27,10 @@ const DEAD_LETTER_QUEUE: &str = "ActiveMQ.DLQ";
 pub struct DestinationPolicy {
     #[serde(rename = "match")]
     pattern: Address,
-    max_messages: Option<u64>,
-    #[serde(default, deserialize_with = "deserialize_optional_size")]
-    max_bytes: Option<u64>,
+    #[serde(default, deserialize_with = "count_limit")]
+    max_messages: Limit<u64>,
+    #[serde(default, deserialize_with = "size_limit")]
+    max_bytes: Limit<u64>,
     when_full: Option<WhenFull>,
     /// Zero means never.
     dead_letter_after: Option<u32>,
@@ -31,10 +42,10 @@ pub struct DestinationPolicy {
     dead_letter_queue: Option<String>,
     dead_letter_expired: Option<bool>,
     duplicate_window: Option<u32>,
-    #[serde(default, with = "humantime_serde")]
-    retain_for: Option<Duration>,
-    #[serde(default, deserialize_with = "deserialize_optional_size")]
-    retain_bytes: Option<u64>,
+    #[serde(default, deserialize_with = "time_limit")]
+    retain_for: Limit<Duration>,
+    #[serde(default, deserialize_with = "size_limit")]
+    retain_bytes: Limit<u64>,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize)]
@@ -42,6 +53,26 @@ pub struct DestinationPolicy {
 enum WhenFull {
     Refuse,
     DropOldest,
+}
+
+fn limit<'de, D: Deserializer<'de>, T>(
+    input: D,
+    parse: fn(toml::Value) -> Result<T, toml::de::Error>,
+) -> Result<Limit<T>, D::Error> {
+    let value = Some(toml::Value::deserialize(input)?).filter(|value| value.as_str() != Some(NONE));
+    value.map(parse).transpose().map(Some).map_err(|error| de::Error::custom(error.message()))
+}
+
+fn count_limit<'de, D: Deserializer<'de>>(input: D) -> Result<Limit<u64>, D::Error> {
+    limit(input, u64::deserialize)
+}
+
+fn size_limit<'de, D: Deserializer<'de>>(input: D) -> Result<Limit<u64>, D::Error> {
+    limit(input, deserialize_size)
+}
+
+fn time_limit<'de, D: Deserializer<'de>>(input: D) -> Result<Limit<Duration>, D::Error> {
+    limit(input, humantime_serde::deserialize)
 }
 
 fn queue_name<'de, D: Deserializer<'de>>(input: D) -> Result<Option<String>, D::Error> {
@@ -52,41 +83,81 @@ fn queue_name<'de, D: Deserializer<'de>>(input: D) -> Result<Option<String>, D::
     Ok(Some(address.name))
 }
 
+impl DestinationPolicy {
+    fn applied_to(&self, policy: Policy) -> Policy {
+        Policy {
+            max_messages: self.max_messages.unwrap_or(policy.max_messages),
+            max_bytes: self.max_bytes.unwrap_or(policy.max_bytes),
+            overflow: match self.when_full {
+                Some(WhenFull::Refuse) => Overflow::Refuse,
+                Some(WhenFull::DropOldest) => Overflow::DropOldest,
+                None => policy.overflow,
+            },
+            max_failures: self.dead_letter_after.map_or(policy.max_failures, |n| (n > 0).then_some(n)),
+            backoff: self.backoff.unwrap_or(policy.backoff),
+            max_backoff: self.max_backoff.unwrap_or(policy.max_backoff),
+            dead_letter_queue: self.dead_letter_queue.clone().unwrap_or(policy.dead_letter_queue),
+            dead_letter_expired: self.dead_letter_expired.unwrap_or(policy.dead_letter_expired),
+            duplicate_window: self.duplicate_window.unwrap_or(policy.duplicate_window),
+            retain_for: self.retain_for.unwrap_or(policy.retain_for),
+            retain_bytes: self.retain_bytes.unwrap_or(policy.retain_bytes),
+        }
+    }
+
+    fn is_about_dead_letters(&self) -> bool {
+        self.dead_letter_after.is_some()
+            || self.dead_letter_queue.is_some()
+            || self.dead_letter_expired.is_some()
+    }
+}
+
 /// The queues that dead letters can go to.
 pub(crate) fn dead_letter_queues(rules: &[DestinationPolicy]) -> Vec<Address> {
     let names = rules.iter().filter_map(|rule| rule.dead_letter_queue.as_deref()).chain([DEAD_LETTER_QUEUE]);
     BTreeSet::from_iter(names).into_iter().map(|name| Address::new(Kind::Queue, name)).collect()
 }
 
-/// The policy that the broker gives `address`: ActiveMQ's conventions, then each rule that matches.
-pub(crate) fn policy_for(rules: &[DestinationPolicy], address: &Address) -> Policy {
-    let mut policy = Policy {
+/// The `stored` policy after each rule that matches. A new destination starts from ActiveMQ's conventions.
+pub(crate) fn policy_for(rules: &[DestinationPolicy], address: &Address, stored: Option<Policy>) -> Policy {
+    let rules = rules.iter().filter(|rule| rule.pattern.covers(address));
+    let sets_dead_letters = stored.is_none() || rules.clone().any(DestinationPolicy::is_about_dead_letters);
+    let before = stored.unwrap_or_else(|| Policy {
         dead_letter_queue: DEAD_LETTER_QUEUE.into(),
         dead_letter_expired: !address.is_temporary(),
         ..Policy::default()
-    };
-    for rule in rules.iter().filter(|rule| rule.pattern.covers(address)) {
-        policy = Policy {
-            max_messages: rule.max_messages.or(policy.max_messages),
-            max_bytes: rule.max_bytes.or(policy.max_bytes),
-            overflow: match rule.when_full {
-                Some(WhenFull::Refuse) => Overflow::Refuse,
-                Some(WhenFull::DropOldest) => Overflow::DropOldest,
-                None => policy.overflow,
-            },
-            max_failures: rule.dead_letter_after.map_or(policy.max_failures, |n| (n > 0).then_some(n)),
-            backoff: rule.backoff.unwrap_or(policy.backoff),
-            max_backoff: rule.max_backoff.unwrap_or(policy.max_backoff),
-            dead_letter_queue: rule.dead_letter_queue.clone().unwrap_or(policy.dead_letter_queue),
-            dead_letter_expired: rule.dead_letter_expired.unwrap_or(policy.dead_letter_expired),
-            duplicate_window: rule.duplicate_window.unwrap_or(policy.duplicate_window),
-            retain_for: rule.retain_for.or(policy.retain_for),
-            retain_bytes: rule.retain_bytes.or(policy.retain_bytes),
-        };
-    }
+    });
+    let mut policy = rules.fold(before, |policy, rule| rule.applied_to(policy));
     // A dead letter has nowhere further to go.
-    if address.kind == Kind::Queue && address.name == policy.dead_letter_queue {
+    if sets_dead_letters && address.kind == Kind::Queue && address.name == policy.dead_letter_queue {
         (policy.max_failures, policy.dead_letter_expired) = (None, false);
     }
     policy
+}
+
+pub(crate) fn log_changes(destination: &str, old: &Policy, new: &Policy) {
+    for ((key, from), (_, to)) in as_settings(old).into_iter().zip(as_settings(new)) {
+        if from != to {
+            tracing::info!(destination, key, from, to, "changed a stored policy");
+        }
+    }
+}
+
+/// A policy in the words of the configuration file.
+fn as_settings(policy: &Policy) -> Vec<(&'static str, String)> {
+    fn or_none(limit: Option<impl Display>) -> String {
+        limit.map_or(NONE.into(), |limit| limit.to_string())
+    }
+    vec![
+        ("max_messages", or_none(policy.max_messages)),
+        ("max_bytes", or_none(policy.max_bytes)),
+        ("when_full", if policy.overflow == Overflow::Refuse { "refuse" } else { "drop-oldest" }.into()),
+        ("dead_letter_after", policy.max_failures.unwrap_or(0).to_string()),
+        ("backoff", format_duration(policy.backoff).to_string()),
+        ("max_backoff", format_duration(policy.max_backoff).to_string()),
+        ("dead_letter_queue", Address::new(Kind::Queue, &policy.dead_letter_queue).to_string()),
+        ("dead_letter_expired", policy.dead_letter_expired.to_string()),
+        ("duplicate_window", policy.duplicate_window.to_string()),
+        ("retain_for", or_none(policy.retain_for.map(format_duration))),
+        ("retain_bytes", or_none(policy.retain_bytes)),
+    ]
 }

@@ -1,37 +1,34 @@
-//! Listens for clients, and looks after the broker until it is told to stop.
+//! Accepts clients, and runs the broker's periodic work until it is told to stop.
 
+use std::future::pending;
 use std::io;
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::{Builder, Runtime};
-use tokio::signal::unix::{SignalKind, signal};
-use tokio::time::{Instant, sleep, timeout_at};
-use tracing::Instrument;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::time::sleep;
+use tracing::{Instrument, field};
 
 use crate::http::Http;
 use crate::routing::{check_limit, cron};
-use crate::shared::Shared;
-use crate::socket::{ACCEPT_PAUSE, Socket};
+use crate::shared::{Shared, Source};
+use crate::socket::{ACCEPT_PAUSE, Transport};
 use crate::{Config, Error, stomp};
 
-/// How often a standby tries a port that is taken.
-const STANDBY_PERIOD: Duration = Duration::from_millis(50);
-/// How often the store's health is checked, and unused topics are removed.
+/// How often the store's health is checked, and unused destinations are removed.
 const SWEEP_PERIOD: Duration = Duration::from_secs(1);
-/// Connections leave the store this many file descriptors, or half if there are few.
-const RESERVED_DESCRIPTORS: u64 = 1024;
-const LISTEN_BACKLOG: u32 = 4096;
 
-/// A broker with its store open and its port bound.
+/// A broker with its store open and its ports bound.
 pub struct Server {
     shared: Arc<Shared>,
     listener: TcpListener,
     address: SocketAddr,
+    ws_listener: Option<TcpListener>,
     http: Option<Http>,
-    max_connections: usize,
+    hangups: Option<Signal>,
     /// Runs on the caller's thread, so that accepting and stopping never wait for a busy worker.
     front: Runtime,
     workers: Runtime,
@@ -40,25 +37,37 @@ pub struct Server {
 impl Server {
     /// Opens the store and starts listening. A standby blocks here until the directory is free.
     pub fn open(config: Config) -> Result<Self, Error> {
-        let stomp = Port::check("--stomp", &config.stomp, &config)?;
-        let http =
-            (config.http != "off").then(|| Port::check("--http", &config.http, &config)).transpose()?;
-        let descriptors = rlimit::increase_nofile_limit(u64::MAX).map_err(Error::System)?;
-        let spare = descriptors - RESERVED_DESCRIPTORS.min(descriptors / 2);
-        let max_connections = config.limits.connections.min(spare as usize);
+        Self::start(Box::new(move || Ok(config.clone())), false)
+    }
 
+    /// As [`Server::open`], with the settings that `load` gives. It is called again on SIGHUP, on a reload
+    /// over HTTP, and when a standby takes over.
+    pub fn open_with(load: impl Fn() -> Result<Config, Error> + Send + 'static) -> Result<Self, Error> {
+        Self::start(Box::new(load), true)
+    }
+
+    fn start(source: Source, handles_hangups: bool) -> Result<Self, Error> {
         let front = Builder::new_current_thread().enable_all().build().map_err(Error::System)?;
+        // This comes first, so that SIGHUP kills neither a standby nor a broker that is recovering.
+        let hangups = handles_hangups.then(|| listen_for(&front, SignalKind::hangup())).transpose()?;
         // A lone client may block one worker on its write, so there is always another.
         let threads = std::thread::available_parallelism().map_or(2, |cores| cores.get().max(2));
         let workers = Builder::new_multi_thread().worker_threads(threads).enable_all().build();
         let workers = workers.map_err(Error::System)?;
 
-        let shared = Arc::new(Shared::open(&config)?);
-        let listener = stomp.bind(&front)?;
+        let shared = Arc::new(Shared::open(source)?);
+        let settings = shared.settings();
+        let listener = settings.ports.stomp.bind(&front)?;
         let address = listener.local_addr().map_err(Error::System)?;
-        let http =
-            http.map(|port| Http::start(&shared, &config, |runtime| port.bind(runtime))).transpose()?;
-        Ok(Self { shared, listener, address, http, max_connections, front, workers })
+        let ws_listener = settings.ports.ws.as_ref().map(|port| port.bind(&front)).transpose()?;
+        if let Some(listener) = &ws_listener {
+            let scheme = if settings.tls.is_some() { "wss" } else { "ws" };
+            let url = format!("{scheme}://{}/", listener.local_addr().map_err(Error::System)?);
+            tracing::info!(%url, "serving STOMP over WebSocket");
+        }
+        let http = settings.ports.http.as_ref();
+        let http = http.map(|port| Http::start(&shared, &settings.config, |runtime| port.bind(runtime)));
+        Ok(Self { http: http.transpose()?, shared, listener, address, ws_listener, hangups, front, workers })
     }
 
     /// Where STOMP clients connect.
@@ -68,9 +77,8 @@ impl Server {
 
     /// Serves until SIGTERM or SIGINT.
     pub fn run(self) -> Result<(), Error> {
-        let handle = |kind| self.front.block_on(async { signal(kind) }).map_err(Error::System);
-        let (mut terminate, mut interrupt) =
-            (handle(SignalKind::terminate())?, handle(SignalKind::interrupt())?);
+        let mut terminate = listen_for(&self.front, SignalKind::terminate())?;
+        let mut interrupt = listen_for(&self.front, SignalKind::interrupt())?;
         self.run_until(async {
             tokio::select! {
                 _ = terminate.recv() => {}
@@ -81,19 +89,21 @@ impl Server {
 
     /// Serves until `stop` resolves or the store fails. Then it finishes pending writes, sends
     /// their receipts and closes the store.
-    pub fn run_until(self, stop: impl Future) -> Result<(), Error> {
-        let (hub, tls) = (&self.shared.hub, self.shared.tls.is_some());
-        let max_connections = self.max_connections;
+    pub fn run_until(mut self, stop: impl Future) -> Result<(), Error> {
+        let (hangups, hub) = (self.hangups.take(), &self.shared.hub);
+        let (tls, max_connections) = (self.shared.settings().tls.is_some(), self.shared.max_connections());
         tracing::info!(stomp = %self.address, tls, io = hub.store.io_path(), max_connections, "listening");
         self.workers.spawn(cron::run(hub.clone(), self.shared.router.has_jobs.clone()));
+        self.workers.spawn(reload_on(hangups, self.shared.clone()));
         let health = self.front.block_on(async {
             tokio::select! {
                 _ = stop => Ok(()),
-                () = self.accept() => Ok(()),
+                () = self.accept(Some(&self.listener), Transport::Stream) => Ok(()),
+                () = self.accept(self.ws_listener.as_ref(), Transport::WebSocket) => Ok(()),
                 error = self.monitor() => Err(error),
             }
         });
-        drop((self.listener, self.http));
+        drop((self.listener, self.ws_listener, self.http));
         self.front.block_on(self.shared.stop());
         hub.sweep();
         health.and(hub.store.close())?;
@@ -111,92 +121,48 @@ impl Server {
         }
     }
 
-    async fn accept(&self) {
+    async fn accept(&self, listener: Option<&TcpListener>, transport: Transport) {
+        let Some(listener) = listener else { return pending().await };
         loop {
-            let accepted = self.listener.accept().await;
-            if let Err(error) = accepted.and_then(|(stream, peer)| self.hand_over(stream, peer)) {
+            let accepted = listener.accept().await;
+            if let Err(error) = accepted.and_then(|(stream, peer)| self.hand_over(stream, peer, transport)) {
                 tracing::warn!(%error, "cannot accept a connection");
                 sleep(ACCEPT_PAUSE).await;
             }
         }
     }
 
-    fn hand_over(&self, stream: TcpStream, peer: SocketAddr) -> io::Result<()> {
+    fn hand_over(&self, stream: TcpStream, peer: SocketAddr, transport: Transport) -> io::Result<()> {
         let stream = stream.into_std()?;
-        if let Err(error) = check_limit(self.shared.connections(), self.max_connections, "connections") {
-            tracing::warn!(%peer, %error, "turning a connection away");
-            let _ = io::Write::write(&mut &stream, &stomp::rejection(error));
+        if let Err(error) =
+            check_limit(self.shared.connections(), self.shared.max_connections(), "connections")
+        {
+            tracing::warn!(%peer, %error, "refused a connection");
+            let _ = io::Write::write(&mut &stream, &stomp::rejection(error, transport));
             return Ok(());
         }
-        let (shared, presence) = (self.shared.clone(), self.shared.admit());
+        let (shared, counted) = (self.shared.clone(), self.shared.admit());
         let serving = async move {
-            if let Err(error) = serve(&shared, stream).await {
-                tracing::warn!(%error, "cannot start a connection");
+            if let Err(error) = stomp::accept(&shared, stream, peer, transport).await {
+                tracing::warn!(%error, "refused a connection");
             }
-            drop(presence);
+            drop(counted);
         };
-        self.workers.spawn(serving.instrument(tracing::warn_span!("client", %peer)));
+        self.workers.spawn(serving.instrument(tracing::warn_span!("client", %peer, user = field::Empty)));
         Ok(())
     }
 }
 
-async fn serve(shared: &Shared, stream: std::net::TcpStream) -> io::Result<()> {
-    let deadline = Instant::now() + shared.hub.limits.login_time;
-    let stream = TcpStream::from_std(stream)?;
-    stream.set_nodelay(true)?;
-    let socket: Box<dyn Socket> = match &shared.tls {
-        None => Box::new(stream),
-        Some(tls) => tokio::select! {
-            secured = timeout_at(deadline, Box::pin(tls.accept(stream))) => Box::new(secured??),
-            () = shared.stopping() => return Ok(()),
-        },
-    };
-    stomp::serve(shared, socket, deadline).await;
-    Ok(())
+fn listen_for(runtime: &Runtime, kind: SignalKind) -> Result<Signal, Error> {
+    let _context = runtime.enter();
+    signal(kind).map_err(Error::System)
 }
 
-/// An address that the settings allow the broker to listen on.
-struct Port<'a> {
-    option: &'static str,
-    text: &'a str,
-    address: SocketAddr,
-    standby: bool,
-}
-
-impl<'a> Port<'a> {
-    fn check(option: &'static str, text: &'a str, config: &Config) -> Result<Self, Error> {
-        let address = resolve(text).map_err(|cause| Error::Listen { option, address: text.into(), cause })?;
-        if !address.ip().to_canonical().is_loopback() && config.users.is_empty() && !config.allow_anonymous {
-            return Err(Error::Unguarded(address));
-        }
-        Ok(Self { option, text, address, standby: config.standby })
+async fn reload_on(hangups: Option<Signal>, shared: Arc<Shared>) {
+    let Some(mut hangups) = hangups else { return };
+    while hangups.recv().await.is_some() {
+        let shared = shared.clone();
+        // The reload logs its own outcome.
+        let _ = tokio::task::spawn_blocking(move || shared.reload()).await;
     }
-
-    fn bind(&self, runtime: &Runtime) -> Result<TcpListener, Error> {
-        let _context = runtime.enter();
-        let is_taken = |error: &io::Error| self.standby && error.kind() == io::ErrorKind::AddrInUse;
-        let mut bound = listen(self.address);
-        // A dying primary can release the directory a moment before its port.
-        if bound.as_ref().is_err_and(is_taken) {
-            tracing::info!(address = self.text, "standing by until the port is free");
-        }
-        while bound.as_ref().is_err_and(is_taken) {
-            std::thread::sleep(STANDBY_PERIOD);
-            bound = listen(self.address);
-        }
-        bound.map_err(|cause| Error::Listen { option: self.option, address: self.text.into(), cause })
-    }
-}
-
-fn resolve(address: &str) -> io::Result<SocketAddr> {
-    // IPv4 comes first, since that is where most clients look for `localhost`.
-    address.to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6).ok_or(io::ErrorKind::AddrNotAvailable.into())
-}
-
-fn listen(address: SocketAddr) -> io::Result<TcpListener> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-    socket.set_reuseaddr(true)?;
-    socket.set_keepalive(true)?;
-    socket.bind(address)?;
-    socket.listen(LISTEN_BACKLOG)
 }

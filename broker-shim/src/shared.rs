@@ -1,74 +1,107 @@
 //! What all connections share, whatever they speak.
 
-use std::path::Path;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
-use stowlog::{Event, Options};
+use parking_lot::Mutex;
+use stowlog::{Event, Store};
 use tokio::sync::watch;
-use tokio_rustls::TlsAcceptor;
 
 use crate::routing::{Hub, Router};
+use crate::settings::Settings;
 use crate::socket::Budget;
 use crate::traffic::Traffic;
-use crate::users::Users;
-use crate::{Config, Error, TlsFiles};
+use crate::{Config, Error};
+
+/// Reads the configuration afresh.
+pub(crate) type Source = Box<dyn Fn() -> Result<Config, Error> + Send>;
+type Observer = Arc<OnceLock<Weak<Hub>>>;
 
 pub(crate) struct Shared {
     pub hub: Arc<Hub>,
     pub router: Router,
-    pub users: Users,
-    pub tls: Option<TlsAcceptor>,
     pub budget: Arc<Budget>,
     pub traffic: Traffic,
+    /// Locked for a whole reload, so that two cannot interleave.
+    source: Mutex<Source>,
+    settings: watch::Sender<Arc<Settings>>,
     /// Each connection keeps one receiver for as long as it lives, which is how they are counted.
-    presence: watch::Sender<()>,
+    open_connections: watch::Sender<()>,
     is_stopping: watch::Sender<bool>,
 }
 
 impl Shared {
     /// Checks the settings, and only then opens the store.
-    pub fn open(config: &Config) -> Result<Self, Error> {
-        let limits = &config.limits;
-        if limits.headers > limits.frame || limits.frame > limits.socket_memory {
-            return Err(Error::Config("the limits must have headers <= frame <= socket_memory".into()));
-        }
-        let (users, tls) =
-            (Users::new(&config.users)?, config.tls.as_ref().map(TlsFiles::acceptor).transpose()?);
-        let observer = Arc::new(OnceLock::<Weak<Hub>>::new());
-        let observed = observer.clone();
-        let mut options = Options::new().memory(config.memory).io(config.io).durability(config.durability);
-        if let Some(bytes) = config.max_disk {
-            options = options.max_disk(bytes);
-        }
-        if config.standby {
-            check_standby(&config.data)?;
-            options = options.lock_timeout(Duration::MAX);
-        }
-        let options = options.on_event(move |event| {
-            if let Event::Rebuilding { done_bytes, total_bytes } = event {
-                tracing::info!(done_bytes, total_bytes, "rebuilding the index");
-            } else if let Some(hub) = observed.get().and_then(Weak::upgrade) {
-                hub.observe(event);
+    pub fn open(source: Source) -> Result<Self, Error> {
+        let (mut settings, observer) = (Settings::new(source()?)?, Observer::default());
+        let mut store = open_store(&settings.config, &observer)?;
+        // A standby may have waited for months, and its files may have changed meanwhile.
+        while settings.config.standby {
+            let latest = match source().and_then(Settings::new).and_then(Settings::checked) {
+                Ok(latest) => latest,
+                Err(error) => {
+                    tracing::error!(%error, "taking over with the settings that were read at the start");
+                    break;
+                }
+            };
+            let opened_with = std::mem::replace(&mut settings, latest).config;
+            if opened_with.opens_the_store_like(&settings.config) {
+                break;
             }
-        });
-        let hub = Arc::new(Hub::new(options.open(&config.data)?, config));
+            store.close()?;
+            store = open_store(&settings.config, &observer)?;
+        }
+        let hub = Arc::new(Hub::new(store, &settings.config));
         observer.get_or_init(|| Arc::downgrade(&hub));
-        let budget = Budget::new(limits.socket_memory as usize);
-        let (router, traffic, presence, is_stopping) = Default::default();
-        Ok(Self { hub, router, users, tls, budget, traffic, presence, is_stopping })
+        let budget = Budget::new(settings.config.limits.socket_memory as usize);
+        let (source, settings) = (Mutex::new(source), watch::Sender::new(Arc::new(settings)));
+        let (router, traffic, open_connections, is_stopping) = Default::default();
+        Ok(Self { hub, router, budget, traffic, source, settings, open_connections, is_stopping })
+    }
+
+    /// The settings that are in force now.
+    pub fn settings(&self) -> Arc<Settings> {
+        self.settings.borrow().clone()
+    }
+
+    /// The same, for a connection that must follow reloads.
+    pub fn watch_settings(&self) -> watch::Receiver<Arc<Settings>> {
+        self.settings.subscribe()
+    }
+
+    /// Reads the files again, applies all of them or nothing, and logs the outcome. It blocks.
+    /// The result lists the keys that have changed but need a restart.
+    pub fn reload(&self) -> Result<Vec<&'static str>, Error> {
+        let source = self.source.lock();
+        let read = source().and_then(|config| self.settings().reloaded(config));
+        let (settings, needs_restart) = read.inspect_err(
+            |error| tracing::error!(%error, "cannot reload the settings, so nothing has changed"),
+        )?;
+        self.hub.configure(&settings.config);
+        self.budget.set_limit(settings.config.limits.socket_memory as usize);
+        self.settings.send_replace(Arc::new(settings));
+        if !needs_restart.is_empty() {
+            tracing::warn!(keys = needs_restart.join(", "), "these settings change only at a restart");
+        }
+        tracing::info!("reloaded the settings");
+        Ok(needs_restart)
     }
 
     /// Counts one more connection until the result is dropped.
     pub fn admit(&self) -> impl Send + use<> {
-        self.presence.subscribe()
+        self.open_connections.subscribe()
     }
 
     pub fn connections(&self) -> usize {
-        self.presence.receiver_count()
+        self.open_connections.receiver_count()
     }
 
-    /// Resolves when connections must wind up.
+    pub fn max_connections(&self) -> usize {
+        let settings = self.settings.borrow();
+        settings.config.limits.connections.min(settings.ports.max_stomp_connections)
+    }
+
+    /// Resolves when connections must close.
     pub async fn stopping(&self) {
         let _ = self.is_stopping.subscribe().wait_for(|is_stopping| *is_stopping).await;
     }
@@ -76,12 +109,28 @@ impl Shared {
     /// Has every connection finish its writes and close, and waits for them.
     pub async fn stop(&self) {
         self.is_stopping.send_replace(true);
-        self.presence.closed().await;
+        self.open_connections.closed().await;
     }
 }
 
+fn open_store(config: &Config, observer: &Observer) -> Result<Store, Error> {
+    let (mut options, observer) = (config.store_options(), observer.clone());
+    if config.standby {
+        check_standby(&config.data)?;
+        options = options.lock_timeout(Duration::MAX);
+    }
+    let options = options.on_event(move |event| {
+        if let Event::Rebuilding { done_bytes, total_bytes } = event {
+            tracing::info!(done_bytes, total_bytes, "rebuilding the index");
+        } else if let Some(hub) = observer.get().and_then(Weak::upgrade) {
+            hub.observe(event);
+        }
+    });
+    Ok(options.open(&config.data)?)
+}
+
 /// A standby on another machine would find the directory free at once, and write beside the primary.
-fn check_standby(data: &Path) -> Result<(), Error> {
+fn check_standby(data: &std::path::Path) -> Result<(), Error> {
     let data = std::path::absolute(data).map_err(Error::System)?;
     let file_system = data.ancestors().find_map(|path| rustix::fs::statfs(path).ok());
     if file_system.is_some_and(|found| found.f_type == rustix::fs::NFS_SUPER_MAGIC) {

@@ -35,6 +35,8 @@ pub struct User {
     #[serde(default)]
     receive: Vec<Address>,
     #[serde(default)]
+    monitor: Vec<Address>,
+    #[serde(default)]
     admin: Vec<Address>,
 }
 
@@ -55,6 +57,8 @@ fn argon2_hash<'de, D: Deserializer<'de>>(input: D) -> Result<PasswordHashString
 pub(crate) enum Right {
     Send,
     Receive,
+    /// To see depths, counters and connections, but no message.
+    Monitor,
     Admin,
 }
 
@@ -81,12 +85,14 @@ impl Identity {
         let granted = match right {
             Right::Send => &user.send,
             Right::Receive => &user.receive,
+            Right::Monitor => &user.monitor,
             Right::Admin => &user.admin,
         };
         let is_granted =
             |address: &Address| granted.iter().chain(&user.admin).any(|grant| grant.covers(address));
         is_granted(address)
-            && (right == Right::Send || address.virtual_source().is_none_or(|t| is_granted(&t)))
+            && (matches!(right, Right::Send | Right::Monitor)
+                || address.virtual_source().is_none_or(|t| is_granted(&t)))
     }
 }
 
@@ -113,6 +119,14 @@ impl Users {
         }
         let digest_key = hmac::Key::new(hmac::HMAC_SHA256, uuid::Uuid::new_v4().as_bytes());
         Ok(Self { accounts, digest_key, checks: Arc::new(Semaphore::new(MAX_CHECKS_AT_ONCE)) })
+    }
+
+    /// Who a client that logged in under earlier settings is under these, if anyone.
+    pub fn renew(&self, earlier: &Identity) -> Option<Identity> {
+        if self.accounts.is_empty() {
+            return Some(Identity::Anyone);
+        }
+        Some(Identity::User(self.accounts.get(earlier.name()?)?.user.clone()))
     }
 
     pub async fn log_in(&self, name: &str, password: &str) -> Option<Identity> {

@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 
 use stowlog::IoMode;
-use stowlog_broker::{Config, Server, parse_size};
+use stowlog_broker::{Config, Error, Origin, Server, parse_size};
 
 /// Serve a store to STOMP clients
-#[derive(clap::Args)]
-#[command(after_help = "Options override the configuration file.\n\n\
+#[derive(Clone, clap::Args)]
+#[command(after_help = "Options override the configuration file. SIGHUP reloads it.\n\n\
     Example:\n  stowlog broker --data /var/lib/stowlog --memory 64MiB")]
 pub struct Args {
     /// The store's directory, which is created if need be [default: ./stowlog-data]
@@ -16,6 +16,12 @@ pub struct Args {
     /// Where to listen for STOMP [default: 127.0.0.1:61613]
     #[arg(long, value_name = "ADDR")]
     stomp: Option<String>,
+    /// Where to listen for STOMP over WebSocket [default: off]
+    #[arg(long, value_name = "ADDR|off")]
+    ws: Option<String>,
+    /// Let the pages of this site, such as `https://shop.example`, connect over WebSocket
+    #[arg(long, value_name = "ORIGIN")]
+    ws_origin: Vec<Origin>,
     /// Where to listen for HTTP [default: 127.0.0.1:8161]
     #[arg(long, value_name = "ADDR|off")]
     http: Option<String>,
@@ -37,13 +43,27 @@ pub struct Args {
     /// A TOML file of settings, users and policies
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
+    /// Check the settings, users and certificates, and exit
+    #[arg(long)]
+    check: bool,
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
+    if args.check {
+        load(args)?.check()?;
+        tracing::info!("the settings are valid");
+        return Ok(());
+    }
+    Ok(Server::open_with(move || load(args.clone()))?.run()?)
+}
+
+fn load(args: Args) -> Result<Config, Error> {
     let file = args.config.as_deref().map(Config::load).transpose()?.unwrap_or_default();
-    let config = Config {
+    Ok(Config {
         data: args.data.unwrap_or(file.data),
         stomp: args.stomp.unwrap_or(file.stomp),
+        ws: args.ws.unwrap_or(file.ws),
+        ws_origins: if args.ws_origin.is_empty() { file.ws_origins } else { args.ws_origin },
         http: args.http.unwrap_or(file.http),
         memory: args.memory.unwrap_or(file.memory),
         max_disk: args.max_disk.or(file.max_disk),
@@ -51,6 +71,5 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         standby: args.standby || file.standby,
         allow_anonymous: args.allow_anonymous || file.allow_anonymous,
         ..file
-    };
-    Ok(Server::open(config)?.run()?)
+    })
 }

@@ -8,9 +8,8 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::problem::Problem;
-use crate::policy::dead_letter_queues;
+use crate::Config;
 use crate::shared::Shared;
-use crate::{Address, Config};
 
 const READS_AT_ONCE: usize = 2;
 const CHANGES_AT_ONCE: usize = 4;
@@ -19,10 +18,8 @@ const MAX_WAIT: Duration = Duration::from_secs(30);
 
 pub struct App {
     pub shared: Arc<Shared>,
-    pub has_users: bool,
     pub memory_budget_bytes: u64,
     pub max_disk_bytes: Option<u64>,
-    pub dead_letter_queues: Vec<Address>,
     pub started: Instant,
     pub backup_directory: Option<PathBuf>,
     /// Separate from `changes`, so that the console keeps updating during a long change.
@@ -33,10 +30,8 @@ pub struct App {
 impl App {
     pub fn new(shared: Arc<Shared>, config: &Config) -> Arc<Self> {
         Arc::new(Self {
-            has_users: !config.users.is_empty(),
             memory_budget_bytes: config.memory,
             max_disk_bytes: config.max_disk,
-            dead_letter_queues: dead_letter_queues(&config.destinations),
             started: Instant::now(),
             backup_directory: config.backups.clone(),
             reads: BlockingPool::new(READS_AT_ONCE),

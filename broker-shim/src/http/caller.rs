@@ -24,12 +24,13 @@ pub struct Caller {
 }
 
 pub async fn log_in(State(app): State<Arc<App>>, mut request: Request, next: Next) -> Response {
+    let settings = app.shared.settings();
     let identity = match request.headers().typed_get::<Authorization<Basic>>() {
-        Some(login) => app.shared.users.log_in(login.username(), login.password()).await.or_else(|| {
+        Some(login) => settings.users.log_in(login.username(), login.password()).await.or_else(|| {
             tracing::warn!("refused an HTTP login");
             None
         }),
-        None => (!app.has_users).then_some(Identity::Anyone),
+        None => settings.config.users.is_empty().then_some(Identity::Anyone),
     };
     let Some(identity) = identity else {
         let problem = Problem::new(StatusCode::UNAUTHORIZED, "the user or the password is missing or wrong");

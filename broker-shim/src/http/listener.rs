@@ -15,17 +15,18 @@ use tokio::time::{sleep, timeout};
 use tokio_io_timeout::TimeoutWriter;
 use tokio_rustls::TlsAcceptor;
 
+use crate::shared::Shared;
 use crate::socket::ACCEPT_PAUSE;
 
-const MAX_CONNECTIONS: usize = 128;
 const MAX_HEAD_BYTES: usize = 64 << 10;
 /// For a handshake, a request's head, its body, or any progress in reading the response.
 pub const IO_TIMEOUT: Duration = Duration::from_secs(10);
 
 type Outcome = Result<(), Box<dyn Error + Send + Sync>>;
 
-pub async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, router: Router) {
-    let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+pub async fn serve(listener: TcpListener, shared: Arc<Shared>, router: Router) {
+    let limit = shared.settings().ports.max_http_connections;
+    let permits = Arc::new(Semaphore::new(limit));
     loop {
         let (stream, peer) = match listener.accept().await {
             Ok(accepted) => accepted,
@@ -36,10 +37,10 @@ pub async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, router: Rout
             }
         };
         let Ok(permit) = permits.clone().try_acquire_owned() else {
-            tracing::warn!(%peer, limit = MAX_CONNECTIONS, "turning an HTTP connection away");
+            tracing::warn!(%peer, limit, "turning an HTTP connection away");
             continue;
         };
-        let (tls, router) = (tls.clone(), router.clone());
+        let (tls, router) = (shared.settings().tls.clone(), router.clone());
         tokio::spawn(async move {
             if let Err(error) = secure(stream, tls, router).await {
                 tracing::debug!(%peer, %error, "an HTTP connection ended");

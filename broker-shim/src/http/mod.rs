@@ -35,10 +35,10 @@ impl Http {
             Builder::new_multi_thread().worker_threads(1).thread_name("stowlog-http").enable_all().build();
         let runtime = runtime.map_err(Error::System)?;
         let listener = bind(&runtime)?;
-        let scheme = if shared.tls.is_some() { "https" } else { "http" };
+        let scheme = if shared.settings().tls.is_some() { "https" } else { "http" };
         let url = format!("{scheme}://{}/", listener.local_addr().map_err(Error::System)?);
         tracing::info!(%url, "serving the console");
-        runtime.spawn(listener::serve(listener, shared.tls.clone(), router(shared, config)));
+        runtime.spawn(listener::serve(listener, shared.clone(), router(shared, config)));
         Ok(Self(Some(runtime)))
     }
 }

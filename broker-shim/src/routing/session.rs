@@ -2,10 +2,10 @@
 
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::{Context, Poll};
 
-use stowlog::{MessageId, Transaction};
+use stowlog::{Lease, MessageId, Transaction};
 use tokio::sync::Notify;
 
 use super::delivery::{
@@ -19,7 +19,7 @@ use super::sending::Sender;
 use super::sending::cron::{self, Schedule};
 use super::transactions::Transactions;
 use super::writes::{Outcome, Write, Writes};
-use crate::users::{Identity, Right};
+use crate::users::{Identity, Right, Users};
 use crate::{Address, Kind};
 
 const MAX_CLIENT_ID_BYTES: usize = 1024;
@@ -46,17 +46,19 @@ pub struct Session {
     temporaries: Temporaries,
     transactions: Transactions,
     pub writes: Writes,
+    /// Whether it has settled a message since operators were last shown so.
+    has_settled: bool,
     is_closed: bool,
 }
 
 impl Session {
-    pub fn open(hub: Arc<Hub>, router: Router, identity: Identity, client_id: Option<&str>) -> Result<Self> {
-        check_limit(client_id.map_or(0, str::len), MAX_CLIENT_ID_BYTES, "bytes in a client-id")?;
-        let client = Arc::new(ClientInfo {
-            connection_id: uuid::Uuid::new_v4().to_string(),
-            client_id: client_id.map(String::from),
-            user: identity.name().map(String::from),
-        });
+    pub fn open(hub: Arc<Hub>, router: Router, identity: Identity, client: ClientInfo) -> Result<Self> {
+        check_limit(
+            client.client_id.as_ref().map_or(0, String::len),
+            MAX_CLIENT_ID_BYTES,
+            "bytes in a client-id",
+        )?;
+        let client = Arc::new(client);
         match hub.clients.lock().entry(client.unique_name().into()) {
             Entry::Occupied(taken) => return Err(RequestError::in_use("client-id", taken.key())),
             Entry::Vacant(free) => free.insert(client.clone()),
@@ -67,6 +69,7 @@ impl Session {
             dispatchers: router.dispatchers.clone(),
             client: client.clone(),
             identity,
+            limits: hub.limits(),
         };
         Ok(Self {
             sender: Sender::new(hub.clone(), client.clone()),
@@ -76,6 +79,7 @@ impl Session {
             writes: Writes::new(&router.notifier),
             resolved: Default::default(),
             router,
+            has_settled: false,
             is_closed: false,
             hub,
             client,
@@ -86,8 +90,18 @@ impl Session {
         &self.subscriptions.owner.identity
     }
 
-    pub fn id(&self) -> &str {
-        &self.client.connection_id
+    pub fn client(&self) -> &ClientInfo {
+        &self.client
+    }
+
+    /// Takes the reloaded limits and rights. It fails if the user has gone, or may no longer read what it does.
+    pub fn reconfigure(&mut self, users: &Users) -> Result<()> {
+        let removed =
+            RequestError::Invalid("the broker's users have changed, and this login is no longer one of them");
+        self.subscriptions.owner.identity = users.renew(self.identity()).ok_or(removed)?;
+        self.subscriptions.owner.limits = self.hub.limits();
+        let forbidden = self.subscriptions.forbidden().cloned();
+        forbidden.map_or(Ok(()), |address| Err(RequestError::Forbidden { action: "receive from", address }))
     }
 
     /// How other clients must name `destination`, if it is one of this client's temporary ones.
@@ -229,10 +243,17 @@ impl Session {
         outcome: Outcome,
         transaction: Option<&str>,
     ) -> Result<()> {
+        self.has_settled = true;
         self.subscriptions.release(subscription, id, |key, held| match transaction {
             Some(name) => self.transactions.settle(name, key, held, outcome),
             None => self.writes.settle(held.lease, outcome),
         })
+    }
+
+    /// Acknowledges a message that the front end has written to a client that does not do so itself.
+    pub fn settle_written(&mut self, lease: Lease) -> Result<()> {
+        self.has_settled = true;
+        self.writes.settle(lease, Outcome::Accepted)
     }
 
     pub fn begin(&mut self, name: &str) -> Result<()> {
@@ -262,6 +283,10 @@ impl Session {
         room_bytes: usize,
         mut emit: impl FnMut(SubscriptionEvent, &Temporaries),
     ) -> Result<()> {
+        if std::mem::take(&mut self.has_settled) {
+            self.client.record_settlement();
+        }
+        self.client.uncommitted.store(self.transactions.acknowledgements, Relaxed);
         if self.subscriptions.is_empty() {
             return Ok(());
         }

@@ -50,12 +50,12 @@ struct Open {
 #[derive(Default)]
 pub struct Transactions {
     open: HashMap<String, Open>,
-    acknowledgements: usize,
+    pub acknowledgements: usize,
 }
 
 impl Transactions {
     pub fn begin(&mut self, hub: &Hub, total_bytes: &Arc<AtomicUsize>, name: &str) -> Result<()> {
-        let limit = hub.limits.transactions;
+        let limit = hub.limits().transactions;
         check_limit(self.open.len(), limit, "open transactions on a connection")?;
         check_limit(name.len(), MAX_NAME_BYTES, "bytes in a transaction's name")?;
         if self.open.contains_key(name) {

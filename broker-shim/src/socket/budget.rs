@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::ALLOWANCE_BYTES;
+use super::{ALLOWANCE_BYTES, overslept};
 
 /// While others wait for memory, a holder must move `MIN_PROGRESS_BYTES` in each period this long.
 const PROGRESS_PERIOD: Duration = Duration::from_secs(2);
@@ -16,19 +16,27 @@ const MIN_PROGRESS_BYTES: usize = 64 << 10;
 const RETRY_PERIOD: Duration = Duration::from_millis(20);
 
 pub(crate) struct Budget {
-    limit_bytes: usize,
+    limit_bytes: AtomicUsize,
     used_bytes: AtomicUsize,
     last_shortage: Mutex<Option<Instant>>,
 }
 
 impl Budget {
     pub fn new(limit_bytes: usize) -> Arc<Self> {
-        Arc::new(Self { limit_bytes, used_bytes: 0.into(), last_shortage: Mutex::new(None) })
+        Arc::new(Self {
+            limit_bytes: limit_bytes.into(),
+            used_bytes: 0.into(),
+            last_shortage: Mutex::new(None),
+        })
+    }
+
+    pub fn set_limit(&self, limit_bytes: usize) {
+        self.limit_bytes.store(limit_bytes, Relaxed);
     }
 
     /// A message's size is known only once it has been taken, so deliveries can pass the limit by a little.
     pub fn is_exceeded(&self) -> bool {
-        self.used_bytes.load(Relaxed) > self.limit_bytes
+        self.used_bytes.load(Relaxed) > self.limit_bytes.load(Relaxed)
     }
 
     /// Notes that a connection is waiting for memory, and says when it should try again.
@@ -72,8 +80,9 @@ impl Reservation {
     pub(super) fn try_grow(&mut self, buffer_bytes: usize) -> bool {
         let more = buffer_bytes.saturating_sub(ALLOWANCE_BYTES + self.bytes);
         let Budget { limit_bytes, used_bytes, .. } = &*self.budget;
-        let fits = used_bytes
-            .fetch_update(Relaxed, Relaxed, |used| Some(used + more).filter(|sum| sum <= limit_bytes));
+        let fits = used_bytes.fetch_update(Relaxed, Relaxed, |used| {
+            Some(used + more).filter(|sum| *sum <= limit_bytes.load(Relaxed))
+        });
         self.bytes += fits.map_or(0, |_| more);
         fits.is_ok()
     }
@@ -84,7 +93,8 @@ impl Reservation {
         if self.bytes == 0 || is_waiting_for_broker {
             self.review = None;
         } else if self.review.is_none_or(|due| due <= now) {
-            if self.review.is_some() && self.moved_bytes < MIN_PROGRESS_BYTES && self.budget.is_short(now) {
+            let is_fair = self.review.is_some_and(|due| !overslept(due, now));
+            if is_fair && self.moved_bytes < MIN_PROGRESS_BYTES && self.budget.is_short(now) {
                 return Err(Stalled);
             }
             (self.review, self.moved_bytes) = (Some(now + PROGRESS_PERIOD), 0);

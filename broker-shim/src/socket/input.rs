@@ -9,7 +9,8 @@ use bytes::Bytes;
 use tokio::io::AsyncReadExt;
 
 use super::budget::Reservation;
-use super::{ALLOWANCE_BYTES, Budget, Socket, WORKING_BYTES, borrow_buffer, return_buffer};
+use super::websocket::Unframer;
+use super::{ALLOWANCE_BYTES, Budget, Socket, Transport, WORKING_BYTES, borrow_buffer, return_buffer};
 
 /// What came of trying to read.
 #[derive(PartialEq)]
@@ -20,35 +21,54 @@ pub(crate) enum Filled {
     /// The buffer must grow first, and the budget does not allow it yet.
     NoMemory,
     End,
+    /// The client has closed its WebSocket.
+    CloseFrame,
 }
 
 pub(crate) struct Input {
     bytes: Vec<u8>,
     /// The length of the unfinished frame, if it is known.
     expected_bytes: Option<usize>,
-    max_frame_bytes: usize,
+    pub max_frame_bytes: usize,
+    unframer: Option<Box<Unframer>>,
     pub reservation: Reservation,
 }
 
 impl Input {
-    pub fn new(budget: Arc<Budget>, max_frame_bytes: usize) -> Self {
+    pub fn new(budget: Arc<Budget>, transport: Transport) -> Self {
+        let (unframer, reservation) =
+            ((transport == Transport::WebSocket).then(Box::default), Reservation::new(budget));
         Self {
             bytes: Vec::new(),
             expected_bytes: None,
-            max_frame_bytes,
-            reservation: Reservation::new(budget),
+            max_frame_bytes: ALLOWANCE_BYTES,
+            unframer,
+            reservation,
         }
     }
 
+    /// The answer that a WebSocket ping is owed.
+    pub fn take_pong(&mut self) -> Option<Vec<u8>> {
+        self.unframer.as_mut()?.pong.take()
+    }
+
     pub fn fill(&mut self, socket: &mut dyn Socket, context: &mut Context) -> io::Result<Filled> {
+        if self.unframer.as_ref().is_some_and(|unframer| unframer.is_closed) {
+            return Ok(Filled::CloseFrame);
+        }
         if !self.make_room() {
             return Ok(Filled::NoMemory);
         }
-        Ok(match pin!(socket.read_buf(&mut self.bytes)).poll(context)? {
+        let read = pin!(socket.read_buf(&mut self.bytes)).poll(context)?;
+        Ok(match read {
             Poll::Pending => Filled::Nothing,
             Poll::Ready(0) => Filled::End,
             Poll::Ready(count) => {
                 self.reservation.moved_bytes += count;
+                if let Some(unframer) = &mut self.unframer {
+                    let start = self.bytes.len() - count;
+                    unframer.unframe(&mut self.bytes, start)?;
+                }
                 Filled::More
             }
         })
@@ -65,7 +85,7 @@ impl Input {
                 return true;
             }
             _ if length < capacity => capacity,
-            _ => (2 * length).min(self.max_frame_bytes).max(ALLOWANCE_BYTES),
+            _ => (2 * length).min(self.max_frame_bytes).max(ALLOWANCE_BYTES).max(length + 1),
         };
         let has_room = wanted <= capacity.max(ALLOWANCE_BYTES) || self.reservation.try_grow(wanted);
         if has_room {

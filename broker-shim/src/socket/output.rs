@@ -10,7 +10,7 @@ use bytes::{Buf, Bytes};
 use smallvec::SmallVec;
 
 use super::budget::Reservation;
-use super::{Budget, Socket, borrow_buffer, return_buffer};
+use super::{Budget, Socket, Transport, borrow_buffer, return_buffer, websocket};
 
 /// Deliveries stop when this much is waiting.
 const BATCH_BYTES: usize = 96 << 10;
@@ -23,6 +23,7 @@ const SHARED_BODY_BYTES: usize = 1 << 20;
 const SLICES_PER_WRITE: usize = 16;
 
 pub(crate) struct Output {
+    transport: Transport,
     /// Large bodies, and whatever came before each. They go ahead of `tail`.
     pieces: VecDeque<Bytes>,
     piece_bytes: usize,
@@ -37,25 +38,52 @@ pub(crate) struct Output {
 }
 
 impl Output {
-    pub fn new(budget: Arc<Budget>) -> Self {
+    pub fn new(budget: Arc<Budget>, transport: Transport) -> Self {
         let (pieces, piece_bytes, spent_bytes, tail, written, flushed, is_held_back) = Default::default();
         let reservation = Reservation::new(budget);
-        Self { pieces, piece_bytes, spent_bytes, tail, written, flushed, is_held_back, reservation }
-    }
-
-    /// Where frames are appended.
-    pub fn buffer(&mut self) -> &mut Vec<u8> {
-        borrow_buffer(&mut self.tail);
-        &mut self.tail
-    }
-
-    pub fn push_body(&mut self, body: &Bytes) {
-        if body.len() < LARGE_BODY_BYTES {
-            return self.tail.extend_from_slice(body);
+        Self {
+            transport,
+            pieces,
+            piece_bytes,
+            spent_bytes,
+            tail,
+            written,
+            flushed,
+            is_held_back,
+            reservation,
         }
-        self.piece_bytes += self.tail.len() + body.len();
-        self.pieces.extend([Bytes::copy_from_slice(&self.tail), body.clone()]);
-        self.tail.clear();
+    }
+
+    /// Appends bytes that need no framing.
+    pub fn push_raw(&mut self, bytes: &[u8]) {
+        self.tail.extend_from_slice(bytes);
+    }
+
+    /// Appends one frame, which `write` writes.
+    pub fn push(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
+        self.begin(write, &[]);
+    }
+
+    /// Appends one frame: what `write` writes, then the body, and then `end`.
+    pub fn push_with_body(&mut self, write: impl FnOnce(&mut Vec<u8>), body: &Bytes, end: &[u8]) {
+        self.begin(write, &[body, end]);
+        if body.len() < LARGE_BODY_BYTES {
+            self.tail.extend_from_slice(body);
+        } else {
+            self.piece_bytes += self.tail.len() + body.len();
+            self.pieces.extend([Bytes::copy_from_slice(&self.tail), body.clone()]);
+            self.tail.clear();
+        }
+        self.tail.extend_from_slice(end);
+    }
+
+    fn begin(&mut self, write: impl FnOnce(&mut Vec<u8>), rest: &[&[u8]]) {
+        borrow_buffer(&mut self.tail);
+        let start = self.tail.len();
+        write(&mut self.tail);
+        if self.transport == Transport::WebSocket {
+            websocket::insert_header(&mut self.tail, start, rest);
+        }
     }
 
     /// How many bytes have ever been queued.

@@ -1,31 +1,37 @@
-//! One client's connection, from its login to its close. It is a single task, which in each round
+//! A logged-in client's connection. It is a single task, which in each round
 //! reads many frames, collects what the store has finished, and answers with one write.
 
+use std::convert::Infallible;
 use std::future::poll_fn;
-use std::io;
 use std::pin::{Pin, pin};
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use tokio::io::AsyncWriteExt;
-use tokio::time::{Instant, Sleep, sleep_until, timeout, timeout_at};
+use tokio::sync::watch;
+use tokio::time::{Instant, Sleep, sleep, sleep_until, timeout};
 
 use super::commands;
 use super::decode::Decoder;
 use super::encode::Version;
 use super::error::ProtocolError;
 use super::heartbeat::Heartbeat;
-use super::login::{self, LoggedIn};
+use super::login::LoggedIn;
 use super::replies::{Failure, Replies};
 use crate::routing::{RequestError, Session};
+use crate::settings::Settings;
 use crate::shared::Shared;
-use crate::socket::{Filled, Input, Output, Socket};
+use crate::socket::{Filled, Input, Output, Socket, Transport};
 use crate::traffic::Meter;
 
 /// Rounds before other connections on this thread get a turn.
 const ROUNDS_PER_POLL: usize = 4;
-/// How long a client has to read its last frames.
-const CLOSE_TIME: Duration = Duration::from_secs(2);
+/// How long a client that the broker cuts off has to read its last frames.
+pub const CLOSE_TIME: Duration = Duration::from_secs(2);
+/// How long any other client may go without reading them. It may be working on what it has already read.
+const LINGER_TIME: Duration = Duration::from_secs(60);
+/// How often a closing connection checks whether others need its memory.
+const REVIEW_PERIOD: Duration = Duration::from_millis(250);
 /// How long a large frame waits for socket memory.
 const MAX_MEMORY_WAIT: Duration = Duration::from_secs(60);
 
@@ -34,7 +40,12 @@ enum Ending {
     Orderly,
     /// The client has closed its side, or cannot be written to.
     Gone,
+    /// The client has sent a WebSocket close frame, and waits for one in return.
+    Left,
+    /// A request has failed.
     Failed(Failure),
+    /// The broker cuts the client off, and does not wait for it.
+    Dropped(ProtocolError),
 }
 
 impl<T: Into<Failure>> From<T> for Ending {
@@ -43,48 +54,40 @@ impl<T: Into<Failure>> From<T> for Ending {
     }
 }
 
-/// Serves one client until it goes or the broker stops. It must log in by `deadline`.
-pub async fn serve(shared: &Shared, mut socket: Box<dyn Socket>, deadline: Instant) {
-    let mut input = Input::new(shared.budget.clone(), shared.hub.limits.frame as usize);
-    let logging_in = timeout_at(deadline, async {
-        match login::read_connect(&mut socket, &mut input).await? {
-            Some(connect) => connect.admit(shared).await.map(Some),
-            None => Ok(None),
+/// How to end a connection whose output has all been written.
+pub struct Closing {
+    pub error: Option<Failure>,
+    pub version: Version,
+    /// How long to wait for the client to close its side.
+    pub patience: Duration,
+}
+
+impl Closing {
+    pub fn last_bytes(self, transport: Transport) -> Vec<u8> {
+        let mut frame = Vec::new();
+        if let Some(Failure { error, receipt }) =
+            self.error.filter(|failure| !matches!(failure.error, ProtocolError::Foreign(_)))
+        {
+            error.write_to(&mut frame, self.version, receipt.as_deref());
         }
-    });
-    let logged_in = tokio::select! {
-        logged_in = logging_in => logged_in.unwrap_or(Err(ProtocolError::Other("the time to log in has run out"))),
-        () = shared.stopping() => return,
-    };
-    let last_frame = match logged_in {
-        Ok(None) => return,
-        Ok(Some(logged_in)) => Connection::new(shared, &mut socket, input, logged_in).run().await,
-        Err(error) => {
-            input.discard();
-            Some(error_frame(error.into(), Version::V1_0))
-        }
-    };
-    if let Some(last_frame) = last_frame {
-        let _ = timeout(CLOSE_TIME, hang_up(&mut socket, &last_frame)).await;
+        transport.closing(frame)
     }
 }
 
-fn error_frame(Failure { error, receipt }: Failure, version: Version) -> Vec<u8> {
+pub fn log_refusal(error: &ProtocolError) {
     tracing::warn!(reason = ?error.to_string(), "closing a connection");
-    let mut bytes = Vec::new();
-    error.write_to(&mut bytes, version, receipt.as_deref());
-    bytes
 }
 
-/// Reads on until the client closes, since closing with bytes unread would reset the connection
-/// and could destroy the last frames.
-async fn hang_up(socket: &mut Box<dyn Socket>, last_frame: &[u8]) -> io::Result<u64> {
-    socket.write_all(last_frame).await?;
-    socket.shutdown().await?;
-    tokio::io::copy(socket, &mut tokio::io::sink()).await
+/// Gives up on `work` a little after the broker has begun to stop.
+pub async fn until_stopped<T>(shared: &Shared, work: impl Future<Output = T>) -> Option<T> {
+    tokio::select! {
+        biased;
+        done = work => Some(done),
+        () = async { shared.stopping().await; sleep(CLOSE_TIME).await } => None,
+    }
 }
 
-struct Connection<'a> {
+pub struct Connection<'a> {
     shared: &'a Shared,
     socket: &'a mut dyn Socket,
     input: Input,
@@ -99,11 +102,18 @@ struct Connection<'a> {
 }
 
 impl<'a> Connection<'a> {
-    fn new(shared: &'a Shared, socket: &'a mut dyn Socket, input: Input, logged_in: LoggedIn) -> Self {
-        let (LoggedIn { session, version, heartbeat, reply }, limits) = (logged_in, &shared.hub.limits);
+    pub fn new(
+        shared: &'a Shared,
+        socket: &'a mut dyn Socket,
+        mut input: Input,
+        logged_in: LoggedIn,
+        transport: Transport,
+    ) -> Self {
+        let (LoggedIn { session, version, heartbeat, reply }, limits) = (logged_in, shared.hub.limits());
         let decoder = Decoder::new(version, limits.headers as usize, limits.frame as usize);
-        let mut replies = Replies::new(version, Output::new(shared.budget.clone()));
-        replies.output.buffer().extend(reply);
+        input.max_frame_bytes = limits.frame as usize;
+        let mut replies = Replies::new(version, Output::new(shared.budget.clone(), transport));
+        replies.output.push(|bytes| bytes.extend(reply));
         Self {
             shared,
             socket,
@@ -118,23 +128,51 @@ impl<'a> Connection<'a> {
         }
     }
 
-    /// Returns the bytes to end with, if the client can still be written to.
-    async fn run(mut self) -> Option<Vec<u8>> {
-        let mut timer = pin!(sleep_until(Instant::now()));
-        let stopping = self.shared.stopping();
-        // More frames may have come along with the CONNECT.
-        let ending = match self.take_frames() {
-            Err(ending) => ending,
-            Ok(()) => tokio::select! {
-                biased;
-                () = stopping => Ending::Orderly,
-                ending = poll_fn(|context| match self.poll(context, timer.as_mut()) {
-                    Ok(()) => Poll::Pending,
-                    Err(ending) => Poll::Ready(ending),
-                }) => ending,
-            },
-        };
+    /// Returns how to end, if the client can still be written to.
+    pub async fn run(mut self, settings: watch::Receiver<Arc<Settings>>) -> Option<Closing> {
+        let mut is_dropped = self.session.client().watch_dropped();
+        let Err(ending) = self.serve(settings, &mut is_dropped).await;
+        self.input.discard();
+        if matches!(ending, Ending::Gone | Ending::Left) {
+            self.replies.give_back_unwritten();
+        }
+        self.session.close();
+        drop(is_dropped);
         self.close(ending).await
+    }
+
+    async fn serve(
+        &mut self,
+        mut settings: watch::Receiver<Arc<Settings>>,
+        is_dropped: &mut watch::Receiver<bool>,
+    ) -> Result<Infallible, Ending> {
+        let (mut timer, mut stopping) = (pin!(sleep_until(Instant::now())), pin!(self.shared.stopping()));
+        if settings.has_changed().is_ok_and(|has_changed| has_changed) {
+            self.reconfigure(&mut settings)?;
+        }
+        // More frames may have come along with the CONNECT.
+        self.take_frames()?;
+        loop {
+            tokio::select! {
+                biased;
+                () = &mut stopping => return Err(Ending::Orderly),
+                _ = is_dropped.wait_for(|is_dropped| *is_dropped) => {
+                    return Err(Ending::Dropped(ProtocolError::Other("an operator has closed this connection")));
+                }
+                Ok(()) = settings.changed() => {}
+                ending = poll_fn(|context| self.poll(context, timer.as_mut()).map_or_else(Poll::Ready, |()| Poll::Pending)) => return Err(ending),
+            }
+            self.reconfigure(&mut settings)?;
+        }
+    }
+
+    /// Applies reloaded settings, and fails if the client no longer has the right to what it is doing.
+    fn reconfigure(&mut self, settings: &mut watch::Receiver<Arc<Settings>>) -> Result<(), Ending> {
+        let settings = settings.borrow_and_update().clone();
+        let limits = &settings.config.limits;
+        self.decoder.set_limits(limits.headers as usize, limits.frame as usize);
+        self.input.max_frame_bytes = limits.frame as usize;
+        self.session.reconfigure(&settings.users).map_err(|error| Ending::Dropped(error.into()))
     }
 
     /// Does what can be done, and arranges to be woken when there is more.
@@ -178,7 +216,11 @@ impl<'a> Connection<'a> {
         match filled {
             Filled::Nothing | Filled::NoMemory => return Ok(false),
             Filled::End => return Err(Ending::Gone),
+            Filled::CloseFrame => return Err(Ending::Left),
             Filled::More => self.take_frames()?,
+        }
+        if let Some(pong) = self.input.take_pong() {
+            self.replies.output.push_raw(&pong);
         }
         // Waiting on this thread is quickest, and holds up nobody when there is no other client.
         let can_block = self.shared.connections() == 1 && self.heartbeat.next_beat().is_none();
@@ -228,16 +270,14 @@ impl<'a> Connection<'a> {
     /// Acts on whatever time has made due, and says when the next thing will be.
     fn check_timers(&mut self, now: Instant) -> Result<Option<Instant>, Ending> {
         let (output, budget) = (&mut self.replies.output, &self.shared.budget);
-        let silence = self.heartbeat.deadline().filter(|_| !self.is_paused);
-        if silence.is_some_and(|deadline| deadline <= now) {
-            return Err(ProtocolError::Other("the client's heart-beats have stopped").into());
-        }
+        let silence =
+            if self.is_paused { None } else { self.heartbeat.check(now).map_err(Ending::Dropped)? };
         let beat = self.heartbeat.next_beat().filter(|_| output.is_empty());
         if beat.is_some_and(|due| due <= now) {
-            output.buffer().push(b'\n');
+            output.push(|bytes| bytes.push(b'\n'));
         }
         if self.short_of_memory_since.is_some_and(|since| since + MAX_MEMORY_WAIT <= now) {
-            return Err(ProtocolError::Other("the broker's socket memory is all in use").into());
+            return Err(Ending::Dropped(ProtocolError::Other("the broker's socket memory is all in use")));
         }
         let is_held_back = output.is_held_back() && self.session.wants_room();
         let needs_memory = self.short_of_memory_since.is_some();
@@ -246,37 +286,46 @@ impl<'a> Connection<'a> {
             tracing::warn!("dropping a client that does not read, since others need its memory");
             return Err(Ending::Gone);
         };
-        let input_review = (self
-            .input
-            .reservation
-            .review(now, needs_memory || self.is_paused && !output.is_full()))
-        .map_err(|_| ProtocolError::Other("a frame was left unfinished while others needed its memory"))?;
+        let is_waiting = needs_memory || self.is_paused && !output.is_full();
+        let unfinished = ProtocolError::Other("a frame was left unfinished while others needed its memory");
+        let input_review =
+            self.input.reservation.review(now, is_waiting).map_err(|_| Ending::Dropped(unfinished))?;
         Ok([silence, beat, retry, output_review, input_review].into_iter().flatten().min())
     }
 
-    /// Releases what the client held, and only then sends its last receipts.
-    async fn close(mut self, mut ending: Ending) -> Option<Vec<u8>> {
-        self.input.discard();
-        if matches!(ending, Ending::Gone) {
-            self.replies.give_back_unwritten();
-        }
-        self.session.close();
-        if let Err(failure) = poll_fn(|context| self.replies.poll_confirm(&mut self.session, context)).await {
-            ending = failure.into();
-        }
-        let flushing = poll_fn(|context| {
-            self.write(context)?;
-            self.replies.shrink();
-            if self.replies.output.is_empty() { Poll::Ready(Ok::<_, Ending>(())) } else { Poll::Pending }
-        });
-        let patience = if matches!(ending, Ending::Gone) { Duration::ZERO } else { CLOSE_TIME };
-        let is_flushed = matches!(timeout(patience, flushing).await, Ok(Ok(())));
-        match ending {
-            Ending::Failed(failure) => {
-                Some(error_frame(failure, self.replies.version)).filter(|_| is_flushed)
+    /// Waits for the session's writes, and sends their receipts after whatever is still on its way.
+    async fn close(mut self, ending: Ending) -> Option<Closing> {
+        let confirmed = poll_fn(|context| self.replies.poll_confirm(&mut self.session, context)).await;
+        let (error, patience) = match ending {
+            Ending::Orderly => (None, LINGER_TIME),
+            Ending::Gone => (None, Duration::ZERO),
+            Ending::Left => (None, CLOSE_TIME),
+            Ending::Failed(failure) => (Some(failure), LINGER_TIME),
+            Ending::Dropped(error) => (Some(error.into()), CLOSE_TIME),
+        };
+        let error = confirmed.err().or(error).inspect(|failure| log_refusal(&failure.error));
+        // A client that has only closed its own side still reads why its write failed.
+        let patience = if error.is_some() { patience.max(CLOSE_TIME) } else { patience };
+        until_stopped(self.shared, self.flush(patience)).await??;
+        (!patience.is_zero()).then_some(Closing { error, version: self.replies.version, patience })
+    }
+
+    /// Writes all the output, unless the client reads none for `patience`, or others need its memory.
+    async fn flush(&mut self, patience: Duration) -> Option<()> {
+        let mut last_progress = Instant::now();
+        while !self.replies.output.is_empty() {
+            let writing = poll_fn(|context| {
+                let written = self.write(context);
+                self.replies.shrink();
+                if matches!(written, Ok(false)) { Poll::Pending } else { Poll::Ready(written.ok()) }
+            });
+            match timeout(patience.min(REVIEW_PERIOD), writing).await {
+                Ok(written) => last_progress = written.map(|_| Instant::now())?,
+                Err(_) if last_progress.elapsed() >= patience => return None,
+                Err(_) => {}
             }
-            Ending::Orderly => is_flushed.then(Vec::new),
-            Ending::Gone => None,
+            self.replies.output.reservation.review(Instant::now(), false).ok()?;
         }
+        Some(())
     }
 }

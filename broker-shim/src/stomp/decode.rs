@@ -52,6 +52,10 @@ impl Frame<'_> {
         self.headers.iter().map(|(name, value)| (&**name, &**value))
     }
 
+    pub(crate) fn may_have_body(&self) -> bool {
+        matches!(self.command, "SEND" | "MESSAGE" | "ERROR")
+    }
+
     /// Repeats are rare, and a quick hash rules them out. Names that are made to collide only get the slow one.
     fn drop_repeats(&mut self) {
         let mut hashes: SmallVec<[u32; 4 * FEW_HEADERS]> =
@@ -82,6 +86,13 @@ pub(crate) struct Decoder {
 impl Decoder {
     pub fn new(version: Version, max_header_bytes: usize, max_frame_bytes: usize) -> Self {
         Self { version, max_header_bytes, max_frame_bytes, progress: Progress::Headers { searched: 0 } }
+    }
+
+    pub fn set_limits(&mut self, max_header_bytes: usize, max_frame_bytes: usize) {
+        (self.max_header_bytes, self.max_frame_bytes) = (max_header_bytes, max_frame_bytes);
+        if let Progress::Headers { searched } = &mut self.progress {
+            *searched = 0;
+        }
     }
 
     /// The whole length of the unfinished frame, if it has stated one.
@@ -149,7 +160,8 @@ impl Decoder {
     }
 
     fn body_of(&self, frame: &Frame, start: usize) -> Result<Progress, FrameError> {
-        let Some(length) = frame.header("content-length") else {
+        // Clients that copy a MESSAGE's headers into their ACK send its length with no body.
+        let Some(length) = frame.header("content-length").filter(|_| frame.may_have_body()) else {
             return Ok(Progress::OpenBody { start, searched: start });
         };
         let length =

@@ -5,6 +5,7 @@ use std::str::FromStr;
 use super::decode::{Frame, FrameError};
 use super::encode::{Head, Version};
 use crate::routing::RequestError;
+use crate::socket::Transport;
 
 pub type Result<T> = std::result::Result<T, ProtocolError>;
 
@@ -23,12 +24,15 @@ pub enum ProtocolError {
     Unexpected(String),
     #[error("the supported versions are 1.0, 1.1 and 1.2")]
     NoCommonVersion,
+    /// The client speaks another protocol, so it gets no ERROR frame.
+    #[error("{0}")]
+    Foreign(&'static str),
     #[error("{0}")]
     Other(&'static str),
 }
 
 /// How much of a client's text is quoted back in an error.
-const QUOTED_CHARACTERS: usize = 60;
+pub const QUOTED_CHARACTERS: usize = 60;
 
 impl ProtocolError {
     pub fn bad_value(name: &str, expected: &'static str, value: &str) -> Self {
@@ -51,8 +55,12 @@ impl ProtocolError {
     }
 }
 
-/// The ERROR frame for a connection that is refused before it is read from.
-pub fn rejection(error: RequestError) -> Vec<u8> {
+/// The answer to a connection that is refused before it is read from.
+pub fn rejection(error: RequestError, transport: Transport) -> Vec<u8> {
+    if transport == Transport::WebSocket {
+        return format!("HTTP/1.1 503 Service Unavailable\r\nconnection: close\r\n\r\n{error}\n")
+            .into_bytes();
+    }
     let mut bytes = Vec::new();
     ProtocolError::Refused(error).write_to(&mut bytes, Version::V1_0, None);
     bytes

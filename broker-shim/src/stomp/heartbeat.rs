@@ -5,7 +5,9 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::error::{ProtocolError, Result, number};
+use crate::socket::overslept;
 
+const RECHECK_DELAY: Duration = Duration::from_millis(100);
 const MIN_PERIOD_MILLIS: u32 = 100;
 
 /// One direction's agreed period, and when it last carried anything.
@@ -24,6 +26,8 @@ impl Direction {
 }
 
 pub struct Heartbeat {
+    /// When to look at the socket a last time, once the deadline has passed.
+    recheck: Option<Instant>,
     pub incoming: Direction,
     pub outgoing: Direction,
 }
@@ -40,7 +44,7 @@ impl Heartbeat {
             number("heart-beat", text)
                 .map(|millis| Direction { period_millis: period(millis), last: Instant::now() })
         };
-        Ok(Self { incoming: direction(sends)?, outgoing: direction(wants)? })
+        Ok(Self { recheck: None, incoming: direction(sends)?, outgoing: direction(wants)? })
     }
 
     /// Half a period early, since some clients allow no lateness.
@@ -48,8 +52,19 @@ impl Heartbeat {
         self.outgoing.after(0.5)
     }
 
-    /// A period late, since a client that is dropped has its work done twice.
-    pub fn deadline(&self) -> Option<Instant> {
-        self.incoming.after(2.0)
+    /// Says when to check again, or fails if the client has been silent for two periods.
+    ///
+    /// After the process has been paused, timers fire before the runtime has polled the sockets. So a passed
+    /// deadline counts only if nothing has arrived a moment later.
+    pub fn check(&mut self, now: Instant) -> Result<Option<Instant>> {
+        let deadline = self.incoming.after(2.0);
+        if deadline.is_none_or(|deadline| now < deadline) {
+            self.recheck = None;
+            return Ok(deadline);
+        }
+        match self.recheck.filter(|due| !overslept(*due, now)) {
+            Some(due) if due <= now => Err(ProtocolError::Other("the client's heart-beats have stopped")),
+            pending => Ok(Some(*self.recheck.insert(pending.unwrap_or(now + RECHECK_DELAY)))),
+        }
     }
 }

@@ -5,12 +5,15 @@ use std::task::Poll;
 
 use super::decode::{Decoder, Frame};
 use super::encode::{Head, Version};
-use super::error::{ProtocolError, Result};
+use super::error::{ProtocolError, QUOTED_CHARACTERS, Result};
+use super::foreign;
 use super::heartbeat::Heartbeat;
-use crate::routing::Session;
+use crate::routing::{ClientInfo, Peer, Session};
 use crate::shared::Shared;
 use crate::socket::{ALLOWANCE_BYTES, Filled, Input, Socket};
 
+/// Some clients use ActiveMQ's headers only if they find its name here.
+const SERVER: &str = concat!("stowlog/", env!("CARGO_PKG_VERSION"), " (ActiveMQ-compatible)");
 const VERSIONS: [(&str, Version); 3] =
     [("1.2", Version::V1_2), ("1.1", Version::V1_1), ("1.0", Version::V1_0)];
 
@@ -41,11 +44,16 @@ pub async fn read_connect(socket: &mut dyn Socket, input: &mut Input) -> Result<
         while connect.is_none() {
             match input.fill(socket, context) {
                 Ok(Filled::More) => input.consume(|bytes, _| {
+                    if let Some(advice) = foreign::diagnose(bytes) {
+                        return Err(ProtocolError::Foreign(advice));
+                    }
                     connect = decoder.decode(bytes)?.map(|frame| Connect::read(&frame)).transpose()?;
                     Result::<_>::Ok(None)
                 })?,
                 Ok(Filled::Nothing) => break,
-                Ok(Filled::End | Filled::NoMemory) | Err(_) => return Poll::Ready(Ok(None)),
+                Ok(Filled::End | Filled::CloseFrame | Filled::NoMemory) | Err(_) => {
+                    return Poll::Ready(Ok(None));
+                }
             }
         }
         input.shrink();
@@ -76,18 +84,25 @@ impl Connect {
         })
     }
 
-    pub async fn admit(self, shared: &Shared) -> Result<LoggedIn> {
+    pub async fn admit(self, shared: &Shared, peer: Peer) -> Result<LoggedIn> {
         let Self { version: (version_name, version), heartbeat, .. } = self;
-        let identity = shared.users.log_in(&self.login, &self.passcode).await;
-        let identity = identity.ok_or(ProtocolError::Other("the login or the passcode is wrong"))?;
-        let session =
-            Session::open(shared.hub.clone(), shared.router.clone(), identity, self.client_id.as_deref())?;
+        let Some(identity) = shared.settings().users.log_in(&self.login, &self.passcode).await else {
+            tracing::warn!(
+                login = self.login.chars().take(QUOTED_CHARACTERS).collect::<String>(),
+                "refused a login"
+            );
+            return Err(ProtocolError::Other("the login or the passcode is wrong"));
+        };
+        tracing::Span::current().record("user", identity.name());
+        let client = ClientInfo::new(peer, identity.name(), self.client_id.as_deref());
+        let session = Session::open(shared.hub.clone(), shared.router.clone(), identity, client)?;
+        tracing::info!(connection = session.client().connection_id, client_id = self.client_id, "logged in");
         let (sends, wants, mut reply) =
             (heartbeat.outgoing.period_millis, heartbeat.incoming.period_millis, Vec::new());
         Head::new(&mut reply, version, "CONNECTED")
             .text("version", version_name)
-            .text("server", concat!("stowlog/", env!("CARGO_PKG_VERSION")))
-            .text("session", session.id())
+            .text("server", SERVER)
+            .text("session", &session.client().connection_id)
             .display("heart-beat", format_args!("{sends},{wants}"))
             .optional("receipt-id", self.receipt.as_deref())
             .finish(b"");

@@ -97,10 +97,18 @@ pub fn send(session: &mut Session, frame: &Frame, body: Bytes) -> Result<()> {
 }
 
 pub fn deliver(output: &mut Output, version: Version, outbound: &Outbound, temporaries: &Temporaries) {
+    output.push_with_body(
+        |bytes| write_head(bytes, version, outbound, temporaries),
+        outbound.message.body(),
+        &[0],
+    );
+}
+
+fn write_head(bytes: &mut Vec<u8>, version: Version, outbound: &Outbound, temporaries: &Temporaries) {
     let Outbound { message, target, id, .. } = *outbound;
     let sent_to = message.header(TOPIC_HEADER);
     let destination = sent_to.filter(|_| target.address.kind == Kind::Topic).unwrap_or(&target.label);
-    let mut head = Head::new(output.buffer(), version, "MESSAGE");
+    let mut head = Head::new(bytes, version, "MESSAGE");
     head.text("subscription", outbound.subscription)
         .text("destination", temporaries.localise(destination))
         .display("message-id", id)
@@ -126,13 +134,11 @@ pub fn deliver(output: &mut Output, version: Version, outbound: &Outbound, tempo
         head.any(name, if name == "reply-to" { temporaries.localise(value) } else { value });
     }
     head.end();
-    output.push_body(message.body());
-    output.buffer().push(0);
 }
 
 /// The empty message with which ActiveMQ ends a browse.
-pub fn deliver_end(output: &mut Output, version: Version, subscription: &str, destination: &str) {
-    Head::new(output.buffer(), version, "MESSAGE")
+pub fn write_end(bytes: &mut Vec<u8>, version: Version, subscription: &str, destination: &str) {
+    Head::new(bytes, version, "MESSAGE")
         .text("subscription", subscription)
         .text("destination", destination)
         .text("message-id", "0")

@@ -1,16 +1,18 @@
 //! The STOMP front end: versions 1.0, 1.1 and 1.2, with ActiveMQ's headers.
 
+mod accept;
 mod commands;
 mod connection;
 mod decode;
 mod encode;
 mod error;
+mod foreign;
 mod heartbeat;
 mod login;
 mod message;
 mod replies;
 
-pub(crate) use connection::serve;
+pub(crate) use accept::{accept, serve};
 pub(crate) use decode::Decoder;
 pub use decode::{Frame, FrameError};
 pub(crate) use encode::{Head, Version};

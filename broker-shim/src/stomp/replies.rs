@@ -10,7 +10,7 @@ use stowlog::Lease;
 use super::encode::{Head, Version};
 use super::error::ProtocolError;
 use super::message;
-use crate::routing::{Outcome, RequestError, Session, SubscriptionEvent};
+use crate::routing::{RequestError, Session, SubscriptionEvent};
 use crate::socket::Output;
 use crate::traffic::Meter;
 
@@ -19,7 +19,7 @@ const MAX_OWED_BYTES: usize = 256 << 10;
 /// What an idle connection may keep of its lists' capacity.
 const IDLE_ENTRIES: usize = 32;
 
-/// A error, with the receipt of the frame that caused it.
+/// An error, with the receipt of the frame that caused it.
 pub struct Failure {
     pub error: ProtocolError,
     pub receipt: Option<CompactString>,
@@ -94,11 +94,11 @@ impl Replies {
             && let Some(receipt) = self.receipts.pop_front()
         {
             self.owed_bytes -= receipt.bytes();
-            let (bytes, version) = (self.output.buffer(), self.version);
-            match receipt.rejection {
+            let version = self.version;
+            self.output.push(|bytes| match receipt.rejection {
                 None => Head::new(bytes, version, "RECEIPT").text("receipt-id", &receipt.id).finish(b""),
                 Some(error) => error.write_to(bytes, version, Some(&receipt.id)),
-            }
+            });
         }
     }
 
@@ -127,16 +127,14 @@ impl Replies {
                 unwritten.extend(lease.map(|lease| (output.queued(), lease)));
             }
             SubscriptionEvent::End { subscription, destination } => {
-                message::deliver_end(output, *version, subscription, destination);
+                output.push(|bytes| message::write_end(bytes, *version, subscription, destination));
             }
         })
     }
 
     pub fn settle_written(&mut self, session: &mut Session) -> Result<(), RequestError> {
         let count = self.unwritten.partition_point(|(end, _)| *end <= self.output.flushed());
-        self.unwritten
-            .drain(..count)
-            .try_for_each(|(_, lease)| session.writes.settle(lease, Outcome::Accepted))
+        self.unwritten.drain(..count).try_for_each(|(_, lease)| session.settle_written(lease))
     }
 
     /// Gives back the messages that a client which has gone will never read.

@@ -37,8 +37,8 @@ impl Status {
     pub fn of(caller: &Caller) -> Self {
         let (app, shared) = (&caller.app, &caller.app.shared);
         let stats = shared.hub.store.stats();
-        let dead_letter_queues =
-            app.dead_letter_queues.iter().filter(|queue| caller.may(Right::Admin, queue));
+        let dead_letter_queues = crate::policy::dead_letter_queues(&shared.settings().config.destinations);
+        let dead_letter_queues = dead_letter_queues.iter().filter(|queue| caller.may(Right::Admin, queue));
         Self {
             version: env!("CARGO_PKG_VERSION"),
             io: shared.hub.store.io_path(),

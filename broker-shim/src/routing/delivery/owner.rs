@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::dispatch::Dispatchers;
+use crate::Limits;
 use crate::routing::naming::advisory::Advisory;
 use crate::routing::naming::{ClientInfo, Destination, Hub};
 use crate::users::Identity;
@@ -13,6 +14,7 @@ pub struct Owner {
     pub dispatchers: Arc<Dispatchers>,
     pub client: Arc<ClientInfo>,
     pub identity: Identity,
+    pub limits: Limits,
 }
 
 impl Owner {

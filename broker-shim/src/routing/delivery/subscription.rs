@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use rustc_hash::FxHashMap;
 use stowlog::{Lease, MessageId};
@@ -12,7 +13,7 @@ use super::inbox::{Inbox, Notice, Subscriber};
 use super::owner::Owner;
 use super::round_robin::RoundRobin;
 use crate::routing::error::Result;
-use crate::routing::naming::{Destination, Hub};
+use crate::routing::naming::{Destination, Hub, SubscriptionInfo};
 use crate::selector::Selector;
 use crate::{Address, Kind};
 
@@ -62,10 +63,8 @@ pub struct Unacked {
 }
 
 pub struct Subscription {
-    pub id: String,
-    pub destination: String,
+    pub info: Arc<SubscriptionInfo>,
     pub ack: AckMode,
-    pub durable_name: Option<String>,
     pub subscriber: Arc<Subscriber>,
     /// Whether it ends when it has no more messages, as a browser does.
     pub ends: bool,
@@ -107,10 +106,15 @@ impl Subscription {
             is_closed,
         };
         Ok(Self {
-            id: request.id.into(),
-            destination: request.destination.into(),
+            info: Arc::new(SubscriptionInfo {
+                id: request.id.into(),
+                destination: request.destination.into(),
+                addresses: request.addresses.into(),
+                selector: subscriber.selector.as_ref().map(|selector| selector.text().into()),
+                durable_name: request.durable.map(|name| name.text().into()),
+                unacknowledged: 0.into(),
+            }),
             ack: request.ack,
-            durable_name: request.durable.map(|name| name.text().into()),
             subscriber: Arc::new(subscriber),
             ends: request.is_browser || request.until_empty,
             watched: Vec::new(),
@@ -125,9 +129,7 @@ impl Subscription {
 
     /// How much text the client gave to define it, which its memory grows with.
     pub fn text_bytes(&self) -> usize {
-        self.id.len()
-            + self.destination.len()
-            + self.subscriber.selector.as_ref().map_or(0, |selector| selector.text().len())
+        self.info.id.len() + self.info.destination.len() + self.info.selector.as_ref().map_or(0, String::len)
     }
 
     /// The queues that `pattern` covers now. Unless the subscription ends, later ones attach as they are created.
@@ -159,9 +161,10 @@ impl Subscription {
     }
 
     pub fn hold(&mut self, lease: Lease, from: &Destination) {
-        let is_transient = from.address.kind == Kind::Topic && self.durable_name.is_none();
+        let is_transient = from.address.kind == Kind::Topic && self.info.durable_name.is_none();
         self.delivered += 1;
         self.held.push_back(Unacked { lease, is_transient, number: self.delivered, has_credit: true });
+        self.info.unacknowledged.store(self.held.len(), Relaxed);
     }
 
     /// Hands over the messages that an acknowledgement of `id` covers, and makes room for as many.
@@ -173,6 +176,7 @@ impl Subscription {
         self.credit_left -= credit;
         self.subscriber.add_credit(credit);
         self.resume_a_feed();
+        self.info.unacknowledged.store(self.held.len() - (last + 1 - first), Relaxed);
         Some(self.held.drain(first..=last))
     }
 
@@ -181,11 +185,13 @@ impl Subscription {
     pub fn restore(&mut self, messages: Vec<Unacked>) {
         self.held.extend(messages.into_iter().map(|held| Unacked { has_credit: false, ..held }));
         self.held.make_contiguous().sort_by_key(|held| held.number);
+        self.info.unacknowledged.store(self.held.len(), Relaxed);
     }
 
     /// Gives back what is held, in order, and only then lets other consumers take this one's place.
     pub fn close(mut self, owner: &Owner) {
         self.watched.iter().for_each(|pattern| owner.hub.registry.unwatch(pattern, self.subscriber.key));
+        owner.client.subscriptions.lock().remove(&self.subscriber.key);
         let uncollected = self.subscriber.close();
         self.held.clear();
         drop(uncollected);

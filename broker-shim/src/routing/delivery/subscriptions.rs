@@ -13,11 +13,11 @@ use super::feed::{Feed, Turn};
 use super::inbox::{Dispatched, Inbox, Notice, wire_bytes};
 use super::owner::Owner;
 use super::subscription::{AckMode, Request, Subscription, Unacked};
-use crate::Kind;
 use crate::routing::error::{RequestError, Result, check_limit};
 use crate::routing::naming::Destination;
 use crate::routing::writes::{Write, Writes};
 use crate::users::Right;
+use crate::{Address, Kind};
 
 /// How long feeds get turns before the session's task lets others run. It is a time, since what a turn
 /// costs depends on the selector, and on how many messages that passes over.
@@ -87,7 +87,7 @@ impl Subscriptions {
     }
 
     fn may_hold_more(&self) -> bool {
-        self.held < self.owner.hub.limits.unacknowledged
+        self.held < self.owner.limits.unacknowledged
     }
 
     pub fn has_no_local(&self) -> bool {
@@ -96,20 +96,22 @@ impl Subscriptions {
 
     pub fn durable_named(&self, name: &str) -> Option<&str> {
         let mut all = self.by_key.values();
-        all.find(|subscription| subscription.durable_name.as_deref() == Some(name)).map(|found| &*found.id)
+        all.find(|subscription| subscription.info.durable_name.as_deref() == Some(name))
+            .map(|found| &*found.info.id)
     }
 
     pub fn insert(&mut self, request: &Request) -> Result<&mut Subscription> {
         let subscription = Subscription::new(&self.owner, self.inbox.clone(), request)?;
-        check_limit(self.keys.len(), self.owner.hub.limits.subscriptions, "subscriptions on a connection")?;
-        if self.keys.contains_key(&subscription.id) {
-            return Err(RequestError::in_use("subscription id", &subscription.id));
+        check_limit(self.keys.len(), self.owner.limits.subscriptions, "subscriptions on a connection")?;
+        if self.keys.contains_key(&subscription.info.id) {
+            return Err(RequestError::in_use("subscription id", &subscription.info.id));
         }
         let text_bytes = self.text_bytes + subscription.text_bytes();
         check_limit(text_bytes, MAX_TEXT_BYTES, "bytes in a connection's subscriptions")?;
         self.text_bytes = text_bytes;
         self.no_local += usize::from(subscription.subscriber.no_local.is_some());
-        self.keys.insert(subscription.id.clone(), subscription.subscriber.key);
+        self.keys.insert(subscription.info.id.clone(), subscription.subscriber.key);
+        self.owner.client.subscriptions.lock().insert(subscription.subscriber.key, subscription.info.clone());
         Ok(self.by_key.entry(subscription.subscriber.key).or_insert(subscription))
     }
 
@@ -138,7 +140,7 @@ impl Subscriptions {
     fn attach(&mut self, key: u64, target: Arc<Destination>, durable: Option<Cursor>) -> Result<()> {
         let Some(subscription) = self.by_key.get_mut(&key) else { return Ok(()) };
         if target.address.is_temporary() || self.owner.identity.may(Right::Receive, &target.address) {
-            let limit = self.owner.hub.limits.subscriptions + self.owner.hub.limits.destinations;
+            let limit = self.owner.limits.subscriptions + self.owner.limits.destinations;
             check_limit(self.feeds, limit, "destinations read by a connection")?;
             subscription.awaited_feeds -= usize::from(durable.is_some());
             if let Entry::Vacant(free) = subscription.feeds.entry(target.key) {
@@ -147,6 +149,18 @@ impl Subscriptions {
             }
         }
         Ok(())
+    }
+
+    /// A destination that is being read, and that the user has no right to.
+    pub fn forbidden(&self) -> Option<&Address> {
+        let mut all = self.by_key.values().flat_map(|subscription| {
+            subscription
+                .info
+                .addresses
+                .iter()
+                .chain(subscription.feeds.values().map(|feed| &feed.target.address))
+        });
+        all.find(|address| !address.is_temporary() && !self.owner.identity.may(Right::Receive, address))
     }
 
     pub fn remove(&mut self, id: &str) -> Result<()> {
@@ -247,7 +261,7 @@ impl Subscriptions {
                 if let Some(lease) = lease.take_if(|_| ack_key.is_some()) {
                     subscription.hold(lease, &target);
                 }
-                let (subscription, target, message) = (&*subscription.id, &*target, &message);
+                let (subscription, target, message) = (&*subscription.info.id, &*target, &message);
                 let outbound =
                     Outbound { subscription, ack_key, target, id, message, redelivered, starts_group };
                 emit(SubscriptionEvent::Message(outbound, lease));
@@ -256,8 +270,8 @@ impl Subscriptions {
             Notice::Attach(target, durable) => self.attach(key, target, durable)?,
             Notice::End => {
                 emit(SubscriptionEvent::End {
-                    subscription: &subscription.id,
-                    destination: &subscription.destination,
+                    subscription: &subscription.info.id,
+                    destination: &subscription.info.destination,
                 });
             }
         }
@@ -273,7 +287,7 @@ impl Subscriptions {
         let ack_key = (subscription.ack != AckMode::Auto).then_some(key);
         let (messages, turn) = feed.take_turn(*room_bytes, subscription.ends, |message, target| {
             *room_bytes = room_bytes.saturating_sub(wire_bytes(message));
-            let (subscription, id) = (&*subscription.id, message.id());
+            let (subscription, id) = (&*subscription.info.id, message.id());
             let outbound = Outbound {
                 subscription,
                 ack_key,

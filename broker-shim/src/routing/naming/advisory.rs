@@ -108,7 +108,7 @@ pub fn replay(
 }
 
 fn connection_message(client: &ClientInfo, started: bool) -> Message {
-    let ClientInfo { connection_id, client_id, user } = client;
+    let ClientInfo { connection_id, client_id, user, .. } = client;
     let fields = json!({ "connectionId": connection_id, "clientId": client_id, "userName": user });
     message(if started { "ConnectionInfo" } else { "RemoveInfo" }, fields)
 }

@@ -3,18 +3,18 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use stowlog::{Event, Store};
 
 use super::advisory::{self, Advisory};
-use super::client::ClientInfo;
+use super::client::{ClientInfo, ConnectionReport};
 use super::registry::{Destination, Registry};
 use crate::routing::error::Result;
 use crate::{Address, Config, Kind, Limits};
 
 pub struct Hub {
     pub store: Store,
-    pub limits: Limits,
+    limits: RwLock<Limits>,
     pub registry: Registry,
     /// The open sessions, by their unique names.
     pub clients: Mutex<HashMap<String, Arc<ClientInfo>>>,
@@ -24,8 +24,30 @@ pub struct Hub {
 
 impl Hub {
     pub fn new(store: Store, config: &Config) -> Self {
-        let (registry, limits) = (Registry::new(store.clone(), config), config.limits.clone());
+        let (registry, limits) = (Registry::new(store.clone(), config), config.limits.clone().into());
         Self { store, limits, registry, clients: Mutex::default(), producers: Mutex::default() }
+    }
+
+    pub fn limits(&self) -> Limits {
+        self.limits.read().clone()
+    }
+
+    /// Applies reloaded limits and policies.
+    pub fn configure(&self, config: &Config) {
+        *self.limits.write() = config.limits.clone();
+        self.registry.configure(config);
+    }
+
+    /// The logged-in clients, oldest first.
+    pub fn connections(&self) -> Vec<ConnectionReport> {
+        let clients: Vec<_> = self.clients.lock().values().cloned().collect();
+        let mut reports: Vec<_> = clients.iter().map(|client| client.report()).collect();
+        reports.sort_by(|a, b| (a.connected_at_ms, &a.id).cmp(&(b.connected_at_ms, &b.id)));
+        reports
+    }
+
+    pub fn find_connection(&self, id: &str) -> Option<Arc<ClientInfo>> {
+        self.clients.lock().values().find(|client| client.connection_id == id).cloned()
     }
 
     /// Finds a destination, or creates and announces it.

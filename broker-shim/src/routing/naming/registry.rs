@@ -10,11 +10,11 @@ use std::sync::{Arc, Once};
 
 use parking_lot::{Mutex, RwLock};
 use smallvec::SmallVec;
-use stowlog::{Queue, Store, Topic};
+use stowlog::{Policy, Queue, Store, Topic};
 
 use super::client::ClientInfo;
 use super::patterns::PatternMap;
-use crate::policy::policy_for;
+use crate::policy::{log_changes, policy_for};
 use crate::routing::error::{Result, check_limit};
 use crate::routing::writes::detach;
 use crate::{Address, Config, DestinationPolicy, Kind};
@@ -45,6 +45,16 @@ impl Destination {
             Handle::Topic(topic) => topic,
         }
     }
+
+    /// Changes the fields of the stored policy that the rules name.
+    fn apply(&self, rules: &[DestinationPolicy]) {
+        let Ok(stored) = self.stored().policy() else { return };
+        let policy = policy_for(rules, &self.address, Some(stored.clone()));
+        if policy != stored {
+            log_changes(&self.label, &stored, &policy);
+            detach(self.stored().set_policy(policy));
+        }
+    }
 }
 
 pub type Destinations = SmallVec<[Arc<Destination>; 2]>;
@@ -52,6 +62,8 @@ type Watcher = Box<dyn Fn(Arc<Destination>) + Send + Sync>;
 
 #[derive(Default)]
 struct Names {
+    rules: Vec<DestinationPolicy>,
+    max_destinations: usize,
     destinations: HashMap<Address, Arc<Destination>>,
     /// Pattern topics and the queues of virtual topics, under the topics that they get copies from.
     copy_targets: PatternMap<Address>,
@@ -61,10 +73,15 @@ struct Names {
     to_sweep: HashSet<Address>,
 }
 
+impl Names {
+    fn configured(&self, found: &Arc<Destination>) -> Arc<Destination> {
+        found.configured.call_once(|| found.apply(&self.rules));
+        found.clone()
+    }
+}
+
 pub struct Registry {
     store: Store,
-    rules: Vec<DestinationPolicy>,
-    max_destinations: usize,
     names: RwLock<Names>,
     last_key: AtomicU64,
     advisory_topics: AtomicUsize,
@@ -72,9 +89,9 @@ pub struct Registry {
 
 impl Registry {
     pub fn new(store: Store, config: &Config) -> Self {
-        let (rules, max_destinations) = (config.destinations.clone(), config.limits.destinations);
         let (names, last_key, advisory_topics) = Default::default();
-        let registry = Self { store, rules, max_destinations, names, last_key, advisory_topics };
+        let registry = Self { store, names, last_key, advisory_topics };
+        registry.configure(config);
         let queues = registry.store.queues().into_iter().map(Handle::Queue);
         for handle in queues.chain(registry.store.topics().into_iter().map(Handle::Topic)) {
             registry.insert(&mut registry.names.write(), handle);
@@ -82,9 +99,15 @@ impl Registry {
         registry
     }
 
-    /// Leaves the policies of existing destinations as they are, for use without their configuration.
-    pub fn keep_policies(&self) {
-        self.destinations().iter().for_each(|found| found.configured.call_once(|| {}));
+    /// Applies the rules to every destination now, and to later ones as they are created.
+    pub fn configure(&self, config: &Config) {
+        let mut names = self.names.write();
+        (names.rules, names.max_destinations) = (config.destinations.clone(), config.limits.destinations);
+        drop(names);
+        for found in self.destinations() {
+            found.configured.call_once(|| {});
+            found.apply(&config.destinations);
+        }
     }
 
     /// A number that no other destination or subscription has.
@@ -101,7 +124,8 @@ impl Registry {
     }
 
     pub fn find(&self, address: &Address) -> Option<Arc<Destination>> {
-        self.names.read().destinations.get(address).map(|found| self.configured(found))
+        let names = self.names.read();
+        names.destinations.get(address).map(|found| names.configured(found))
     }
 
     /// Finds or creates a destination, and says whether it is new.
@@ -111,9 +135,9 @@ impl Registry {
         }
         let mut names = self.names.write();
         if let Some(found) = names.destinations.get(address) {
-            return Ok((self.configured(found), false));
+            return Ok((names.configured(found), false));
         }
-        check_limit(names.destinations.len(), self.max_destinations, "destinations")?;
+        check_limit(names.destinations.len(), names.max_destinations, "destinations")?;
         let name = address.name.as_str();
         let handle = match (address.kind, address.is_temporary()) {
             (Kind::Queue, false) => Handle::Queue(self.store.queue(name)?),
@@ -121,7 +145,14 @@ impl Registry {
             (Kind::Topic, false) => Handle::Topic(self.store.topic(name)?),
             (Kind::Topic, true) => Handle::Topic(self.store.temporary_topic(name)?),
         };
-        let created = self.configured(&self.insert(&mut names, handle));
+        let created = self.insert(&mut names, handle);
+        // The store makes a dead-letter queue itself, so the queue can be older than this call.
+        if created.stored().policy().is_ok_and(|policy| policy == Policy::default()) {
+            created
+                .configured
+                .call_once(|| detach(created.stored().set_policy(policy_for(&names.rules, address, None))));
+        }
+        let created = names.configured(&created);
         names.watchers.covering(address, &mut |watcher| watcher(created.clone()));
         Ok((created, true))
     }
@@ -131,7 +162,7 @@ impl Registry {
         let (names, mut targets) = (self.names.read(), Destinations::new());
         names.copy_targets.covering(topic, &mut |address| {
             if address.kind == Kind::Topic || topic.is_virtual_topic() {
-                targets.push(self.configured(&names.destinations[address]));
+                targets.push(names.configured(&names.destinations[address]));
             }
         });
         targets
@@ -142,7 +173,7 @@ impl Registry {
         let mut names = self.names.write();
         names.watchers.insert(pattern, key, watcher);
         let matching = names.destinations.values().filter(|found| pattern.covers(&found.address));
-        matching.map(|found| self.configured(found)).collect()
+        matching.map(|found| names.configured(found)).collect()
     }
 
     pub fn unwatch(&self, pattern: &Address, key: u64) {
@@ -214,13 +245,6 @@ impl Registry {
         }
         self.advisory_topics.fetch_sub(address.is_advisory().into(), Ordering::AcqRel);
         detach(removed.stored().delete());
-    }
-
-    fn configured(&self, found: &Arc<Destination>) -> Arc<Destination> {
-        found
-            .configured
-            .call_once(|| detach(found.stored().set_policy(policy_for(&self.rules, &found.address))));
-        found.clone()
     }
 }
 

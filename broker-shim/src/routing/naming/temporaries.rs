@@ -48,7 +48,7 @@ impl Temporaries {
         if !self.by_local_name.contains_key(name) {
             check_limit(name.len(), MAX_LOCAL_NAME_BYTES, "bytes in a name")?;
             let what = "temporary destinations on a connection";
-            check_limit(self.by_local_name.len(), hub.limits.subscriptions, what)?;
+            check_limit(self.by_local_name.len(), hub.limits().subscriptions, what)?;
             let address = Address::new(kind, format!("{TEMPORARY_PREFIX}{}", uuid::Uuid::new_v4().simple()));
             self.local_names.insert(hub.open(&address)?.label.clone(), name.into());
             self.by_local_name.insert(name.into(), address);

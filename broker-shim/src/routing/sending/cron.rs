@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime};
 use chrono::{DateTime, Local, SubsecRound};
 use croner::parser::CronParser;
 use serde::{Deserialize, Serialize};
-use stowlog::{Delivery, Error, Message, Transaction};
+use stowlog::{Delayed, Delivery, Error, Message, Transaction};
 use tokio::sync::Notify;
 
 use crate::address::PRIVATE_PREFIX;
@@ -120,6 +120,28 @@ pub fn remove(hub: &Hub, transaction: &mut Transaction, who: &Identity, id: &str
     }
 }
 
+/// A job that has not been removed.
+pub struct JobReport {
+    pub id: String,
+    pub entry: String,
+    pub due: SystemTime,
+    pub destinations: Vec<Address>,
+    pub message: Message,
+}
+
+/// Every job, whatever its destinations. It blocks on the disk.
+pub fn jobs(hub: &Hub) -> Result<Vec<JobReport>, Error> {
+    let queue = hub.registry.find(&job_queue());
+    let waiting = queue.iter().flat_map(|queue| queue.stored().delayed());
+    let report = |delayed: Delayed| {
+        let Some(Job { id, schedule, .. }) = Job::of(&delayed.message) else { return Ok(None) };
+        let (destinations, message) = (destinations_of(hub, &id)?, contents_of(&delayed.message));
+        let report = JobReport { id, entry: schedule.entry, due: delayed.due, destinations, message };
+        Ok(Some(report).filter(|report| !report.destinations.is_empty()))
+    };
+    waiting.filter_map(move |delayed| delayed.and_then(report).transpose()).collect()
+}
+
 /// Fires jobs as they fall due, until the store closes. `has_jobs` says that their queue now exists.
 pub async fn run(hub: Arc<Hub>, has_jobs: Arc<Notify>) {
     loop {
@@ -141,7 +163,7 @@ async fn fire_all(hub: &Hub) -> Result<()> {
     let mut consumer = queue.consumer();
     loop {
         let due = consumer.recv_async().await?;
-        let Some(job) = due.header(JOB_HEADER).and_then(|text| serde_json::from_str::<Job>(text).ok()) else {
+        let Some(job) = Job::of(&due) else {
             due.reject("not a cron job").await?;
             continue;
         };
@@ -170,6 +192,10 @@ async fn fire_all(hub: &Hub) -> Result<()> {
 }
 
 impl Job {
+    fn of(message: &Message) -> Option<Self> {
+        serde_json::from_str(message.header(JOB_HEADER)?).ok()
+    }
+
     /// Says whether the job has a destination left. A firing does not create a deleted queue again.
     fn send_copies(&self, hub: &Hub, firing: &mut Transaction, due: &Delivery) -> Result<bool> {
         let Schedule { delay, period, repeats, .. } = self.schedule;

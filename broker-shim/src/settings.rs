@@ -1,0 +1,87 @@
+//! A configuration that has been checked, with its users and its certificate loaded.
+
+use std::fmt::Debug;
+
+use tokio_rustls::TlsAcceptor;
+
+use crate::config::Config;
+use crate::error::Error;
+use crate::port::Ports;
+use crate::tls::TlsFiles;
+use crate::users::Users;
+
+pub(crate) struct Settings {
+    pub config: Config,
+    pub users: Users,
+    pub tls: Option<TlsAcceptor>,
+    pub ports: Ports,
+}
+
+impl Settings {
+    pub fn new(config: Config) -> Result<Self, Error> {
+        let ports = Ports::resolve(&config)?;
+        Self::listening_on(ports, config)
+    }
+
+    fn listening_on(ports: Ports, config: Config) -> Result<Self, Error> {
+        let limits = &config.limits;
+        if limits.headers > limits.frame || limits.frame > limits.socket_memory {
+            return Err(Error::Config("the limits must have headers <= frame <= socket_memory".into()));
+        }
+        if config.users.is_empty() && !config.allow_anonymous {
+            ports.check_loopback()?;
+        }
+        let tls = config.tls.as_ref().map(TlsFiles::acceptor).transpose()?;
+        Ok(Self { users: Users::new(&config.users)?, tls, ports, config })
+    }
+
+    /// Also has the store check its own options, on a store in memory.
+    pub fn checked(self) -> Result<Self, Error> {
+        self.config.store_options().in_memory()?.close()?;
+        Ok(self)
+    }
+
+    /// The settings of a running broker after it has read `new`, and the keys whose new values need a restart.
+    pub fn reloaded(&self, mut new: Config) -> Result<(Self, Vec<&'static str>), Error> {
+        fn keep<T: Clone + Debug>(key: &'static str, new: &mut T, old: &T) -> Option<&'static str> {
+            let asked = std::mem::replace(new, old.clone());
+            (format!("{asked:?}") != format!("{old:?}")).then_some(key)
+        }
+        let old = &self.config;
+        let switches_tls = new.tls.is_some() != old.tls.is_some();
+        let kept = [
+            keep("data", &mut new.data, &old.data),
+            keep("stomp", &mut new.stomp, &old.stomp),
+            keep("ws", &mut new.ws, &old.ws),
+            keep("http", &mut new.http, &old.http),
+            keep("http_hosts", &mut new.http_hosts, &old.http_hosts),
+            keep("backups", &mut new.backups, &old.backups),
+            keep("memory", &mut new.memory, &old.memory),
+            keep("max_disk", &mut new.max_disk, &old.max_disk),
+            keep("io", &mut new.io, &old.io),
+            keep("durability", &mut new.durability, &old.durability),
+            switches_tls.then(|| keep("tls", &mut new.tls, &old.tls)).flatten(),
+        ];
+        Ok((Self::listening_on(self.ports.clone(), new)?, kept.into_iter().flatten().collect()))
+    }
+}
+
+impl Config {
+    /// Finds what would stop a broker from starting with these settings, without touching its directory or
+    /// its ports.
+    pub fn check(self) -> Result<(), Error> {
+        Settings::new(self)?.checked().map(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reload_is_judged_by_the_ports_that_are_open() {
+        let public = Config { stomp: "0.0.0.0:0".into(), allow_anonymous: true, ..Config::default() };
+        let reloaded = Settings::new(public).unwrap().reloaded(Config::default());
+        assert!(matches!(reloaded, Err(Error::Unguarded(_))));
+    }
+}
