@@ -33,7 +33,7 @@ pub struct Args {
     headers: Vec<(String, String)>,
 }
 
-fn header(text: &str) -> Result<(String, String), &'static str> {
+pub fn header(text: &str) -> Result<(String, String), &'static str> {
     let (name, value) = text.split_once(':').ok_or("expected NAME:VALUE")?;
     Ok((name.into(), value.strip_prefix(' ').unwrap_or(value).into()))
 }

@@ -9,7 +9,7 @@ use serde::Serialize;
 use stowlog_disk::{BLOCK_BYTES, Buffer, Disk, File, IoMode, Request, Ring};
 
 use super::latency::{Latency, Recorder};
-use super::report::{Chart, MIB, Report};
+use super::report::{Chart, MIB, Report, Section, grouped};
 use super::scratch::Scratch;
 
 const FILE_NAME: &str = "raw";
@@ -18,6 +18,8 @@ const MAX_FILE_BYTES: u64 = 1 << 30;
 const MAX_IN_FLIGHT_BYTES: u64 = 256 << 20;
 /// Flash takes longer than this to program a page.
 const MIN_REAL_SYNC_US: f64 = 20.0;
+/// Two measurements of one disk disagree if one is more than this many times the other.
+const MAX_SPREAD: f64 = 1.25;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -46,7 +48,7 @@ impl Plan {
 }
 
 /// What the disk can do. Every write counted here was durable when it completed.
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct Limits {
     pub io: String,
     #[serde(flatten)]
@@ -79,10 +81,61 @@ impl Limits {
 }
 
 impl Report for Limits {
-    fn charts(&self) -> Vec<Chart> {
-        let latency = self.synced_write_latency.chart("Latency of a synced 4 KiB write");
-        vec![Chart::new("Bandwidth, MiB/s", self.bandwidths_in_mib()), latency]
+    fn sections(&self) -> Vec<Section> {
+        vec![section(&[self])]
     }
+
+    fn warnings(&self) -> Vec<String> {
+        self.warning.map(String::from).into_iter().collect()
+    }
+}
+
+/// The name of one of the disk's main figures, its unit, and how to get it.
+type Figure = (&'static str, &'static str, fn(&Limits) -> f64);
+
+const FIGURES: [Figure; 3] = [
+    ("synced writes of 4 KiB, one at a time", "a second", |limits| limits.synced_writes_per_second),
+    ("durable bandwidth", "MiB/s", |limits| limits.durable_bytes_per_second() / MIB),
+    ("read bandwidth", "MiB/s", |limits| limits.read_bytes_per_second / MIB),
+];
+
+fn range(runs: &[&Limits], figure: fn(&Limits) -> f64) -> (f64, f64) {
+    runs.iter()
+        .map(|run| figure(run))
+        .fold((f64::MAX, 0.0), |(low, high), value| (low.min(value), high.max(value)))
+}
+
+/// What the disk can do, by one or more measurements of it.
+pub fn section(runs: &[&Limits]) -> Section {
+    let figures = FIGURES
+        .map(|(name, unit, figure)| (format!("{} {unit}", grouped(range(runs, figure).1)), name.into()));
+    let mut text = "Measured with no store in the way, through the I/O layer that stowlog uses.".to_owned();
+    let charts = if let [only] = runs {
+        let latency = only.synced_write_latency.chart("Latency of a synced 4 KiB write");
+        vec![Chart::new("Bandwidth, MiB/s", only.bandwidths_in_mib()), latency]
+    } else {
+        text += &format!(" These are the best of {} runs.", runs.len());
+        let chart = |(name, unit, figure): Figure| {
+            let bars =
+                runs.iter().zip(1..).map(|(run, number)| (format!("run {number}: {}", run.io), figure(run)));
+            Chart::new(format!("{}{}, {unit}", name[..1].to_uppercase(), &name[1..]), bars)
+        };
+        FIGURES.map(chart).into()
+    };
+    Section { title: "What the disk can do", text, figures: figures.into(), charts }
+}
+
+/// A warning if measurements of the same disk are far apart.
+pub fn disagreement(runs: &[&Limits]) -> Option<String> {
+    let spreads = FIGURES.iter().filter_map(|&(name, unit, figure)| {
+        let (low, high) = range(runs, figure);
+        (high > MAX_SPREAD * low)
+            .then(|| format!("{name}: from {} to {} {unit}", grouped(low), grouped(high)))
+    });
+    let spreads = spreads.collect::<Vec<_>>().join("; ");
+    (!spreads.is_empty()).then(|| {
+        format!("the runs on the raw disk disagree ({spreads}), so the shares are rough. Use a quiet machine, or more --seconds")
+    })
 }
 
 impl fmt::Display for Limits {
@@ -99,7 +152,7 @@ impl fmt::Display for Limits {
         for (what, mib_per_second) in self.bandwidths_in_mib() {
             write!(f, "\n  {what:<32}{mib_per_second:>8.0} MiB/s")?;
         }
-        self.warning.iter().try_for_each(|warning| write!(f, "\n  warning: {warning}"))
+        Ok(())
     }
 }
 
@@ -259,6 +312,15 @@ mod tests {
         assert!((1.0..10e6).contains(&limits.overwrite_bytes_per_second));
         assert!((1.0..10e6).contains(&limits.fresh_write_bytes_per_second));
         assert!(disk.list("").unwrap().is_empty());
+    }
+
+    #[test]
+    fn runs_that_are_far_apart_are_reported() {
+        let first = measure(&Disk::memory(), PLAN).unwrap();
+        let reading = |factor: f64| Limits { read_bytes_per_second: factor * 100.0 * MIB, ..first.clone() };
+        assert_eq!(disagreement(&[&reading(1.0), &reading(1.2)]), None);
+        let warning = disagreement(&[&reading(1.0), &reading(1.2), &reading(0.5)]).unwrap();
+        assert!(warning.contains("(read bandwidth: from 50 to 120 MiB/s)"), "{warning}");
     }
 
     #[test]

@@ -5,6 +5,7 @@ mod broker;
 mod disk;
 mod latency;
 mod overview;
+mod page;
 mod producers;
 mod report;
 mod scratch;
@@ -64,7 +65,8 @@ pub fn run(args: Args, json: bool) -> anyhow::Result<()> {
         File::options().create(true).append(true).open(path).with_context(|| cannot_write(path))?;
     }
     let (scratch, time) = (Scratch::new(&dir)?, seconds.unwrap_or(Duration::from_secs(2)));
-    let html = html.as_deref();
+    let directory = dir.canonicalize()?;
+    let html = html.as_deref().map(|path| (path, &*directory));
     match target {
         None => show(&overview::run(&scratch, io, seconds.unwrap_or(overview::STEP_TIME))?, json, html),
         Some(Target::Disk(args)) => show(&disk::run(&args, &scratch, io, time)?, json, html),
@@ -73,10 +75,16 @@ pub fn run(args: Args, json: bool) -> anyhow::Result<()> {
     }
 }
 
-fn show(report: &impl Report, json: bool, html: Option<&Path>) -> anyhow::Result<()> {
-    let printed = print_result(json, report, || report.to_string());
-    if let Some(path) = html {
-        std::fs::write(path, report.page()).with_context(|| cannot_write(path))?;
+/// `html` is the page to write, and the directory that was measured.
+fn show(report: &impl Report, json: bool, html: Option<(&Path, &Path)>) -> anyhow::Result<()> {
+    let printed = print_result(json, report, || {
+        report
+            .warnings()
+            .iter()
+            .fold(report.to_string(), |text, warning| format!("{text}\nwarning: {warning}"))
+    });
+    if let Some((path, directory)) = html {
+        std::fs::write(path, page::render(report, directory)).with_context(|| cannot_write(path))?;
     }
     printed
 }

@@ -8,7 +8,7 @@ use serde::Serialize;
 use stowlog_disk::IoMode;
 
 use super::disk::{self, Limits};
-use super::report::{Chart, MIB, Report, grouped};
+use super::report::{Chart, MIB, Report, Section, grouped};
 use super::scratch::Scratch;
 use super::store::{self, Measured, Plan, Run, Workload};
 
@@ -23,6 +23,8 @@ const LOADS: [(Workload, usize, u32, Option<u32>); 7] = [
     (Workload::Both, 1 << 10, 1, None),
     (Workload::Drain, 1 << 10, 1, None),
 ];
+/// The loads that the page opens with: one for each limit of the disk.
+const HEADLINE_LOADS: [usize; 3] = [0, 4, 6];
 
 #[derive(Serialize)]
 pub struct Overview {
@@ -34,7 +36,9 @@ pub struct Overview {
 
 #[derive(Serialize)]
 struct BackEnd {
+    /// Measured before the workloads, and again after them.
     disk: Limits,
+    disk_again: Limits,
     workloads: Vec<Row>,
 }
 
@@ -42,6 +46,7 @@ struct BackEnd {
 struct Row {
     #[serde(flatten)]
     flat_out: Measured,
+    limit: String,
     ratio_to_disk: f64,
     /// The same load at a fixed offered rate, which is where latency means something.
     at_half_rate: Option<Measured>,
@@ -75,7 +80,8 @@ fn back_end(
     progress: &ProgressBar,
 ) -> anyhow::Result<BackEnd> {
     progress.set_message(format!("{io}: the raw disk"));
-    let (limits, mut workloads) = (disk::survey(scratch, io, disk::Plan::fastest(time / 2))?, Vec::new());
+    let survey = || disk::survey(scratch, io, disk::Plan::fastest(time / 2));
+    let (disk, mut runs) = (survey()?, Vec::new());
     progress.inc(1);
     for (workload, size, producers, in_flight) in LOADS {
         let plan = Plan::new(workload, size, producers, in_flight, time);
@@ -84,11 +90,17 @@ fn back_end(
         let flat_out = measure(plan)?;
         let half = Plan { rate: Some((flat_out.messages_per_second / 2.0).ceil() as u64), ..plan };
         let at_half_rate = (workload != Workload::Drain).then(|| measure(half)).transpose()?;
-        let (_, ours, raw) = flat_out.against(&limits);
-        workloads.push(Row { flat_out, ratio_to_disk: ours / raw, at_half_rate });
+        runs.push((flat_out, at_half_rate));
         progress.inc(1);
     }
-    Ok(BackEnd { disk: limits, workloads })
+    let disk_again = survey()?;
+    let row = |(flat_out, at_half_rate): (Measured, _)| {
+        // The faster measurement of the disk gives the smaller share.
+        let (first, second) = (flat_out.share_of(&disk), flat_out.share_of(&disk_again));
+        let (limit, ratio_to_disk) = if first.1 <= second.1 { first } else { second };
+        Row { flat_out, limit, ratio_to_disk, at_half_rate }
+    };
+    Ok(BackEnd { workloads: runs.into_iter().map(row).collect(), disk, disk_again })
 }
 
 impl Row {
@@ -114,7 +126,7 @@ impl fmt::Display for BackEnd {
             let cpu = format!("{:.2}", flat_out.cpu_us_per_message);
             let share = format!("{:.0}%", 100.0 * row.ratio_to_disk);
             let cells = [&*grouped(rate), &grouped(bandwidth), &cpu, &p50, &p99, &p999, &share];
-            line(f, &flat_out.plan.to_string(), cells, &format!(" of {}", flat_out.against(&self.disk).0))?;
+            line(f, &flat_out.plan.to_string(), cells, &format!(" of {}", row.limit))?;
         }
         Ok(())
     }
@@ -126,6 +138,10 @@ impl fmt::Display for Overview {
         self.notes.iter().try_for_each(|note| writeln!(f, "{note}"))?;
         writeln!(f, "Every message was synced before it was confirmed. CPU is for one message.")?;
         writeln!(f, "Latency was measured at a fixed offered rate: half of the rate in the same row.")?;
+        writeln!(
+            f,
+            "A share is of the better of two measurements of the disk, before and after the workloads."
+        )?;
         let backlog = indicatif::BinaryBytes(self.back_ends[0].workloads[0].flat_out.plan.backlog_bytes);
         writeln!(f, "A backlog that reached {backlog} was purged, to bound the use of the disk.")?;
         let share = 100.0 * self.slow_disk.ratio_to_disk.unwrap_or_default();
@@ -133,20 +149,62 @@ impl fmt::Display for Overview {
     }
 }
 
+impl Overview {
+    fn disk_runs(&self) -> Vec<&Limits> {
+        self.back_ends.iter().flat_map(|back_end| [&back_end.disk, &back_end.disk_again]).collect()
+    }
+
+    fn shares(&self) -> Section {
+        let share = |row: &Row| {
+            let what = format!("of the {}, with {}: {}", row.limit, row.flat_out.plan, row.flat_out.rate());
+            (format!("{:.0}%", 100.0 * row.ratio_to_disk), what)
+        };
+        let chart = |BackEnd { disk, workloads, .. }: &BackEnd| {
+            let bar =
+                |row: &Row| (format!("{}, against the {}", row.flat_out.plan, row.limit), row.ratio_to_disk);
+            Chart::shares(format!("Share of the disk's limit ({})", disk.io), workloads.iter().map(bar))
+        };
+        let BackEnd { disk, workloads, .. } = &self.back_ends[0];
+        Section {
+            title: "How close stowlog gets",
+            text: format!(
+                "Each workload is compared with the limit of the disk that bounds it. At 100%, stowlog is as \
+                fast as the raw disk. The three figures are with {}.",
+                disk.io
+            ),
+            figures: HEADLINE_LOADS.map(|load| share(&workloads[load])).into(),
+            charts: self.back_ends.iter().map(chart).collect(),
+        }
+    }
+}
+
 impl Report for Overview {
-    fn charts(&self) -> Vec<Chart> {
-        let figures: [(&str, Figure); 4] = [
+    fn sections(&self) -> Vec<Section> {
+        let figures: [(&str, Figure); 3] = [
             ("Messages a second", |row| Some(row.flat_out.messages_per_second)),
-            ("Share of the raw limit, %", |row| Some(100.0 * row.ratio_to_disk)),
             ("p99 latency at half the rate, µs", |row| row.percentiles().map(|[_, p99, _]| p99)),
             ("CPU for a message, µs", |row| Some(row.flat_out.cpu_us_per_message)),
         ];
         let charts = figures.into_iter().flat_map(|(title, figure)| {
-            self.back_ends.iter().map(move |BackEnd { disk, workloads }| {
+            self.back_ends.iter().map(move |BackEnd { disk, workloads, .. }| {
                 let bars = workloads.iter().filter_map(|row| Some((row.flat_out.plan, figure(row)?)));
                 Chart::new(format!("{title} ({})", disk.io), bars)
             })
         });
-        charts.collect()
+        let (title, text, charts) = ("Rate, latency and CPU", self.notes.join(" "), charts.collect());
+        let mut disk = disk::section(&self.disk_runs());
+        let runs = Section {
+            title: "The disk, run by run",
+            charts: std::mem::take(&mut disk.charts),
+            ..Section::default()
+        };
+        vec![disk, self.shares(), runs, Section { title, text, charts, figures: Vec::new() }]
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        let (runs, rows) = (self.disk_runs(), self.back_ends.iter().flat_map(|back_end| &back_end.workloads));
+        let highest = rows.map(|row| row.ratio_to_disk).fold(0.0, f64::max);
+        let doubt = runs.iter().find_map(|run| run.warning).map(String::from);
+        [doubt, disk::disagreement(&runs), store::excess(highest)].into_iter().flatten().collect()
     }
 }

@@ -54,7 +54,7 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=100_000))]
     pub destinations: u32,
     /// Add a header to each message. `persistent:true` is there unless this replaces it
-    #[arg(long = "header", short = 'H', value_name = "NAME:VALUE", value_parser = parse_header)]
+    #[arg(long = "header", short = 'H', value_name = "NAME:VALUE", value_parser = crate::send::header)]
     pub headers: Vec<(String, String)>,
     /// Add a header that counts from 0 to 9 and starts again, such as `priority`
     #[arg(long, value_name = "NAME")]
@@ -66,7 +66,7 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=2000))]
     pub subscriptions: u32,
     /// Add a header to each SUBSCRIBE. In the value, {} stands for the subscription's number
-    #[arg(long = "subscribe-header", value_name = "NAME:VALUE", value_parser = parse_header)]
+    #[arg(long = "subscribe-header", value_name = "NAME:VALUE", value_parser = crate::send::header)]
     pub subscribe_headers: Vec<(String, String)>,
     /// How many unacknowledged messages each subscription allows
     #[arg(long, value_name = "N", default_value_t = 1000, value_parser = value_parser!(u16).range(1..=32_767))]
@@ -120,9 +120,4 @@ impl Load<'_> {
     pub fn phase(&self, sequence: u32) -> u32 {
         if self.args.cycle.is_some() { sequence % 10 } else { 0 }
     }
-}
-
-fn parse_header(text: &str) -> anyhow::Result<(String, String)> {
-    let (name, value) = text.split_once(':').context("it must be NAME:VALUE")?;
-    Ok((name.into(), value.into()))
 }

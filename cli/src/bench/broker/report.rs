@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::load::{Load, Workload};
 use super::producer::Sent;
 use crate::bench::latency::Latency;
-use crate::bench::report::{Chart, MIB, Report, grouped};
+use crate::bench::report::{Chart, MIB, Report, Section, grouped};
 use crate::bench::usage::Usage;
 
 #[derive(Serialize)]
@@ -85,10 +85,19 @@ impl fmt::Display for Run {
 }
 
 impl Report for Run {
-    fn charts(&self) -> Vec<Chart> {
+    fn sections(&self) -> Vec<Section> {
         let offered = self.rate.map(|rate| ("offered", rate as f64));
         let rates = offered.into_iter().chain([("achieved", self.messages_per_second)]);
         let latency = self.latency.map(|latency| latency.chart("Latency of a receipt"));
-        std::iter::once(Chart::new("Messages a second", rates)).chain(latency).collect()
+        let charts =
+            offered.map(|_| Chart::new("Messages a second", rates)).into_iter().chain(latency).collect();
+        let load = format!("{} bytes, {} x {} in flight", self.size, self.producers, self.in_flight);
+        let figures = vec![
+            (format!("{} messages a second", grouped(self.messages_per_second)), load),
+            (format!("{:.1} MiB/s", self.bytes_per_second / MIB), "of bodies".into()),
+        ];
+        let text =
+            format!("Over STOMP, to {}.", self.broker.as_deref().unwrap_or("stowlog in the same process"));
+        vec![Section { title: "What the broker does", text, figures, charts }]
     }
 }

@@ -14,7 +14,7 @@ use super::producers::{MAX_IN_FLIGHT, MAX_PRODUCERS};
 use super::scratch::Scratch;
 use super::{bodies, disk};
 pub use plan::{Plan, Workload};
-pub use report::{Measured, Run};
+pub use report::{Measured, Run, excess};
 pub use workloads::measure;
 
 /// The simulated disk is in memory.

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::plan::{Plan, Workload};
 use crate::bench::disk::Limits;
 use crate::bench::latency::Latency;
-use crate::bench::report::{Chart, MIB, Report, grouped};
+use crate::bench::report::{Chart, MIB, Report, Section, grouped};
 
 #[derive(Serialize)]
 pub struct Measured {
@@ -32,17 +32,35 @@ pub struct Measured {
 }
 
 impl Measured {
-    /// The raw limit that bounds this workload: what it is called, stowlog's figure, and the disk's.
-    pub fn against(&self, limits: &Limits) -> (&'static str, f64, f64) {
-        let (bytes, messages) = (self.bytes_per_second / MIB, self.messages_per_second);
+    /// The limit of the disk that bounds this workload, and the share of it that stowlog reached.
+    pub fn share_of(&self, limits: &Limits) -> (String, f64) {
+        let bandwidth = self.bytes_per_second / limits.durable_bytes_per_second();
+        // A blocking writer can send once for each sync at best, however many writers share the sync.
+        let syncs =
+            self.messages_per_second / (f64::from(self.plan.producers) * limits.synced_writes_per_second);
         match self.plan {
             Plan { workload: Workload::Drain, .. } => {
-                ("read bandwidth", bytes, limits.read_bytes_per_second / MIB)
+                ("read bandwidth".into(), self.bytes_per_second / limits.read_bytes_per_second)
             }
-            Plan { in_flight: 1, .. } => ("synced-write rate", messages, limits.synced_writes_per_second),
-            _ => ("durable bandwidth", bytes, limits.durable_bytes_per_second() / MIB),
+            Plan { in_flight: 1, producers: 1, .. } if syncs > bandwidth => {
+                ("synced-write rate".into(), syncs)
+            }
+            Plan { in_flight: 1, producers, .. } if syncs > bandwidth => {
+                (format!("synced-write rate x {producers} writers"), syncs)
+            }
+            _ => ("durable bandwidth".into(), bandwidth),
         }
     }
+
+    pub fn rate(&self) -> String {
+        format!("{} messages a second", grouped(self.messages_per_second))
+    }
+}
+
+/// A warning if stowlog seems to have beaten the disk by more than noise explains.
+pub fn excess(share: f64) -> Option<String> {
+    let cause = "the disk was faster during the workload than when it was measured alone";
+    (share > 1.1).then(|| format!("the runs disagree: a share of {:.0}% means that {cause}", 100.0 * share))
 }
 
 impl fmt::Display for Plan {
@@ -67,7 +85,7 @@ pub struct Run {
 
 impl Run {
     pub fn new(measured: Measured, disk: Option<Limits>) -> Self {
-        let ratio = disk.as_ref().map(|limits| measured.against(limits)).map(|(_, ours, raw)| ours / raw);
+        let ratio = disk.as_ref().map(|limits| measured.share_of(limits).1);
         Self { measured, ratio_to_disk: ratio, disk }
     }
 }
@@ -84,8 +102,8 @@ impl fmt::Display for Run {
             grouped(messages_per_second),
             bytes_per_second / MIB
         )?;
-        if let Some((limit, ours, raw)) = self.disk.as_ref().map(|limits| self.measured.against(limits)) {
-            write!(f, ": {:.0}% of the disk's {limit}", 100.0 * ours / raw)?;
+        if let Some((limit, share)) = self.disk.as_ref().map(|limits| self.measured.share_of(limits)) {
+            write!(f, ": {:.0}% of the disk's {limit}", 100.0 * share)?;
         }
         if let Some(latency) = self.measured.latency {
             write!(f, "\n  latency  {}", latency.at(plan.rate))?;
@@ -102,14 +120,20 @@ impl fmt::Display for Run {
 }
 
 impl Report for Run {
-    fn charts(&self) -> Vec<Chart> {
-        let rate = self.disk.as_ref().map(|limits| {
-            let (limit, ours, raw) = self.measured.against(limits);
-            Chart::new(
-                format!("Share of the disk's {limit}, %"),
-                [("stowlog", 100.0 * ours / raw), ("disk", 100.0)],
-            )
-        });
-        rate.into_iter().chain(self.measured.latency.map(|latency| latency.chart("Latency"))).collect()
+    fn sections(&self) -> Vec<Section> {
+        let Self { measured, disk, .. } = self;
+        let (figures, title) = (vec![(measured.rate(), measured.plan.to_string())], "What stowlog does");
+        let mut ours = Section { title, figures, ..Section::default() };
+        if let Some((limit, share)) = disk.as_ref().map(|limits| measured.share_of(limits)) {
+            ours.title = "How close stowlog gets";
+            ours.figures.push((format!("{:.0}%", 100.0 * share), format!("of the disk's {limit}")));
+            ours.charts.push(Chart::shares("Share of the disk's limit", [(limit, share)]));
+        }
+        ours.charts.extend(measured.latency.map(|latency| latency.chart("Latency of a send")));
+        disk.iter().flat_map(Limits::sections).chain([ours]).collect()
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        self.disk.iter().flat_map(Limits::warnings).chain(self.ratio_to_disk.and_then(excess)).collect()
     }
 }
