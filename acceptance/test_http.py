@@ -32,6 +32,9 @@ dead_letter_after = 1
 [[destination]]
 match = "/queue/kept"
 retain_for = "1h"
+[[destination]]
+match = "/queue/small"
+max_messages = 700
 """
 
 
@@ -159,6 +162,21 @@ def test_purging_takes_only_what_was_chosen_and_lasts(bus, web):
         ("purge", {"destination": "/queue/a", "subscriber": "s"}, 400, "no subscribers"),
         ("delete", {"destination": "/queue/>"}, 404, "no destination"),
         ("move", {"from": {"destination": "/queue/a"}, "into": "/topic/b"}, 400, "queue"),
+        ("move", {"from": {"destination": "/queue/a"}, "into": "a"}, 400, "itself"),
+        ("move", {"from": {"destination": "/queue/a"}, "into": "/Queue/b"}, 400, "lower case"),
+        ("move", {"from": {"destination": "/queue/a"}, "into": "/queue/b", "create": False}, 404, "no destination"),
+        ("move", {"from": {"destination": "/queue/a", "delayed": True}, "into": "/queue/b"}, 400, "delayed"),
+        ("purge", {"destination": "/queue/a", "before": "noon"}, 400, "`before`"),
+        ("delete", {"destination": "/queue/a", "at_most": 0}, 409, "grown"),
+        ("send", {"destination": "/queue/a"}, 400, "either"),
+        ("send", {"destination": "/queue/a", "body": "", "body_base64": ""}, 400, "either"),
+        ("send", {"destination": "/queue/a", "body_base64": "?"}, 400, "body_base64"),
+        ("send", {"destination": "/temp-queue/a", "body": ""}, 400, "must start with"),
+        ("send", {"destination": "/queue/>", "body": ""}, 400, "wildcard"),
+        ("send", {"destination": "/queue/a", "body": "", "headers": {"priority": 10}}, 400, "0 to 9"),
+        ("send", {"destination": "/queue/a", "body": "", "headers": {"a": [1]}}, 400, "must be text"),
+        ("send", {"destination": "/queue/a", "body": "", "headers": {"destination": "b"}}, 400, "cannot be set"),
+        ("send", {"destination": "/queue/a", "body": "", "headers": {"a": "x" * 70_000}}, 400, "limit"),
         ("settle", {"xid": "00", "commit": True}, 404, "no transaction"),
         ("backup", {"name": "../data"}, 400, "name"),
         ("backup", {"name": ".."}, 400, "name"),
@@ -175,7 +193,11 @@ def test_moving_keeps_order_and_leaves_what_a_consumer_has(bus, web):
     bus.send_all(bus.queue, numbers(5), colour="red")
     held = bus.subscribe(bus.queue, prefetch=1).get()
     watcher = bus.subscribe("/queue/parked.>")
-    assert admin(web, "move", bus.queue, "--into", "/queue/parked.a") == {"moved": 4, "left": 1}
+    assert admin(web, "move", bus.queue, "--into", "/queue/parked.a") == {
+        "moved": 4,
+        "left": 1,
+        "reasons": {"held by a consumer": 1},
+    }
     assert [(message.text, message["colour"]) for message in watcher.take(4)] == [(n, "red") for n in numbers(1, 5)]
     assert texts(bus.browse(bus.queue)) == [held.text]
 
@@ -188,10 +210,127 @@ def test_a_retry_returns_each_dead_letter_to_its_queue_and_repeats_nothing_to_a_
         inbox.client.close()
     letters = eventually(lambda: (found := browse(web, DLQ))[2:] and found)
     assert [letter["dead_letter"]["origin"] for letter in letters] == ["/queue/a", "/queue/b", bus.topic]
-    assert admin(web, "retry", DLQ) == {"moved": 2, "left": 1}
+    assert web.admin("retry", DLQ).stdout.startswith(b"left: 1\nmoved: 2\nreasons:\n  1  from a topic")
     for queue in ("/queue/a", "/queue/b"):
         [message] = bus.drain(queue)
         assert (message.text, message["dlqDeliveryFailureCause"]) == (f"for {queue}", None)
+
+
+def test_a_full_queue_takes_what_fits_in_order_and_holds_up_no_other(bus, web):
+    for batch in range(3):
+        for queue in ("/queue/small", "/queue/a"):
+            bus.send_all(queue, numbers(500 * batch, 500 * batch + 500), expires=1)
+            eventually(lambda queue=queue: web.depths()[queue.removeprefix("/queue/")] == 0)
+    counted = admin(web, "count", DLQ)
+    assert (counted["origins"], counted["reasons"]) == ({"/queue/small": 1500, "/queue/a": 1500}, {"expired": 3000})
+    assert admin(web, "retry", DLQ) == {"moved": 2200, "left": 800, "reasons": {"/queue/small is at its limit": 800}}
+    assert [message["body"] for message in browse(web, "/queue/small")] == numbers(700)
+    web.admin("purge", "/queue/small", "--count", 5)
+    refused = web.admin("move", DLQ, "--origin", "/queue/small", "--into", "/queue/small", status=1)
+    assert b"stopped after moving 5: /queue/small is at its limit" in refused.stderr
+    assert web.depths() == {"small": 700, "a": 1500, "ActiveMQ.DLQ": 795}
+
+
+def test_a_mark_from_a_count_keeps_later_messages_out_of_a_purge(bus, web):
+    for priority in (1, 9):
+        bus.send_all(bus.queue, numbers(3), priority=priority)
+    counted = admin(web, "count", bus.queue)
+    for priority in (1, 5, 9):
+        bus.send(bus.queue, "late", priority=priority)
+    assert (
+        admin(web, "purge", bus.queue, "--before", counted["before"]) == {"purged": counted["count"]} == {"purged": 6}
+    )
+    bus.crash()
+    assert texts(bus.drain(bus.queue)) == ["late"] * 3
+
+
+def test_delayed_messages_are_listed_read_and_cancelled(bus, web):
+    bus.send(bus.queue, "now")
+    bus.send_all(bus.queue, numbers(1100), AMQ_SCHEDULED_DELAY=3_600_000)
+    bus.send(bus.queue, "again", AMQ_SCHEDULED_DELAY=3_600_000, AMQ_SCHEDULED_PERIOD=5000, AMQ_SCHEDULED_REPEAT=2, n=1)
+    *plain, last = browse(web, bus.queue, "--delayed")
+    assert [message["body"] for message in plain] == numbers(1100)
+    assert last["schedule"] == {
+        "due_ms": pytest.approx(now_ms() + 3_600_000, abs=60_000),
+        "repeats": 2,
+        "period_ms": 5000,
+    }
+    assert web.admin("body", bus.queue, last["id"], "--delayed").stdout == b"again"
+    for narrowing, count in [(("--id", plain[7]["id"]), 1), (("--selector", "n = 1"), 1), ((), 1099)]:
+        assert admin(web, "purge", bus.queue, "--delayed", *narrowing) == {"purged": count}
+    bus.crash()
+    assert (browse(Web(bus.broker), bus.queue, "--delayed"), texts(bus.drain(bus.queue))) == ([], ["now"])
+
+
+def test_a_sent_message_is_durable_and_routed_as_over_stomp(bus, web):
+    copies, binary = bus.subscribe("/topic/news.>"), bytes(range(256)) * 20_000
+    headers = {"priority": 9, "a:b": "c\\n\nd", "_AMQ_DUPL_ID": "once"}
+    for _ in range(2):
+        assert web.post("send", destination=bus.queue, body="héllo", headers=headers).json() == {"sent": bus.queue}
+    web.admin("send", bus.queue, input=binary)
+    web.admin("send", "/topic/news.eu", "extra", "-H", "region: eu")
+    assert ((copy := copies.get()).text, copy["region"]) == ("extra", "eu")
+    assert web.get("/api/status").json()["received"] == 4
+    bus.crash()
+    text, large = bus.drain(bus.queue)
+    assert (text.text, text["priority"], text["a:b"], large.body) == ("héllo", "9", "c\\n\nd", binary)
+
+
+def test_a_download_has_an_extension_that_fits_and_is_never_run(bus, web):
+    cases = [
+        (b' {"a": 1}', None, "json"),
+        (b"{not json", None, "txt"),
+        (b"a,b", "text/csv; charset=utf-8", "csv"),
+        (b"<script>", "text/html", "txt"),
+        (b"\x89PNG\r\n", None, "png"),
+        (b"MZ\x90\x00", "application/x-msdownload", "bin"),
+    ]
+    for body, kind, _ in cases:
+        bus.send(bus.queue, body, {"content-type": kind})
+    answers = [web.get("/api/body", destination=bus.queue, id=found["id"]) for found in browse(web, bus.queue)]
+    assert [answer.headers.get_filename().split(".")[1] for answer in answers] == [case[2] for case in cases]
+
+
+def test_a_connection_is_listed_with_what_it_holds_and_dropped(bus, web):
+    bus.send_all(bus.queue, numbers(4))
+    inbox = bus.connect(client_id="worker\x1b").subscribe("/queue/>", prefetch=2, selector="TRUE")
+    inbox.take(2)[0].ack()
+    inbox.get()
+    [worker] = admin(web, "connections", bus.queue)["connections"]
+    assert (worker["client_id"], worker["unacknowledged"], worker["since_settled_ms"] < 60_000) == (
+        "worker\x1b",
+        2,
+        True,
+    )
+    assert [(own["destination"], own["selector"]) for own in worker["subscriptions"]] == [("/queue/>", "TRUE")]
+    _, sender, listed = web.admin("connections").stdout.decode().splitlines()
+    assert "never" in sender and listed.split()[:5] == [worker["id"], worker["address"], "-", "worker\\u{1b}", "2"]
+    assert admin(web, "drop", worker["id"]) == {"dropped": worker["id"], "freed": 2}
+    assert texts(bus.drain(bus.queue)) == numbers(1, 4)
+    assert b"no connection" in web.admin("drop", worker["id"], status=1).stderr
+
+
+def test_a_reload_applies_a_good_file_and_names_the_line_of_a_bad_one(bus, web):
+    bus.send(bus.queue, "x")
+    bus.broker.config.write_text(f'{CONFIG}[[destination]]\nmatch = "{bus.queue}"\nmax_messages = 1\n')
+    assert admin(web, "reload") == {"reloaded": True, "needs_restart": []}
+    bus.broker.config.write_text("\n[[destination]]\nmatch = 7\n")
+    assert b"line 3" in web.admin("reload", status=1).stderr
+    assert "at its limit" in web.post("send", destination=bus.queue, body="y").json(409)["error"]
+
+
+def test_cron_jobs_are_listed_and_cancelled(bus, web):
+    for destination in ("/queue/a", "/queue/a", "/queue/a,/topic/b", "/queue/c"):
+        bus.send(destination, "tick", AMQ_SCHEDULED_CRON="0 0 1 1 *")
+    [job] = admin(web, "jobs", "/topic/b")["jobs"]
+    assert (job["cron"], job["destinations"], job["body"]) == ("0 0 1 1 *", ["/queue/a", "/topic/b"], "tick")
+    assert admin(web, "cancel", job["id"]) == {"cancelled": 1}
+    assert b"no job" in web.admin("cancel", job["id"], status=1).stderr
+    assert web.post("cancel").status == 400
+    assert admin(web, "cancel", "--all", "/queue/a") == {"cancelled": 2}
+    bus.crash()
+    _, left = Web(bus.broker).admin("jobs").stdout.decode().splitlines()
+    assert left.split()[-2:] == ["/queue/c", "tick"]
 
 
 def test_deleting_tells_consumers_and_frees_the_name(bus, web):

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import socket
 
 import pytest
@@ -72,6 +73,7 @@ def test_every_answer_forbids_framing_sniffing_and_outside_code(web):
 
 def test_oversized_requests_are_refused_at_once(web):
     assert purge(web, {"Content-Length": str(1 << 30), **JSON}).status == 413
+    assert web.request("POST", "/api/send", None, {"Content-Length": str(17 << 20), **JSON}).status == 413
     assert web.request("POST", "/api/purge", iter([b" " * 65_537]), JSON).status == 413
     assert web.request("POST", "/api/purge", "[" * 60_000, JSON).status == 400
     assert web.get("/api/messages", destination="/queue/a", limit=1001).status == 400
@@ -105,6 +107,7 @@ def test_all_but_the_health_check_needs_a_login(start):
         answers = [web.get("/"), web.get("/metrics"), web.get("/api/report"), web.post("compact")]
         assert {(answer.status, answer.headers["www-authenticate"][:5]) for answer in answers} == {(401, "Basic")}
         assert web.get("/healthz").status == 200
+    assert re.search(r'127.0.0.1.*refused an HTTP login user="root"', broker.log())
 
 
 def test_an_admin_sees_and_changes_only_its_own(start):
@@ -114,13 +117,18 @@ def test_an_admin_sees_and_changes_only_its_own(start):
         client.send(queue, "x")
         client.send(queue, "dies", expires=1)
     eventually(lambda: shop.depths() == {"orders.eu": 1, "ActiveMQ.DLQ": 2})
-    assert b"/queue/pay" not in shop.get("/metrics").body
+    scraped = shop.get("/metrics").body
+    assert b"/queue/pay" not in scraped and b"\nstowlog_messages 4\n" in scraped
+    noted = shop.admin("stat", "--user", "shop", env={"STOWLOG_PASSWORD": PASSWORD}).stderr
+    assert b"hide 1 of the destinations, and 1 of the messages" in noted
     pay, orders = {"destination": "/queue/pay"}, {"destination": "/queue/orders.eu"}
     refused = [
         shop.get("/api/messages", **pay),
         shop.get("/api/messages", destination="/queue/missing"),
         shop.get("/api/body", id="0-0-0", **pay),
+        *(shop.get(f"/api/{route}", **pay) for route in ("count", "destination")),
         shop.get("/api/backup"),
+        shop.post("send", **pay, body="x"),
         *(shop.post(route, **pay) for route in ("purge", "retry", "delete")),
         shop.post("move", **{"from": pay}, into="/queue/orders.eu"),
         shop.post("move", **{"from": orders}, into="/queue/pay"),
@@ -128,13 +136,47 @@ def test_an_admin_sees_and_changes_only_its_own(start):
         shop.post("replay", **orders, into="/queue/pay"),
         shop.post("unsubscribe", destination="/topic/news", subscriber="s"),
         shop.post("settle", xid="00", commit=True),
-        *(shop.post(route) for route in ("compact", "backup")),
+        shop.get("/api/jobs", **pay),
+        shop.post("cancel", **pay),
+        *(shop.post(route) for route in ("compact", "backup", "reload")),
     ]
     assert [answer.status for answer in refused] == [403] * len(refused)
-    assert shop.post("retry", destination=DLQ).json() == {"moved": 1, "left": 1}
+    assert shop.post("retry", destination=DLQ).json()["reasons"] == {"not allowed to send to /queue/pay": 1}
     assert shop.post("purge", **orders).json() == {"purged": 2}
     assert Web(bus.broker, ("root", PASSWORD)).depths() == {"orders.eu": 0, "pay": 1, "ActiveMQ.DLQ": 1}
     assert 'action="purge" user="shop"' in bus.broker.log()
+
+
+def test_a_monitor_sees_figures_and_neither_reads_nor_changes_messages(start):
+    bus = start(config=user_tables({**RIGHTS, "watch": 'monitor = ["/queue/>", "/topic/>"]'}), http="127.0.0.1:0")
+    client, watch = bus.connect(login=("root", PASSWORD)), Web(bus.broker, ("watch", PASSWORD))
+    client.send_all("/queue/pay", ["x"] * 40)
+    client.send("/queue/pay", "secret", AMQ_SCHEDULED_CRON="0 0 1 1 *")
+    assert b'stowlog_destination_messages{destination="/queue/pay"} 40' in watch.get("/metrics").body
+    [connection], pay = watch.get("/api/connections").json()["connections"], {"destination": "/queue/pay"}
+    refused = [
+        *(watch.get(f"/api/{route}", **pay) for route in ("messages", "count", "jobs")),
+        *(watch.post(route, **pay) for route in ("purge", "retry", "delete", "cancel")),
+        watch.post("send", **pay, body="x"),
+        watch.post("drop", id=connection["id"]),
+        watch.post("reload"),
+    ]
+    assert [answer.status for answer in refused] == [403] * len(refused)
+    assert watch.get("/api/jobs").json() == {"jobs": []}
+
+
+def test_an_admin_sees_and_drops_only_its_own_consumers(start):
+    bus = start(config=user_tables(RIGHTS), http="127.0.0.1:0")
+    for name, queues in {"own": ["orders.eu"], "mixed": ["orders.eu", "pay"], "other": ["pay"], "idle": []}.items():
+        client = bus.connect(client_id=name, login=("root", PASSWORD))
+        for queue in queues:
+            client.subscribe(f"/queue/{queue}")
+    root, shop = (Web(bus.broker, (user, PASSWORD)) for user in RIGHTS)
+    seen = shop.get("/api/connections")
+    assert (len(seen.json()["connections"]), seen.json()["hidden"], b"/queue/pay" in seen.body) == (2, 2, False)
+    everyone = root.get("/api/connections").json()["connections"]
+    dropped = [found["client_id"] for found in everyone if shop.post("drop", id=found["id"]).status == 200]
+    assert dropped == ["own"]
 
 
 def test_tls_covers_http_too(start, tmp_path):

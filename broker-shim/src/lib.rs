@@ -30,7 +30,6 @@ pub mod fuzzing;
 mod http;
 mod policy;
 mod port;
-#[allow(dead_code, reason = "the HTTP interface is about to use the rest")]
 mod routing;
 mod selector;
 mod server;
@@ -41,7 +40,6 @@ mod socket;
 mod stomp;
 mod tls;
 mod traffic;
-#[allow(dead_code, reason = "the HTTP interface is about to use the rest")]
 mod users;
 
 use std::pin::pin;

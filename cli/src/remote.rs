@@ -97,7 +97,21 @@ impl Client {
     }
 
     pub fn report(&self, pattern: Option<&str>) -> anyhow::Result<StoreReport> {
-        self.get("/api/report", &[("match", pattern)])
+        #[derive(serde::Deserialize)]
+        struct Answer {
+            #[serde(flatten)]
+            report: StoreReport,
+            #[serde(default)]
+            hidden: Value,
+        }
+        let Answer { report, hidden } = self.get("/api/report", &[("match", pattern)])?;
+        if hidden["destinations"].as_u64() > Some(0) {
+            let (destinations, messages) = (&hidden["destinations"], &hidden["messages"]);
+            eprintln!(
+                "stowlog: your rights hide {destinations} of the destinations, and {messages} of the messages"
+            );
+        }
+        Ok(report)
     }
 
     fn log_in<B>(&self, request: RequestBuilder<B>) -> RequestBuilder<B> {

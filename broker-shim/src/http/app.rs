@@ -58,6 +58,9 @@ impl BlockingPool {
         let Ok(Ok(permit)) = timeout(MAX_WAIT, self.0.acquire_owned()).await else {
             return Err(Problem::unavailable("the broker is busy with other requests; try again"));
         };
-        tokio::task::spawn_blocking(move || (work(), permit).0).await.map_err(Problem::internal)?
+        let span = tracing::Span::current();
+        tokio::task::spawn_blocking(move || (span.in_scope(work), permit).0)
+            .await
+            .map_err(Problem::internal)?
     }
 }

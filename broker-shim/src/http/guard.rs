@@ -6,19 +6,15 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use axum::body::{Body, HttpBody, to_bytes};
 use axum::extract::{Request, State};
+use axum::http::header::ACCEPT;
 use axum::http::uri::Authority;
 use axum::http::{HeaderValue, Method, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use tokio::time::timeout;
 
-use super::listener::IO_TIMEOUT;
 use super::problem::Problem;
 use crate::Config;
-
-const MAX_BODY_BYTES: usize = 64 << 10;
 
 const RESPONSE_HEADERS: [(&str, &str); 6] = [
     (
@@ -56,14 +52,15 @@ fn name_in(authority: &str) -> Option<String> {
 }
 
 pub async fn guard(State(hosts): State<Arc<Hosts>>, request: Request, next: Next) -> Response {
-    let admitted = match check_source(&hosts, &request) {
-        Ok(()) => read_body(request).await,
-        Err(problem) => Err(problem),
-    };
-    let mut response = match admitted {
-        Ok(request) => next.run(request).await,
+    let wants_page =
+        request.headers().get(ACCEPT).is_some_and(|kinds| kinds.as_bytes().starts_with(b"text/html"));
+    let mut response = match check_source(&hosts, &request) {
+        Ok(()) => next.run(request).await,
         Err(problem) => problem.into_response(),
     };
+    if wants_page {
+        Problem::turn_into_page(&mut response);
+    }
     for (name, value) in RESPONSE_HEADERS {
         response.headers_mut().insert(name, HeaderValue::from_static(value));
     }
@@ -88,20 +85,5 @@ fn check_source(hosts: &Hosts, request: &Request) -> Result<(), Problem> {
         Ok(())
     } else {
         Err(Problem::forbidden("requests from other web pages are refused"))
-    }
-}
-
-async fn read_body(request: Request) -> Result<Request, Problem> {
-    let too_large = || {
-        let reason = format!("the body is cut short, or over the limit of {MAX_BODY_BYTES} bytes");
-        Problem::new(StatusCode::PAYLOAD_TOO_LARGE, reason)
-    };
-    let (head, body) = request.into_parts();
-    if body.size_hint().lower() > MAX_BODY_BYTES as u64 {
-        return Err(too_large());
-    }
-    match timeout(IO_TIMEOUT, to_bytes(body, MAX_BODY_BYTES)).await {
-        Ok(bytes) => Ok(Request::from_parts(head, Body::from(bytes.map_err(|_| too_large())?))),
-        Err(_) => Err(Problem::new(StatusCode::REQUEST_TIMEOUT, "the body came too slowly")),
     }
 }

@@ -14,6 +14,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tokio_io_timeout::TimeoutWriter;
 use tokio_rustls::TlsAcceptor;
+use tracing::Instrument;
 
 use crate::shared::Shared;
 use crate::socket::ACCEPT_PAUSE;
@@ -41,12 +42,13 @@ pub async fn serve(listener: TcpListener, shared: Arc<Shared>, router: Router) {
             continue;
         };
         let (tls, router) = (shared.settings().tls.clone(), router.clone());
-        tokio::spawn(async move {
+        let serving = async move {
             if let Err(error) = secure(stream, tls, router).await {
-                tracing::debug!(%peer, %error, "an HTTP connection ended");
+                tracing::debug!(%error, "an HTTP connection ended");
             }
             drop(permit);
-        });
+        };
+        tokio::spawn(serving.instrument(tracing::warn_span!("http", %peer)));
     }
 }
 

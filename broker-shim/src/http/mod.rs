@@ -5,6 +5,7 @@
 mod api;
 mod app;
 mod assets;
+mod body;
 mod caller;
 mod guard;
 mod health;
@@ -55,8 +56,12 @@ impl Drop for Http {
 fn router(shared: &Arc<Shared>, config: &Config) -> Router {
     api::routes()
         .fallback_service(get(assets::asset))
+        .layer(from_fn_with_state(body::budget(), body::read))
         .layer(from_fn_with_state(app::App::new(shared.clone(), config), caller::log_in))
-        // A load balancer's probe has no password, so this comes after the layer that asks for one.
+        // These come after the layer that asks for a password. A load balancer's probe has none, and nor has
+        // the page that says that a login failed.
+        .route("/style.css", get(assets::asset))
+        .route("/icon.svg", get(assets::asset))
         .route("/healthz", get(health::check).with_state(health::Probe::new(shared.hub.store.clone())))
         .layer(from_fn_with_state(Arc::new(guard::Hosts::new(config)), guard::guard))
 }

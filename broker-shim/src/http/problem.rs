@@ -2,10 +2,10 @@
 
 use std::fmt::Display;
 
-use axum::Json;
 use axum::extract::rejection::{JsonRejection, QueryRejection};
-use axum::http::StatusCode;
+use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
 use serde_json::json;
 use stowlog::Error;
 
@@ -13,7 +13,7 @@ use crate::routing::RequestError;
 
 pub type Result<T, E = Problem> = std::result::Result<T, E>;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Problem {
     pub status: StatusCode,
     pub reason: String,
@@ -43,11 +43,27 @@ impl Problem {
     pub fn internal(reason: impl Display) -> Self {
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, reason)
     }
+
+    /// If the response is a problem, replaces its JSON with a page that a person can read.
+    pub fn turn_into_page(response: &mut Response) {
+        let Some(Self { status, reason }) = response.extensions_mut().remove() else { return };
+        let (title, link) = match status {
+            StatusCode::UNAUTHORIZED => ("You are not logged in", "Log in"),
+            _ => (status.canonical_reason().unwrap_or_default(), "Go to the console"),
+        };
+        let page = include_str!("console/error.html").replace("{title}", title).replace("{link}", link);
+        *response.body_mut() =
+            page.replace("{reason}", &reason.replace('&', "&amp;").replace('<', "&lt;")).into();
+        response.headers_mut().remove(header::CONTENT_LENGTH);
+        response
+            .headers_mut()
+            .insert(header::CONTENT_TYPE, HeaderValue::from_static("text/html; charset=utf-8"));
+    }
 }
 
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
-        (self.status, Json(json!({ "error": self.reason }))).into_response()
+        (self.status, Extension(self.clone()), Json(json!({ "error": self.reason }))).into_response()
     }
 }
 

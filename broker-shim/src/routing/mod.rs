@@ -14,7 +14,10 @@ mod writes;
 
 pub(crate) use delivery::{AckMode, DurableName, Outbound, Request, SubscriptionEvent, SubscriptionRef};
 pub(crate) use error::{RequestError, check_limit};
-pub(crate) use naming::{ClientInfo, Destination, Handle, Hub, Inbound, Peer, TOPIC_HEADER, Temporaries};
+pub(crate) use naming::{
+    ClientInfo, ConnectionReport, Destination, Handle, Hub, Inbound, Peer, SubscriptionReport, TOPIC_HEADER,
+    Temporaries,
+};
 pub(crate) use sending::cron;
 pub(crate) use session::{Router, Session};
 pub(crate) use writes::Outcome;

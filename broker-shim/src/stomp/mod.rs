@@ -16,4 +16,5 @@ pub(crate) use accept::{accept, serve};
 pub(crate) use decode::Decoder;
 pub use decode::{Frame, FrameError};
 pub(crate) use encode::{Head, Version};
-pub(crate) use error::rejection;
+pub(crate) use error::{ProtocolError, rejection};
+pub(crate) use message::send;

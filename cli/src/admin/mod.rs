@@ -2,14 +2,17 @@
 
 mod backup;
 mod browse;
+mod lists;
 
-use std::io::{self, Write};
+use std::collections::BTreeMap;
+use std::io::{self, Read, Write};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use indicatif::{HumanBytes, ProgressBar, ProgressFinish};
 use serde_json::{Value, json};
 
-use self::browse::{Selection, Source};
+use self::browse::{Filter, Selection, Source};
 use crate::directory::{Period, print_result};
 use crate::remote::{Client, Remote};
 
@@ -49,7 +52,16 @@ enum Command {
     },
     /// List messages, oldest first, without consuming them
     #[command(after_help = example("browse /queue/orders --count 10"))]
-    Browse(browse::Args),
+    Browse {
+        #[command(flatten)]
+        filter: Filter,
+        /// Stop after this many
+        #[arg(long, value_name = "N")]
+        count: Option<usize>,
+    },
+    /// Count messages, and dead letters by origin and reason
+    #[command(after_help = example("count /queue/ActiveMQ.DLQ"))]
+    Count(Filter),
     /// Print the whole body of one message
     #[command(after_help = example("body /queue/images 2f-28-0 > image.png"))]
     Body {
@@ -58,7 +70,19 @@ enum Command {
         /// The message's id, from `browse`
         id: String,
     },
-    /// Remove messages for good
+    /// Send one message, and wait until it is durable
+    #[command(after_help = example("send /queue/orders 'order 7' -H region:eu"))]
+    Send {
+        /// /queue/NAME or /topic/NAME
+        #[arg(value_name = "DEST")]
+        destination: String,
+        /// The body [default: all of stdin]
+        body: Option<String>,
+        /// Add a header, as in a SEND frame; may be repeated
+        #[arg(long = "header", short = 'H', value_name = "NAME:VALUE", value_parser = crate::send::header)]
+        headers: Vec<(String, String)>,
+    },
+    /// Remove messages for good, or with --delayed cancel them
     #[command(after_help = example("purge /queue/orders --selector \"shop = 'test'\""))]
     Purge(Selection),
     /// Move messages to a queue
@@ -100,6 +124,39 @@ enum Command {
         /// The subscriber, as `stat` names it
         subscriber: String,
     },
+    /// List the cron jobs
+    #[command(after_help = example("jobs /queue/reports"))]
+    Jobs {
+        /// Only those that send here
+        #[arg(value_name = "DEST")]
+        destination: Option<String>,
+    },
+    /// Remove a cron job, or all that send to a destination
+    #[command(after_help = example("cancel --all /queue/reports"))]
+    Cancel {
+        /// The job's id, from `jobs`
+        #[arg(required_unless_present = "all", conflicts_with = "all")]
+        id: Option<String>,
+        /// Every job that sends here
+        #[arg(long, value_name = "DEST")]
+        all: Option<String>,
+    },
+    /// List the clients, with what each reads and holds
+    #[command(after_help = example("connections /queue/orders"))]
+    Connections {
+        /// Only the consumers of this
+        #[arg(value_name = "DEST")]
+        destination: Option<String>,
+    },
+    /// Close a client's connection, which frees the messages that it holds
+    #[command(after_help = example("drop 0f8fad5b-d9cb-469f-a165-70867728950e"))]
+    Drop {
+        /// Its id, from `connections`
+        id: String,
+    },
+    /// Read the configuration file and the certificates again, as on SIGHUP
+    #[command(after_help = example("reload"))]
+    Reload,
     /// Decide a transaction in doubt without its coordinator
     #[command(after_help = example("settle 6f72646572 rollback"))]
     Settle {
@@ -128,14 +185,20 @@ pub fn run(Args { command, remote }: Args, json: bool) -> anyhow::Result<()> {
         Command::Status => print_fields(&client.get("/api/status", &[])?, json),
         Command::Metrics => print_raw(client.open("/metrics", &[])?),
         Command::Stat { pattern } => crate::stat::print(&client.report(pattern.as_deref())?, json),
-        Command::Browse(args) => browse::run(client, args, json),
-        Command::Body { source: Source { destination, subscriber }, id } => {
-            let query = [
-                ("destination", Some(&*destination)),
-                ("subscriber", subscriber.as_deref()),
-                ("id", Some(&id)),
-            ];
-            print_raw(client.open("/api/body", &query)?)
+        Command::Browse { filter, count } => browse::list(client, &filter, count, json),
+        Command::Count(filter) => print_fields(&browse::count(client, &filter)?, json),
+        Command::Body { source, id } => {
+            let mut query = json!(source);
+            query["id"] = id.into();
+            print_raw(browse::open(client, "/api/body", &query)?)
+        }
+        Command::Send { destination, body, headers } => {
+            let mut bytes = body.clone().unwrap_or_default().into_bytes();
+            if body.is_none() {
+                io::stdin().read_to_end(&mut bytes)?;
+            }
+            let (body, headers) = (BASE64_STANDARD.encode(bytes), BTreeMap::from_iter(headers));
+            change("send", json!({ "destination": destination, "body_base64": body, "headers": headers }))
         }
         Command::Purge(selection) => change("purge", json!(selection)),
         Command::Move { from, into } => change("move", json!({ "from": from, "into": into })),
@@ -154,6 +217,16 @@ pub fn run(Args { command, remote }: Args, json: bool) -> anyhow::Result<()> {
         Command::Settle { xid, decision } => {
             change("settle", json!({ "xid": xid, "commit": decision == "commit" }))
         }
+        Command::Jobs { destination } => {
+            lists::jobs(&client.get("/api/jobs", &[("destination", destination.as_deref())])?, json)
+        }
+        Command::Cancel { id, all } => change("cancel", json!({ "id": id, "destination": all })),
+        Command::Connections { destination } => lists::connections(
+            &client.get("/api/connections", &[("destination", destination.as_deref())])?,
+            json,
+        ),
+        Command::Drop { id } => change("drop", json!({ "id": id })),
+        Command::Reload => change("reload", json!({})),
         Command::Compact => change("compact", json!({})),
         Command::Backup { name } => backup::run(client, name, json),
     }
@@ -169,13 +242,21 @@ fn epoch_millis(time: SystemTime) -> u64 {
     time.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64)
 }
 
-/// Prints an answer as it came, or as a line for each plain value in it.
+/// Prints an answer as it came, or as a line for each value in it.
 fn print_fields(answer: &Value, json: bool) -> anyhow::Result<()> {
     let line =
         |(name, value): (&String, &Value)| match (name.strip_suffix("_bytes").zip(value.as_u64()), value) {
             (Some((name, bytes)), _) => Some(format!("{name}: {}", HumanBytes(bytes))),
             (None, Value::String(text)) => Some(format!("{name}: {}", text.escape_debug())),
             (None, Value::Bool(_) | Value::Number(_)) => Some(format!("{name}: {value}")),
+            (None, Value::Array(words)) if words.first().is_some_and(Value::is_string) => {
+                Some(format!("{name}: {}", words.iter().map(lists::text).collect::<Vec<_>>().join(", ")))
+            }
+            (None, Value::Object(counts)) if !counts.is_empty() => {
+                Some(counts.iter().fold(format!("{name}:"), |lines, (key, count)| {
+                    format!("{lines}\n  {count}  {}", key.escape_debug())
+                }))
+            }
             _ => None,
         };
     print_result(json, answer, || {

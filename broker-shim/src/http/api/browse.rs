@@ -1,152 +1,107 @@
-//! `/api/messages` and `/api/body`, which read messages without consuming them.
+//! `/api/messages`, `/api/count` and `/api/body`, which read messages without consuming them.
 
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
 use axum::Json;
 use axum::http::header;
 use axum::response::IntoResponse;
-use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
-use stowlog::{DeadLetter, Error, Stored};
 
-use super::selection;
-use crate::address::PRIVATE_PREFIX;
+use super::entry::{self, Entry};
+use super::selection::{Found, Selected, Selection, origin_of};
 use crate::http::caller::Caller;
-use crate::http::problem::Problem;
-use crate::{Address, Kind, epoch_millis};
+use crate::http::problem::{Problem, Result};
 
 const DEFAULT_PAGE_MESSAGES: usize = 50;
 const MAX_PAGE_MESSAGES: usize = 1000;
-/// A page ends early once its headers and previews come to this, or its search has taken this long.
+/// A page ends early once its headers and previews come to this.
 const PAGE_BYTES: usize = 512 << 10;
 const SEARCH_TIME: Duration = Duration::from_secs(1);
-const PREVIEW_BYTES: usize = 4096;
+/// The most origins that one count tells apart, and the most reasons.
+const MAX_GROUPS: usize = 100;
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct PageQuery {
-    destination: String,
-    subscriber: Option<String>,
-    selector: Option<String>,
-    #[serde(default)]
-    from: u64,
-    limit: Option<usize>,
+/// How far one request's search got.
+#[derive(Serialize)]
+struct Progress {
+    searched: u64,
+    /// The `from` that continues it.
+    next: Option<String>,
+    /// With this, a later request covers nothing that has arrived since.
+    before: String,
 }
 
-#[derive(Default, Serialize)]
+/// Passes each match to `visit`, until that breaks or the time is up.
+fn search(selected: &Selected, mut visit: impl FnMut(&Found) -> ControlFlow<()>) -> Result<Progress> {
+    let mut progress = Progress { searched: 0, next: None, before: selected.before.to_string() };
+    let (deadline, mut is_done) = (Instant::now() + SEARCH_TIME, false);
+    for found in selected.candidates() {
+        let found = found?;
+        if is_done {
+            progress.next = Some(found.id().order().to_string());
+            break;
+        }
+        progress.searched += 1;
+        is_done = selected.matches(&found) && visit(&found).is_break() || Instant::now() > deadline;
+    }
+    Ok(progress)
+}
+
+#[derive(Serialize)]
 pub struct Page {
     messages: Vec<Entry>,
-    /// The `from` of the next page. It is text because it can be too large for JavaScript's numbers.
-    next: Option<String>,
+    /// Of all the pages, where that is known without a search.
+    total: Option<u64>,
+    #[serde(flatten)]
+    progress: Progress,
 }
 
-#[derive(Serialize)]
-#[serde(untagged)]
-enum Entry {
-    Intact {
-        id: String,
-        timestamp_ms: u64,
-        expires_ms: Option<u64>,
-        priority: u8,
-        persistent: bool,
-        headers: Vec<(String, String)>,
-        dead_letter: Option<DeadLetterInfo>,
-        body_bytes: usize,
-        #[serde(flatten)]
-        preview: Preview,
-    },
-    Damaged {
-        id: String,
-        damage: String,
-    },
-}
-
-#[derive(Serialize)]
-struct DeadLetterInfo {
-    origin: String,
-    subscriber: Option<String>,
-    failures: u32,
-    reason: String,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "snake_case")]
-enum Preview {
-    Body(String),
-    BodyBase64(String),
-}
-
-pub fn messages(caller: &Caller, query: PageQuery) -> Result<Json<Page>, Problem> {
-    let limit = query.limit.unwrap_or(DEFAULT_PAGE_MESSAGES);
+pub fn messages(caller: &Caller, selection: Selection) -> Result<Json<Page>> {
+    let limit = selection.limit.unwrap_or(DEFAULT_PAGE_MESSAGES);
     if !(1..=MAX_PAGE_MESSAGES).contains(&limit) {
         return Err(Problem::invalid(format!("the limit must be from 1 to {MAX_PAGE_MESSAGES}")));
     }
-    let selector = selection::selector(query.selector.as_deref())?;
-    let cursor = selection::cursor(caller, &query.destination, query.subscriber.as_deref())?;
-    let mut browser = cursor.browse().in_arrival_order();
-    browser.seek(query.from);
-    let (mut page, mut bytes, deadline) = (Page::default(), 0, Instant::now() + SEARCH_TIME);
-    for (seen, found) in browser.enumerate() {
-        let id = match &found {
-            Ok(message) => message.id(),
-            Err(Error::Damaged(damaged)) => damaged.id,
-            Err(error) => return Err(error.clone().into()),
-        };
-        if page.messages.len() == limit || bytes >= PAGE_BYTES || (seen > 0 && Instant::now() > deadline) {
-            page.next = Some(id.order().to_string());
-            break;
-        }
-        match found {
-            Ok(message) if selector.as_ref().is_none_or(|selector| selector.matches(&message)) => {
-                bytes += message.size() - message.body().len().saturating_sub(PREVIEW_BYTES);
-                page.messages.push(Entry::of(&message));
+    let (selected, mut messages, mut bytes) = (selection.resolve(caller)?, Vec::new(), 0);
+    let progress = search(&selected, |found| {
+        bytes += found.message().map_or(0, entry::listed_bytes);
+        messages.push(Entry::of(found));
+        let is_full = messages.len() == limit || bytes >= PAGE_BYTES;
+        if is_full { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    })?;
+    let total = (selected.is_prefix() && selection.before.is_none()).then_some(selected.total);
+    Ok(Json(Page { messages, total, progress }))
+}
+
+#[derive(Serialize)]
+pub struct Count {
+    count: u64,
+    origins: BTreeMap<String, u64>,
+    reasons: BTreeMap<String, u64>,
+    #[serde(flatten)]
+    progress: Progress,
+}
+
+pub fn count(caller: &Caller, selection: Selection) -> Result<Json<Count>> {
+    let (mut count, mut origins, mut reasons) = (0, BTreeMap::new(), BTreeMap::new());
+    let progress = search(&selection.resolve(caller)?, |found| {
+        count += 1;
+        if let Some(dead) = found.message().ok().and_then(|message| message.dead_letter()) {
+            for (groups, key) in
+                [(&mut origins, origin_of(dead).to_string()), (&mut reasons, dead.reason.clone())]
+            {
+                if groups.len() < MAX_GROUPS || groups.contains_key(&key) {
+                    *groups.entry(key).or_default() += 1;
+                }
             }
-            Ok(_) => {}
-            Err(error) => {
-                page.messages.push(Entry::Damaged { id: id.to_string(), damage: error.to_string() })
-            }
         }
-    }
-    Ok(Json(page))
-}
-
-impl Entry {
-    fn of(message: &Stored) -> Self {
-        let public = message.headers().filter(|(name, _)| !name.starts_with(PRIVATE_PREFIX));
-        Entry::Intact {
-            id: message.id().to_string(),
-            timestamp_ms: epoch_millis(message.timestamp()),
-            expires_ms: message.expiry().map(epoch_millis),
-            priority: message.priority(),
-            persistent: message.is_persistent(),
-            headers: public.map(|(name, value)| (name.into(), value.into())).collect(),
-            dead_letter: message.dead_letter().map(|dead| DeadLetterInfo {
-                origin: origin_of(dead).to_string(),
-                subscriber: dead.subscription.clone(),
-                failures: dead.failures,
-                reason: dead.reason.clone(),
-            }),
-            body_bytes: message.body().len(),
-            preview: Preview::of(message.body()),
+        if selection.limit == Some(count as usize) {
+            ControlFlow::Break(())
+        } else {
+            ControlFlow::Continue(())
         }
-    }
-}
-
-pub fn origin_of(dead: &DeadLetter) -> Address {
-    Address::new(if dead.from_topic { Kind::Topic } else { Kind::Queue }, &dead.origin)
-}
-
-impl Preview {
-    fn of(body: &[u8]) -> Self {
-        let start = &body[..body.len().min(PREVIEW_BYTES)];
-        let text_bytes = match str::from_utf8(start) {
-            Ok(_) => start.len(),
-            // It is text, and the cut fell inside a character.
-            Err(error) if error.error_len().is_none() && start.len() < body.len() => error.valid_up_to(),
-            Err(_) => return Preview::BodyBase64(BASE64_STANDARD.encode(start)),
-        };
-        Preview::Body(String::from_utf8_lossy(&start[..text_bytes]).into())
-    }
+    })?;
+    Ok(Json(Count { count, origins, reasons, progress }))
 }
 
 #[derive(Deserialize)]
@@ -154,13 +109,19 @@ impl Preview {
 pub struct BodyQuery {
     destination: String,
     subscriber: Option<String>,
+    #[serde(default)]
+    delayed: bool,
     id: String,
 }
 
 /// Always a download, whatever the message says that it is, so that no browser runs it.
-pub fn body(caller: &Caller, query: BodyQuery) -> Result<impl IntoResponse + use<>, Problem> {
-    let cursor = selection::cursor(caller, &query.destination, query.subscriber.as_deref())?;
-    let message = cursor.get(query.id.parse()?)?.ok_or_else(|| Problem::unknown("message", query.id))?;
-    let disposition = format!("attachment; filename=\"{}.bin\"", message.id());
+pub fn body(caller: &Caller, query: BodyQuery) -> Result<impl IntoResponse + use<>> {
+    let BodyQuery { destination, subscriber, delayed, id } = query;
+    let selection =
+        Selection { destination, subscriber, delayed, ids: Some(vec![id.clone()]), ..Default::default() };
+    let found =
+        selection.resolve(caller)?.messages().next().ok_or_else(|| Problem::unknown("message", id))??;
+    let message = found.message().map_err(Problem::internal)?;
+    let disposition = format!("attachment; filename=\"{}.{}\"", found.id(), entry::extension(message));
     Ok(([(header::CONTENT_DISPOSITION, disposition)], message.body().clone()))
 }

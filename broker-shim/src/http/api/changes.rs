@@ -1,105 +1,74 @@
-//! The routes that change the store. Each answers once its change is durable, and is logged.
+//! The routes that change the store or the broker without moving messages. Each answers once its change is durable.
 
 use std::collections::VecDeque;
-use std::time::{Duration, UNIX_EPOCH};
 
+use axum::http::StatusCode;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use stowlog::{Error, Message};
+use stowlog::{Completion, Error, MessageId};
 
-use super::browse::origin_of;
 use super::selection::{self, Selected, Selection};
-use crate::Address;
 use crate::http::caller::Caller;
 use crate::http::problem::Problem;
+use crate::routing::Handle;
+use crate::users::Right;
 
-/// How many acknowledgements a selective purge has on their way to the disk.
-const ACKS_IN_FLIGHT: usize = 4096;
+/// How many removals a selective purge has on their way to the disk.
+const REMOVALS_IN_FLIGHT: usize = 4096;
 
 type Answer = Result<Value, Problem>;
 
 pub fn purge(caller: &Caller, selection: &Selection) -> Answer {
     let selected = selection.resolve(caller)?;
-    let purged = if selected.is_everything() { selected.cursor.purge().wait() } else { discard(&selected) };
+    let is_everything = selected.is_prefix() && selection.limit.is_none() && selection.before.is_none();
+    let purged = match &selected.cursor {
+        Some(cursor) if is_everything => cursor.purge().wait(),
+        Some(cursor) => remove_each(&selected, |id| cursor.ack(id), |()| true),
+        None => remove_each(&selected, |id| selected.destination.stored().cancel(id), |was_there| was_there),
+    };
     Ok(json!({ "purged": purged? }))
 }
 
-fn discard(selected: &Selected) -> Result<u64, Error> {
+fn remove_each<T>(
+    selected: &Selected,
+    remove: impl Fn(MessageId) -> Completion<T>,
+    counts: fn(T) -> bool,
+) -> Result<u64, Error> {
     let (mut count, mut pending) = (0, VecDeque::new());
+    let mut finish =
+        |removal: Completion<T>| removal.wait().map(|outcome| count += u64::from(counts(outcome)));
     for found in selected.messages() {
-        pending.push_back(selected.cursor.ack(match found {
-            Ok(message) => message.id(),
-            Err(Error::Damaged(damaged)) => damaged.id,
-            Err(error) => return Err(error),
-        }));
-        count += 1;
-        if pending.len() > ACKS_IN_FLIGHT {
-            pending.drain(..ACKS_IN_FLIGHT / 2).try_for_each(|ack| ack.wait())?;
+        pending.push_back(remove(found?.id()));
+        if pending.len() > REMOVALS_IN_FLIGHT {
+            pending.drain(..REMOVALS_IN_FLIGHT / 2).try_for_each(&mut finish)?;
         }
     }
-    pending.into_iter().try_for_each(|ack| ack.wait()).map(|()| count)
-}
-
-#[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Move {
-    from: Selection,
-    into: Address,
-}
-
-pub fn relocate(caller: &Caller, Move { from, into }: &Move) -> Answer {
-    let (selected, target) = (from.resolve(caller)?, caller.target(into)?);
-    move_each(&selected, |message| Some((target.stored().clone(), message)))
-}
-
-/// A dead letter from a topic stays, since sending it there again would reach every subscriber.
-pub fn retry(caller: &Caller, selection: &Selection) -> Answer {
-    move_each(&selection.resolve(caller)?, |message| {
-        let origin = caller.target(&origin_of(message.dead_letter()?)).ok()?;
-        Some((origin.stored().clone(), message.with_dead_letter(None)))
-    })
-}
-
-fn move_each(
-    selected: &Selected,
-    mut route: impl FnMut(Message) -> Option<(stowlog::Destination, Message)>,
-) -> Result<Value, Problem> {
-    let mut seen = 0;
-    let messages = selected.messages().inspect(|_| seen += 1);
-    let moved = selected.cursor.move_each(messages, |stored| route(stored.into()))?;
-    Ok(json!({ "moved": moved, "left": seen - moved }))
-}
-
-#[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Replay {
-    destination: String,
-    into: Address,
-    since_ms: Option<u64>,
-    until_ms: Option<u64>,
-}
-
-pub fn replay(caller: &Caller, Replay { destination, into, since_ms, until_ms }: &Replay) -> Answer {
-    let time = |millis| UNIX_EPOCH + Duration::from_millis(millis);
-    let sent = time(since_ms.unwrap_or(0))..time(until_ms.unwrap_or(u64::MAX));
-    if sent.is_empty() {
-        return Err(Problem::invalid("the period must start before it ends"));
-    }
-    let (source, target) = (caller.place(destination)?, caller.target(into)?);
-    Ok(json!({ "replayed": source.stored().replay(sent, target.stored())? }))
+    pending.into_iter().try_for_each(finish)?;
+    Ok(count)
 }
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Delete {
     destination: String,
+    at_most: Option<u64>,
 }
 
-pub fn delete(caller: &Caller, Delete { destination }: &Delete) -> Answer {
-    let (hub, place) = (&caller.app.shared.hub, caller.place(destination)?);
-    hub.delete(&place.address);
+pub fn delete(caller: &Caller, Delete { destination, at_most }: &Delete) -> Answer {
+    let (hub, found) = (&caller.app.shared.hub, caller.destination(destination, Right::Admin)?);
+    let cursors = match &found.handle {
+        Handle::Queue(queue) => vec![queue.cursor().clone()],
+        Handle::Topic(topic) => topic.subscriptions(),
+    };
+    let longest = cursors.iter().filter_map(|cursor| Some(cursor.stats().ok()?.messages)).max();
+    let held = longest.unwrap_or(0) + found.stored().delayed_count()?;
+    if let Some(most) = at_most.filter(|most| held > *most) {
+        let reason = format!("it was not deleted, since it has grown from {most} messages to {held}");
+        return Err(Problem::new(StatusCode::CONFLICT, reason));
+    }
+    hub.delete(&found.address);
     hub.store.flush().wait()?;
-    Ok(json!({ "deleted": place.label }))
+    Ok(json!({ "deleted": found.label }))
 }
 
 #[derive(Debug, Deserialize)]
@@ -110,8 +79,8 @@ pub struct Unsubscribe {
 }
 
 pub fn unsubscribe(caller: &Caller, Unsubscribe { destination, subscriber }: &Unsubscribe) -> Answer {
-    let topic = caller.place(destination)?;
-    selection::cursor(caller, destination, Some(subscriber))?.unsubscribe().wait()?;
+    let topic = caller.destination(destination, Right::Admin)?;
+    selection::cursor(&topic, Some(subscriber))?.unsubscribe().wait()?;
     caller.app.shared.hub.registry.sweep_later(&topic.address);
     Ok(json!({ "unsubscribed": subscriber }))
 }
@@ -133,12 +102,18 @@ pub fn settle(caller: &Caller, Settle { xid, commit }: &Settle) -> Answer {
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Compact {}
+pub struct Nothing {}
 
-pub fn compact(caller: &Caller, Compact {}: &Compact) -> Answer {
+pub fn compact(caller: &Caller, _: &Nothing) -> Answer {
     caller.must_be_operator()?;
     let store = &caller.app.shared.hub.store;
     let before = store.stats().journal_bytes;
     store.compact().wait()?;
     Ok(json!({ "freed_bytes": before.saturating_sub(store.stats().journal_bytes) }))
+}
+
+pub fn reload(caller: &Caller, _: &Nothing) -> Answer {
+    caller.must_be_operator()?;
+    let unchanged = |error| Problem::new(StatusCode::CONFLICT, format!("nothing has changed: {error}"));
+    Ok(json!({ "reloaded": true, "needs_restart": caller.app.shared.reload().map_err(unchanged)? }))
 }

@@ -10,9 +10,9 @@ use prometheus_client::encoding::{DescriptorEncoder, EncodeGaugeValue, NoLabelSe
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 use serde::de::IgnoredAny;
-use stowlog::{Backlog, StoreReport};
+use stowlog::{Backlog, DiskReport};
 
-use super::status::{Status, address_of, visible_report};
+use super::status::{Report, Status, Totals, address_of};
 use crate::http::caller::Caller;
 use crate::http::problem::Problem;
 
@@ -24,27 +24,30 @@ type Labels = Vec<(&'static str, String)>;
 
 pub fn scrape(caller: &Caller, _: IgnoredAny) -> Result<impl IntoResponse + use<>, Problem> {
     let (mut registry, mut page) = (Registry::default(), String::new());
-    registry.register_collector(Box::new(Scrape(Status::of(caller), visible_report(caller)?)));
+    registry.register_collector(Box::new(Scrape(Status::of(caller), Report::of(caller)?)));
     text::encode(&mut page, &registry).map_err(Problem::internal)?;
     Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], page))
 }
 
 #[derive(Debug)]
-struct Scrape(Status, StoreReport);
+struct Scrape(Status, Report);
 
 impl Collector for Scrape {
     fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
-        let (Self(status, report), mut page) = (self, Page(encoder));
+        let (Self(status, Report { visible: report, whole, .. }), mut page) = (self, Page(encoder));
         page.broker(status)?;
         page.latency(status)?;
-        page.store(report)?;
+        page.store(whole, &report.disk)?;
 
         // Temporary names are never used twice, so each would be a new series.
         let permanent = || report.destinations.iter().filter(|destination| !destination.temporary);
         let label = |destination| ("destination", address_of(destination).to_string());
         let destinations = longest(permanent().map(|destination| (destination, destination.backlog)));
         let destinations = destinations.map(|(destination, backlog)| (vec![label(destination)], backlog));
-        page.backlogs("destination", report.time_ms, &destinations.collect::<Vec<_>>())?;
+        let destinations: Vec<_> = destinations.collect();
+        let help = "Destinations with no series of their own: hidden from this user, temporary, or beyond the deepest.";
+        page.gauge("stowlog_unlabelled_destinations", help, whole.destinations - destinations.len() as u64)?;
+        page.backlogs("destination", report.time_ms, &destinations)?;
 
         let subscribers = longest(permanent().flat_map(|topic| {
             let durable = topic.subscribers.iter().filter(|subscriber| !subscriber.name.is_empty());
@@ -102,11 +105,11 @@ impl Page<'_> {
             .encode_histogram::<NoLabelSet>(sum, count, &buckets, None)
     }
 
-    fn store(&mut self, StoreReport { destinations, in_doubt, disk, .. }: &StoreReport) -> fmt::Result {
-        let messages: u64 = destinations.iter().map(|destination| destination.backlog.messages).sum();
-        self.gauge("stowlog_destinations", "Queues and topics.", destinations.len() as u64)?;
-        self.gauge("stowlog_messages", "Unacknowledged messages in all of them.", messages)?;
-        self.gauge("stowlog_transactions_in_doubt", "Prepared transactions.", in_doubt.len() as u64)?;
+    fn store(&mut self, whole: &Totals, disk: &DiskReport) -> fmt::Result {
+        self.gauge("stowlog_destinations", "Queues and topics.", whole.destinations)?;
+        self.gauge("stowlog_messages", "Unacknowledged messages in all of them.", whole.messages)?;
+        self.gauge("stowlog_dead_letters", "Messages in the dead-letter queues.", whole.dead_letters)?;
+        self.gauge("stowlog_transactions_in_doubt", "Prepared transactions.", whole.in_doubt)?;
         let parts = [
             ("live", disk.live_bytes),
             ("reclaimable", disk.reclaimable_bytes),

@@ -3,14 +3,19 @@
 mod backup;
 mod browse;
 mod changes;
+mod connections;
+mod entry;
+mod jobs;
 mod metrics;
 mod selection;
+mod send;
 mod status;
+mod transfer;
 
 use std::fmt::Debug;
 
-use axum::extract::Query;
 use axum::extract::rejection::{JsonRejection, QueryRejection};
+use axum::extract::{DefaultBodyLimit, Query};
 use axum::http::Uri;
 use axum::response::IntoResponse;
 use axum::routing::{MethodRouter, get, post};
@@ -26,12 +31,20 @@ pub fn routes() -> Router {
         .route("/metrics", read(metrics::scrape))
         .route("/api/status", read(status::status))
         .route("/api/report", read(status::report))
+        .route("/api/destination", read(status::destination))
+        .route("/api/count", read(browse::count))
         .route("/api/messages", read(browse::messages))
         .route("/api/body", read(browse::body))
+        .route("/api/jobs", read(jobs::list))
+        .route("/api/connections", read(connections::list))
+        .route("/api/drop", change(connections::drop))
+        .route("/api/cancel", change(jobs::cancel))
+        .route("/api/reload", change(changes::reload))
+        .route("/api/send", post(send::send).layer(DefaultBodyLimit::disable()))
         .route("/api/purge", change(changes::purge))
-        .route("/api/move", change(changes::relocate))
-        .route("/api/retry", change(changes::retry))
-        .route("/api/replay", change(changes::replay))
+        .route("/api/move", change(transfer::relocate))
+        .route("/api/retry", change(transfer::retry))
+        .route("/api/replay", change(transfer::replay))
         .route("/api/delete", change(changes::delete))
         .route("/api/unsubscribe", change(changes::unsubscribe))
         .route("/api/settle", change(changes::settle))

@@ -1,8 +1,10 @@
 // The list of queues and topics.
 
-import { empty, h, link, show } from "./dom.js";
+import { send } from "./actions.js";
+import { button, card, choices, empty, h, link, remember, show } from "./dom.js";
 import { plural } from "./format.js";
-import { backlogColumns, figure, gauge, table, trend } from "./table.js";
+import { jobs } from "./jobs.js";
+import { backlogColumns, figure, gauge, searchBox, table, trend } from "./table.js";
 
 /** @typedef {import("./api.js").Destination} Destination */
 
@@ -17,17 +19,30 @@ const FILTERS = {
     ),
 };
 
-export function destinationTable() {
+/**
+ * Says what a user's rights leave out of a page, so that nobody takes a part for the whole.
+ * @param {import("./api.js").Report} report
+ */
+export function hiddenNotice({ hidden: { destinations, messages } }) {
+  const text = `Your rights hide ${plural(destinations, "destination")}, holding ${plural(messages, "message")}.`;
+  return destinations > 0 && h("p", "notice", text);
+}
+
+/** @param {URLSearchParams} [query] */
+export function destinationTable(query) {
   let now = 0;
   /** @type {import("./table.js").Column<Destination>[]} */
   const columns = [
     { title: "Name", className: "wide", value: (row) => row.label, cell: (row) => link(row.label) },
     gauge("Depth or lag", (row) => row.messages),
-    figure("Trend", (row) => row.trend, trend),
+    {
+      ...figure("Trend", (row) => row.trend ?? 0),
+      cell: (row) => h("span", row.trend ? "" : "faint", trend(row.trend)),
+    },
     ...backlogColumns(() => now),
     figure("Delayed", (row) => row.delayed),
   ];
-  const list = table({ columns, key: (row) => row.label, sortBy: "Depth or lag" });
+  const list = table({ columns, key: (row) => row.label, sortBy: "Depth or lag", query });
   return {
     ...list,
     /** @param {Destination[]} rows @param {number} nowMillis */
@@ -38,52 +53,47 @@ export function destinationTable() {
   };
 }
 
-/** @returns {import("./api.js").View} */
-export function destinations() {
-  const [list, total] = [destinationTable(), h("span", "quiet")];
-  const none = empty("No destinations here", "A queue appears when a client first uses it.");
+/** @param {URLSearchParams} query @returns {import("./api.js").View} */
+export function destinations(query) {
+  const [list, total, none, notice] = [destinationTable(query), h("span", "quiet"), h("div"), h("div")];
   /** @type {import("./api.js").Report} */
   let report;
-  let filter = FILTERS.All;
+  let filter = Object.keys(FILTERS).find((name) => name === query.get("show")) ?? "All";
 
   function draw() {
-    const words = search.value.toLowerCase().split(/\s+/).filter(Boolean);
-    const found = report.destinations.filter(
-      (row) => filter(row) && words.every((word) => row.label.toLowerCase().includes(word)),
-    );
+    const found = report.destinations.filter((row) => FILTERS[filter](row) && search.matches(row.label));
     list.update(found, report.time_ms);
-    none.hidden = found.length > 0;
+    const nothing =
+      report.destinations.length + report.hidden.destinations === 0
+        ? empty("No destinations yet", "A queue appears when a client first uses it.")
+        : empty(report.destinations.length > 0 ? "None matches" : "None that you may see");
+    show(none, found.length === 0 && nothing);
     show(total, plural(found.length, "destination"));
+    show(notice, hiddenNotice(report));
   }
 
-  function narrow() {
+  function narrow(chosen = filter) {
+    filter = chosen;
+    remember({ show: filter === "All" ? "" : filter });
     draw();
     list.rewind();
   }
 
-  const search = h("input", {
-    type: "search",
-    placeholder: "Search names (press /)",
-    ariaLabel: "Search",
-    oninput: narrow,
-  });
-  const choices = Object.entries(FILTERS).map(([name, chosen]) => {
-    const onchange = () => {
-      filter = chosen;
-      narrow();
-    };
-    return h("label", "", h("input", { type: "radio", name: "filter", checked: chosen === filter, onchange }), name);
-  });
+  const [search, cron] = [searchBox(query, "Search names (press /)", narrow), jobs()];
+  const kinds = choices("Show", Object.keys(FILTERS), filter, narrow);
+  const toolbar = h(
+    "div",
+    "toolbar",
+    search.element,
+    kinds,
+    total,
+    button("Send…", () => send()),
+  );
   return {
-    element: h(
-      "section",
-      "card",
-      h("div", "toolbar", search, h("div", "choices", ...choices), total),
-      list.element,
-      none,
-    ),
+    element: h("div", "stack", notice, card("", toolbar, list.element, none), cron.element),
     update(known) {
       report = known.report;
+      cron.update();
       draw();
     },
   };

@@ -1,7 +1,8 @@
 // What holds the disk, and the ways to free it or copy it.
 
 import { backUp, compact } from "./actions.js";
-import { call } from "./api.js";
+import { get } from "./api.js";
+import { hiddenNotice } from "./destinations.js";
 import { bar, button, card, empty, h, link, reason, show } from "./dom.js";
 import { bytes, time } from "./format.js";
 import { figure, gauge, table } from "./table.js";
@@ -56,12 +57,7 @@ export function disk(_query, { status: { operator, can_back_up } }) {
     gauge("Holds", (row) => row.live_bytes + row.reclaimable_bytes, bytes),
   ];
   const holders = table({ columns, key: (row) => row.label, sortBy: "Holds", pageRows: 15 });
-  const [title, parts, legend, none] = [
-    h("h1"),
-    h("div", "parts"),
-    h("div", "breakdown"),
-    empty("No messages are on the disk"),
-  ];
+  const [title, parts, legend, none, notice] = [h("h1"), h("div", "parts"), h("div", "breakdown"), h("div"), h("div")];
   const backup = h("div", "", h("p", "quiet", "To make backups from here, set “backups” in the configuration file."));
   const actions = h(
     "div",
@@ -76,7 +72,7 @@ export function disk(_query, { status: { operator, can_back_up } }) {
       h("div", "heading", title, actions),
       h("section", "card", parts, legend),
       operator && card("Backup", backup),
-      card("What holds the disk", holders.element, none),
+      card("What holds the disk", notice, holders.element, none),
     ),
     update({ report, status }) {
       const { total_bytes } = report.disk;
@@ -98,9 +94,11 @@ export function disk(_query, { status: { operator, can_back_up } }) {
       show(legend, ...keys);
       const holding = report.destinations.filter(({ live_bytes }) => live_bytes > 0);
       holders.update(holding);
-      none.hidden = holding.length > 0;
+      show(notice, hiddenNotice(report));
+      const nothing = report.hidden.destinations > 0 ? "None that you may see" : "No messages are on the disk";
+      show(none, holding.length === 0 && empty(nothing));
       if (can_back_up) {
-        call("api/backup").then(
+        get("api/backup").then(
           (latest) => show(backup, ...progress(latest)),
           (error) => show(backup, h("p", "bad", reason(error))),
         );

@@ -1,22 +1,23 @@
 // Polls the broker while the page can be seen, and shows the view that the address names.
 
-import { call, deadLetterQueues, nextReport } from "./api.js";
-import { deadLetters, destination } from "./destination.js";
+import { backoffAfter, deadLetterQueues, get, statusOf } from "./api.js";
+import { connections } from "./connections.js";
+import { deadLetters } from "./dead-letters.js";
+import { destination } from "./destination.js";
 import { destinations } from "./destinations.js";
 import { disk } from "./disk.js";
-import { byId, h, reason, show } from "./dom.js";
-import { count, span, sum } from "./format.js";
+import { button, byId, h, reason, show } from "./dom.js";
+import { count, sentence, span, sum } from "./format.js";
 import { overview } from "./overview.js";
+import { nextReport } from "./report.js";
 
 const POLL_MILLIS = 1000;
-/** So that watching a store with many destinations costs it little. */
-const REPORT_REST_FACTOR = 10;
-const MAX_REST_MILLIS = 30_000;
 const HISTORY_SAMPLES = 600;
 
 /**
  * @typedef {import("./api.js").Known} Known
  * @typedef {import("./api.js").View} View
+ * @typedef {{ state: string, text: string }} Trouble
  */
 
 /** @type {Map<string, (query: URLSearchParams, known: Known) => View>} */
@@ -25,6 +26,7 @@ const VIEWS = new Map(
     "#/destinations": destinations,
     "#/destination": destination,
     "#/dead-letters": deadLetters,
+    "#/connections": connections,
     "#/disk": disk,
   }),
 );
@@ -33,16 +35,33 @@ const VIEWS = new Map(
 let history = [];
 /** @type {import("./api.js").Report | undefined} */
 let report;
+/** @type {string | undefined} */
+let health;
 /** @type {View | undefined} */
 let view;
-/** @type {Map<unknown, string>} Why each poll that is failing does so. */
+/** @type {Map<unknown, Trouble>} Why each poll that is failing does so. */
 const troubles = new Map();
+let isLoggedOut = false;
+
+function drawHealth() {
+  /** @type {Trouble | undefined} */
+  const stale = isLoggedOut
+    ? { state: "Logged out", text: "The broker no longer accepts your login." }
+    : troubles.values().next().value;
+  const isFull = health === "disk_full";
+  const state = stale?.state ?? (isFull ? "Disk full" : health ? "Healthy" : "Connecting");
+  show(byId("health"), state);
+  byId("health").className = `pill ${stale || isFull ? "bad" : health ? "good" : ""}`;
+  byId("page").classList.toggle("stale", Boolean(stale));
+  document.title = stale || isFull ? `${state} · stowlog` : "stowlog";
+  const full = ["The disk is full, and sends are refused. ", h("a", { href: "#/disk" }, "See what holds it")];
+  const logIn = isLoggedOut && button("Log in again", () => location.reload());
+  show(byId("trouble"), ...(stale ? [`${stale.text} What is shown may be out of date. `, logIn] : isFull ? full : []));
+}
 
 function draw() {
-  const [trouble, status] = [troubles.values().next().value, history.at(-1)];
-  show(byId("trouble"), trouble && `${trouble.replace(/\.$/, "")}. What is shown may be out of date.`);
-  show(byId("health"), trouble ? "Not healthy" : "Healthy");
-  byId("health").className = `pill ${trouble ? "bad" : "good"}`;
+  drawHealth();
+  const status = history.at(-1);
   if (!status || !report) return;
 
   const [known, [path, query]] = [{ status, report, history }, location.hash.split(/\?(.*)/s)];
@@ -55,70 +74,76 @@ function draw() {
       name,
       number > 0 && h("span", `pill ${mood}`, count(number)),
     );
+  const dead = sum(deadLetterQueues(known), (queue) => queue.messages) + report.hidden.dead_letters;
   show(
     byId("tabs"),
     tab("#/", "Overview"),
-    tab("#/destinations", "Destinations", report.destinations.length),
-    tab(
-      "#/dead-letters",
-      "Dead letters",
-      sum(deadLetterQueues(known), (queue) => queue.messages),
-      "warn",
-    ),
+    tab("#/destinations", "Destinations", report.destinations.length + report.hidden.destinations),
+    tab("#/dead-letters", "Dead letters", dead, "warn"),
+    tab("#/connections", "Connections"),
     tab("#/disk", "Disk"),
   );
-  show(
-    byId("about"),
-    [status.user, `v${status.version}`, status.io, `up ${span(status.uptime_ms)}`].filter(Boolean).join(" · "),
-  );
+  show(byId("about"), [status.user, `up ${span(status.uptime_ms)}`].filter(Boolean).join(" · "));
   if (!view) {
     view = (VIEWS.get(path) ?? overview)(new URLSearchParams(query), known);
     byId("page").replaceChildren(view.element);
   }
-  view.update(known);
+  // A view may make requests of its own, and each would bring up the login prompt again.
+  if (!isLoggedOut) view.update(known);
 }
 
 /**
  * Repeats `step`, one at a time, and sooner after a change or when the page comes back into sight.
  * @param {() => Promise<unknown>} step
- * @param {number} [restFactor] It rests at least this many times as long as it took.
+ * @param {number} lateMillis After this long without an answer, the page says so.
+ * @param {boolean} [isCostly] The longer the step takes, the less often it runs.
  */
-async function poll(step, restFactor = 0) {
+async function poll(step, lateMillis, isCostly = false) {
   let wake = () => {};
   addEventListener("changed", () => wake());
   document.addEventListener("visibilitychange", () => wake());
-  for (;;) {
+  while (!isLoggedOut) {
     const [woken, began] = [new Promise((resolve) => (wake = () => resolve(null))), performance.now()];
+    let wait = POLL_MILLIS;
     if (!document.hidden) {
-      await step().then(
-        () => troubles.delete(step),
-        (error) => troubles.set(step, reason(error)),
-      );
+      const late = setTimeout(() => {
+        troubles.set(step, troubles.get(step) ?? { state: "Not answering", text: "The broker is not answering." });
+        drawHealth();
+      }, lateMillis);
+      try {
+        await step();
+        // The time of an outage is not the cost of a report.
+        if (!troubles.delete(step) && isCostly) wait = Math.max(wait, backoffAfter(performance.now() - began));
+      } catch (error) {
+        isLoggedOut ||= statusOf(error) === 401;
+        troubles.set(step, { state: statusOf(error) ? "Not healthy" : "Unreachable", text: sentence(reason(error)) });
+      }
+      clearTimeout(late);
       requestAnimationFrame(draw);
     }
-    const rest = Math.min(MAX_REST_MILLIS, restFactor * (performance.now() - began));
-    const timer = setTimeout(wake, Math.max(POLL_MILLIS, rest));
+    const timer = setTimeout(wake, wait);
     await woken;
     clearTimeout(timer);
   }
 }
 
-poll(() => call("healthz"));
-poll(async () => (report = await nextReport(report)), REPORT_REST_FACTOR);
+poll(async () => (health = (await get("healthz")).status), 2500);
+poll(async () => (report = await nextReport()), 5000, true);
 poll(async () => {
-  const status = { ...(await call("api/status")), disk_bytes: report?.disk.total_bytes ?? null };
+  const status = { ...(await get("api/status")), disk_bytes: report?.disk.total_bytes ?? null };
   // The counters start again when the broker does.
   const hasRestarted = status.uptime_ms < (history.at(-1)?.uptime_ms ?? 0);
   history = hasRestarted ? [status] : [...history.slice(-HISTORY_SAMPLES), status];
-});
+}, 5000);
 
 addEventListener("hashchange", () => {
   view = undefined;
   draw();
   scrollTo(0, 0);
+  if (!document.activeElement?.closest("nav")) byId("page").focus({ preventScroll: true });
 });
 addEventListener("keydown", (event) => {
-  if (event.key !== "/" || event.target instanceof HTMLInputElement) return;
+  if (event.key !== "/" || document.activeElement?.closest("input, textarea, select, dialog")) return;
   event.preventDefault();
-  byId("page").querySelector("input")?.focus();
+  /** @type {HTMLElement | null} */ (byId("page").querySelector("input[type=search]"))?.focus();
 });

@@ -1,8 +1,8 @@
 // The first page: how the broker is doing now.
 
-import { settle } from "./actions.js";
+import { reload, settle } from "./actions.js";
 import { deadLetterQueues } from "./api.js";
-import { destinationTable } from "./destinations.js";
+import { destinationTable, hiddenNotice } from "./destinations.js";
 import { button, card, empty, h, show, tile } from "./dom.js";
 import { age, bytes, count, micros, plural, rate, sum } from "./format.js";
 import { plot } from "./plot.js";
@@ -34,7 +34,7 @@ const quantile = (share) => (now, before) => {
 function plots() {
   const inBytes = { format: bytes, least: 1 << 20, isBinary: true };
   return [
-    plot({ title: "Messages", format: rate, least: 10 }, [
+    plot({ title: "Messages, 10 s average", format: rate, least: 10 }, [
       { name: "In", value: perSecond("received") },
       { name: "Out", value: perSecond("delivered") },
     ]),
@@ -53,7 +53,8 @@ function plots() {
   ];
 }
 
-function inDoubtTable() {
+/** @param {() => boolean} mayDecide */
+function inDoubtTable(mayDecide) {
   /** @type {import("./table.js").Column<import("./api.js").InDoubt>[]} */
   const columns = [
     { title: "Id", className: "wide", cell: ({ xid }) => h("code", { className: "name", title: xid }, xid) },
@@ -63,6 +64,7 @@ function inDoubtTable() {
     {
       title: "",
       cell: ({ xid }) =>
+        mayDecide() &&
         h(
           "div",
           "actions",
@@ -76,36 +78,57 @@ function inDoubtTable() {
 
 /** @param {import("./api.js").Known} known */
 function tiles(known) {
-  const { destinations, time_ms } = known.report;
+  const { destinations, time_ms, hidden } = known.report;
   const waiting = destinations.filter(({ oldest_ms }) => oldest_ms !== null);
   const oldest = waiting.reduce((a, b) => (Number(b.oldest_ms) < Number(a.oldest_ms) ? b : a), waiting[0]);
-  const dead = sum(deadLetterQueues(known), (queue) => queue.messages);
+  const dead = sum(deadLetterQueues(known), (queue) => queue.messages) + hidden.dead_letters;
   const [messages, size] = [sum(destinations, (found) => found.messages), sum(destinations, (found) => found.bytes)];
+  const consumers = plural(
+    sum(destinations, (found) => found.consumers),
+    "consumer",
+  );
+  const isPartial = hidden.messages > 0;
   return [
-    tile("Waiting", count(messages), `${bytes(size)} in ${plural(waiting.length, "destination")}`),
-    tile("Oldest message", age(oldest?.oldest_ms ?? null, time_ms), oldest?.label),
     tile(
-      "Connections",
-      count(known.status.connections),
-      plural(
-        sum(destinations, (found) => found.consumers),
-        "consumer",
-      ),
+      "Waiting",
+      count(messages + hidden.messages),
+      isPartial
+        ? `${count(hidden.messages)} of them hidden from you`
+        : `${bytes(size)} in ${plural(waiting.length, "destination")}`,
     ),
+    tile(
+      isPartial ? "Oldest that you may see" : "Oldest message",
+      age(oldest?.oldest_ms ?? null, time_ms),
+      oldest?.label,
+    ),
+    tile("Connections", count(known.status.connections), hidden.destinations > 0 ? "" : consumers),
     tile("Dead letters", count(dead), dead > 0 ? "to retry or discard" : "", dead > 0 ? "warn" : ""),
   ];
 }
 
-/** @returns {import("./api.js").View} */
-export function overview() {
-  const [figures, charts, inDoubt, longest] = [h("div", "tiles"), plots(), inDoubtTable(), destinationTable()];
+/** @param {import("./api.js").Report} report */
+function noBacklog({ destinations, hidden }) {
+  if (hidden.messages > 0) return empty("None that you may see");
+  const delayed = sum(destinations, (found) => found.delayed);
+  if (delayed > 0) return empty("Nothing is due yet", `${plural(delayed, "delayed message")} will follow.`);
+  return empty("Nothing is waiting", "Messages show here from when they are sent until they are acknowledged.");
+}
+
+/** @param {URLSearchParams} _query @param {import("./api.js").Known} first @returns {import("./api.js").View} */
+export function overview(_query, first) {
+  const [figures, charts, inDoubt, longest] = [
+    h("div", "tiles"),
+    plots(),
+    inDoubtTable(() => first.status.operator),
+    destinationTable(),
+  ];
   const doubts = card("Transactions in doubt", inDoubt.element);
-  const none = empty("Nothing is waiting", "Try: seq 1000 | stowlog send /queue/jobs --broker 127.0.0.1:61613");
+  const [none, notice, footer] = [h("div"), h("div"), h("div", "pager")];
   const grid = h("div", "plots", ...charts.map(({ element }) => element));
   return {
-    element: h("div", "stack", figures, doubts, grid, card("Longest backlogs", longest.element, none)),
+    element: h("div", "stack", notice, figures, doubts, grid, card("Longest backlogs", longest.element, none), footer),
     update(known) {
-      const { report, history } = known;
+      const { report, history, status } = known;
       const waiting = report.destinations
         .filter(({ messages }) => messages > 0)
         .sort((a, b) => b.messages - a.messages);
@@ -113,7 +136,14 @@ export function overview() {
       charts.forEach((chart) => chart.update(history));
       inDoubt.update(report.in_doubt);
       longest.update(waiting.slice(0, LONGEST_BACKLOGS), report.time_ms);
-      [doubts.hidden, none.hidden] = [report.in_doubt.length === 0, waiting.length > 0];
+      doubts.hidden = report.in_doubt.length === 0;
+      show(notice, hiddenNotice(report));
+      show(
+        footer,
+        h("span", "quiet", `stowlog ${status.version} on ${status.io}`),
+        status.operator && button("Reload the settings…", reload),
+      );
+      show(none, waiting.length === 0 && noBacklog(report));
     },
   };
 }

@@ -6,6 +6,8 @@ import { span } from "./format.js";
 const MIN_SPAN_MILLIS = 30_000;
 /** Samples further apart than this are not joined. */
 const MAX_GAP_MILLIS = 10_000;
+/** A rate compares samples this far apart, since those next to each other differ by whole messages. */
+const RATE_SAMPLES = 10;
 
 /**
  * @typedef {import("./api.js").Sample} Sample
@@ -47,7 +49,9 @@ export function plot({ title, format, least, isBinary = false }, series) {
     const samples = history.slice(1).map((now, at) => ({
       x: 100 - (100 * (end - now.uptime_ms)) / width,
       values: series.map(({ value }) =>
-        now.uptime_ms - history[at].uptime_ms > MAX_GAP_MILLIS ? null : value(now, history[at]),
+        now.uptime_ms - history[at].uptime_ms > MAX_GAP_MILLIS
+          ? null
+          : value(now, history[Math.max(0, at + 1 - RATE_SAMPLES)]),
       ),
     }));
     const top = roundUp(

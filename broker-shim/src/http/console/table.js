@@ -1,6 +1,6 @@
 // A table that sorts, and draws one page however many rows it has.
 
-import { bar, button, h, show } from "./dom.js";
+import { bar, h, pager, remember, show } from "./dom.js";
 import { age, bytes, count, rate } from "./format.js";
 
 /**
@@ -14,11 +14,13 @@ import { age, bytes, count, rate } from "./format.js";
 
 /**
  * @template Row
- * @param {{ columns: Column<Row>[], key: (row: Row) => string, sortBy: string, pageRows?: number }} options
+ * @param {{ columns: Column<Row>[], key: (row: Row) => string, sortBy: string, pageRows?: number,
+ *   query?: URLSearchParams }} options With `query`, the order is kept in the page's address.
  */
-export function table({ columns, key, sortBy, pageRows = 50 }) {
-  const [head, body, pager] = [h("tr"), h("tbody"), h("div", "pager")];
-  let [sorted, reversed, page] = [columns.find(({ title }) => title === sortBy), false, 0];
+export function table({ columns, key, sortBy, pageRows = 50, query }) {
+  const [head, body, pages] = [h("tr"), h("tbody"), pager((step) => turn(page + step))];
+  const named = (/** @type {string | null | undefined} */ wanted) => columns.find(({ title }) => title === wanted);
+  let [sorted, reversed, page] = [named(query?.get("sort")) ?? named(sortBy), Boolean(query?.has("reversed")), 0];
   /** @type {Row[]} */
   let rows = [];
 
@@ -26,11 +28,13 @@ export function table({ columns, key, sortBy, pageRows = 50 }) {
   function heading(column) {
     const sort = () => {
       [sorted, reversed, page] = [column, sorted === column && !reversed, 0];
+      if (query) remember({ sort: column.title, reversed: reversed ? "yes" : "" });
       draw();
     };
     const descends = (typeof (rows[0] && column.value?.(rows[0])) === "number") !== reversed;
     const ariaSort = sorted === column ? (descends ? "descending" : "ascending") : null;
-    const title = column.value ? button(column.title, sort) : column.title;
+    const title = column.value ? h("button", { type: "button", onclick: sort }, column.title) : column.title;
+    if (title instanceof HTMLElement) title.dataset.key = column.title;
     return h("th", { className: column.className ?? "", ariaSort }, title);
   }
 
@@ -45,15 +49,19 @@ export function table({ columns, key, sortBy, pageRows = 50 }) {
     const [first, end] = [page * pageRows, Math.min(rows.length, (page + 1) * pageRows)];
     const largest = columns.map((column) => rows.reduce((most, row) => Math.max(most, Number(column.value?.(row))), 0));
     const lines = keyed.slice(first, end).map(({ row }) => {
-      const line = h("tr", "", ...columns.map(({ cell, className }, at) => h("td", className, cell(row, largest[at]))));
+      const cells = columns.map(({ cell, className, title }, at) => {
+        const element = h("td", className, cell(row, largest[at]));
+        // A narrow screen shows this beside the value, in place of the heading.
+        element.dataset.title = title;
+        return element;
+      });
+      const line = h("tr", "", ...cells);
       line.dataset.key = key(row);
       return line;
     });
     show(head, ...columns.map(heading));
     show(body, ...lines);
-    pager.hidden = rows.length <= pageRows;
-    show(pager, h("span", "quiet", `${count(first + 1)}–${count(end)} of ${count(rows.length)}`), previous, next);
-    [previous.hidden, next.hidden] = [first === 0, end === rows.length];
+    pages.update(`${count(first + 1)}–${count(end)} of ${count(rows.length)}`, first > 0, end < rows.length);
   }
 
   /** @param {number} to */
@@ -61,9 +69,8 @@ export function table({ columns, key, sortBy, pageRows = 50 }) {
     page = to;
     draw();
   }
-  const [previous, next] = [button("Previous", () => turn(page - 1)), button("Next", () => turn(page + 1))];
 
-  const element = h("div", "", h("div", "scroll", h("table", "", h("thead", "", head), body)), pager);
+  const element = h("div", "", h("div", "scroll", h("table", "", h("thead", "", head), body)), pages.element);
   return {
     element,
     rewind: () => turn(0),
@@ -120,6 +127,24 @@ export function backlogColumns(now) {
   ];
 }
 
-/** @param {number} perSecond */
-export const trend = (perSecond) =>
-  perSecond === 0 ? "–" : `${perSecond > 0 ? "▲" : "▼"} ${rate(Math.abs(perSecond))}`;
+/** @param {number | null} perSecond Null until the page has watched for long enough. */
+export function trend(perSecond) {
+  if (perSecond === null) return "measuring";
+  return perSecond === 0 ? "steady" : `${perSecond > 0 ? "▲" : "▼"} ${rate(Math.abs(perSecond))}`;
+}
+
+/**
+ * A search for rows that have all of some words. What it holds is kept in the page's address.
+ * @param {URLSearchParams} query @param {string} placeholder @param {() => void} onChange
+ */
+export function searchBox(query, placeholder, onChange) {
+  const element = h("input", { type: "search", value: query.get("search") ?? "", placeholder, ariaLabel: "Search" });
+  const split = () => element.value.toLowerCase().split(/\s+/);
+  let words = split();
+  element.oninput = () => {
+    words = split();
+    remember({ search: element.value });
+    onChange();
+  };
+  return { element, matches: (/** @type {string} */ text) => words.every((word) => text.toLowerCase().includes(word)) };
+}

@@ -8,7 +8,7 @@ mod patterns;
 mod registry;
 mod temporaries;
 
-pub use client::{ClientInfo, Peer, SubscriptionInfo};
+pub use client::{ClientInfo, ConnectionReport, Peer, SubscriptionInfo, SubscriptionReport};
 pub use hub::Hub;
 pub use inbound::{Inbound, RECIPIENT_HEADER, SENDER_HEADER, TOPIC_HEADER, scoped_key};
 pub use registry::{Destination, Handle};

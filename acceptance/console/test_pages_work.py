@@ -1,50 +1,17 @@
-"""The console, in headless Chromium."""
+"""Each page shows what the broker holds, and does what its buttons say."""
 
 import functools
 import http.server
-import shutil
 import threading
 import time
 
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from harness import DLQ, PASSWORD, PATIENCE, Web, eventually, numbers, restart_in_doubt, texts, user_tables
+from harness import DLQ, PASSWORD, Web, eventually, numbers, restart_in_doubt, texts, user_tables
+
+from .driver import go, press, visit
 
 MARKUP = "<img src=x onerror=alert(1)><b>&amp;"
-
-expect.set_options(timeout=PATIENCE * 1000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium") or pytest.fail("the console's tests need `chromium` on the PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"])
-
-
-@pytest.fixture
-def page(browser):
-    """A page that must raise no error, and break none of its own security policy."""
-    with browser.new_context(http_credentials={"username": "root", "password": PASSWORD}) as context:
-        page, errors = context.new_page(), []
-        page.on("pageerror", errors.append)
-        page.on("console", lambda message: "Content Security Policy" in message.text and errors.append(message.text))
-        yield page
-        assert not errors
-
-
-@pytest.fixture
-def bus(start):
-    return start(config='backups = "copies"', http="127.0.0.1:0")
-
-
-def press(scope, name):
-    scope.get_by_role("button", name=name, exact=True).click()
-
-
-def go(page, name):
-    page.get_by_role("link", name=name).first.click()
 
 
 def test_the_overview_follows_the_broker_and_says_when_it_has_gone(start, page):
@@ -97,8 +64,11 @@ def test_messages_are_paged_and_filtered_and_nothing_goes_without_asking(bus, pa
     press(page, "Move matching…")
     dialog.get_by_label("Into the queue").fill("/queue/parked")
     page.keyboard.press("Enter")
+    dialog.get_by_label("Create it").check()
+    page.keyboard.press("Enter")
     expect(page.get_by_text("Moved 1 message.")).to_be_visible()
     assert web.depths() == {bus.name: 30, "parked": 1}
+    expect(page.locator(".tile", has_text="Depth").locator("strong")).to_have_text("30")
     press(page, "Delete")
     press(dialog, "Delete")
     expect(page.locator("tbody a")).to_have_text(["/queue/parked"])
@@ -115,6 +85,56 @@ def test_dead_letters_are_retried(bus, page):
     press(page.get_by_role("dialog"), "Retry")
     expect(page.get_by_text("No dead letters")).to_be_visible()
     assert texts(bus.drain(bus.queue)) == ["1", "0", "2"]
+
+
+def test_a_message_is_sent(bus, web, page, dialog):
+    bus.send(bus.queue, "first")
+    visit(page, web, bus.queue)
+    press(page, "Send…")
+    dialog.get_by_label("Body").fill("héllo /\nworld")
+    dialog.get_by_label("Headers").fill("priority: high")
+    press(dialog, "Send")
+    expect(dialog.get_by_role("alert")).to_contain_text("from 0 to 9")
+    dialog.get_by_label("Headers").fill("priority: 9\n\nlink: http://x")
+    press(dialog, "Send")
+    expect(page.get_by_text(f"Sent to {bus.queue}.")).to_be_visible()
+    sent = bus.drain(bus.queue)[0]
+    assert (sent.text, sent["priority"], sent["link"]) == ("héllo /\nworld", "9", "http://x")
+
+
+def test_a_hung_consumer_is_found_from_its_queue_and_dropped(bus, web, page, dialog):
+    bus.send_all(bus.queue, numbers(3))
+    bus.connect(client_id=MARKUP).subscribe(bus.queue, prefetch=2).take(2)
+    visit(page, web, bus.queue)
+    go(page, "holding 2 messages")
+    expect(page.locator("tbody tr")).to_have_count(1)
+    expect(page.locator("tbody tr")).to_contain_text(f"{bus.queue}2never")
+    press(page, "Drop")
+    expect(dialog).to_contain_text(MARKUP)
+    press(dialog, "Drop")
+    expect(page.get_by_text("No consumers")).to_be_visible()
+    assert texts(bus.drain(bus.queue)) == numbers(3)
+
+
+def test_the_settings_are_reloaded_unless_they_are_bad(bus, web, page, dialog):
+    page.goto(web.url)
+    press(page, "Reload the settings…")
+    bus.broker.config.write_text("\n\nmemroy = 1\n")
+    press(dialog, "Reload")
+    expect(dialog.get_by_role("alert")).to_contain_text("line 3")
+    bus.broker.config.write_text('backups = "copies"\nmemory = "64MiB"\n')
+    press(dialog, "Reload")
+    expect(page.locator(".toast.warn")).to_contain_text("only at a restart: memory")
+
+
+def test_a_cron_job_is_listed_and_removed(bus, web, page, dialog):
+    bus.send(bus.queue, "yearly report", AMQ_SCHEDULED_CRON="0 0 1 1 *")
+    page.goto(f"{web.url}#/destinations")
+    expect(page.locator(".card", has_text="Cron jobs")).to_contain_text(f"yearly report{bus.queue}0 0 1 1 *")
+    press(page, "Remove")
+    press(dialog, "Remove")
+    expect(page.get_by_text("Cron jobs")).to_be_hidden()
+    assert web.get("/api/jobs").json() == {"jobs": []}
 
 
 def test_the_disk_page_names_who_holds_it_and_backs_it_up(bus, page):
