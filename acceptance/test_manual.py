@@ -69,7 +69,7 @@ def test_the_selector_selects(bus):
     assert stowlog("receive", bus.queue, "--broker", bus.broker.address, "--selector", selector).stdout == b"A1\n"
 
 
-def test_the_worker_works(start):
+def test_the_worker_works_and_outlasts_a_restart(start):
     [source] = blocks("python")
     bus = start(http="127.0.0.1:0")
     bus.send_all("/queue/jobs", ["1", "2"])
@@ -77,9 +77,14 @@ def test_the_worker_works(start):
     with subprocess.Popen(words, stdout=subprocess.PIPE, text=True) as worker:
         try:
             eventually(lambda: Web(bus.broker).depths()["jobs"] == 0)
+            bus.broker.stop()
+            bus.drop_all()
+            bus.broker.start()
+            bus.send("/queue/jobs", "3")
+            eventually(lambda: Web(bus.broker).depths()["jobs"] == 0)
         finally:
             worker.kill()
-        assert worker.stdout.read() == "working on 1\nworking on 2\n"
+        assert worker.stdout.read() == "working on 1\nworking on 2\nworking on 3\n"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

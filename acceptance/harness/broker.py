@@ -69,6 +69,11 @@ class Broker:
         self.port = 0
         self.start()
 
+    def restart(self) -> None:
+        """As `crash`, but on the same port, for clients that reconnect."""
+        self.stop(signal.SIGKILL)
+        self.start()
+
     def reload(self, config: str | None = None, outcome: str = "reloaded the settings") -> None:
         """Sends SIGHUP, after replacing the file if `config` is given, and waits for one more log of `outcome`."""
         before = self.log().count(outcome)

@@ -1,4 +1,4 @@
-//! What `send` and `receive` share: where the messages are, and how progress is shown.
+//! What `send`, `receive` and `work` share: where the messages are, and how progress is shown.
 
 use std::path::PathBuf;
 
@@ -39,9 +39,14 @@ impl Endpoint {
                 error => error.into(),
             });
         }
-        let login = login(self.user.as_deref(), self.tls_ca.clone())?;
-        let address = self.broker.as_deref().unwrap_or_default();
+        let (address, login) = self.broker()?.unwrap_or_default();
         Client::connect(address, &login).with_context(|| address.to_owned())
+    }
+
+    /// The broker's address and the login, unless the endpoint is a directory.
+    pub fn broker(&self) -> anyhow::Result<Option<(&str, Login)>> {
+        let login = login(self.user.as_deref(), self.tls_ca.clone())?;
+        Ok(self.broker.as_deref().map(|address| (address, login)))
     }
 }
 

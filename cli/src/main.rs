@@ -20,6 +20,7 @@ mod replay;
 mod send;
 mod stat;
 mod verify;
+mod work;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -48,6 +49,7 @@ enum Command {
     Broker(broker::Args),
     Send(send::Args),
     Receive(receive::Args),
+    Work(work::Args),
     Admin(admin::Args),
     Stat(stat::Args),
     Verify(verify::Args),
@@ -71,6 +73,7 @@ fn main() -> ExitCode {
         Command::Broker(args) => broker::run(args),
         Command::Send(args) => send::run(args, cli.json),
         Command::Receive(args) => receive::run(args, cli.json),
+        Command::Work(args) => work::run(args),
         Command::Admin(args) => admin::run(args, cli.json),
         Command::Stat(args) => stat::run(args, cli.json),
         Command::Verify(args) => verify::run(args, cli.json),

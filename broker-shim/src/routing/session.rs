@@ -245,8 +245,8 @@ impl Session {
     ) -> Result<()> {
         self.has_settled = true;
         self.subscriptions.release(subscription, id, |key, held| match transaction {
-            Some(name) => self.transactions.settle(name, key, held, outcome),
-            None => self.writes.settle(held.lease, outcome),
+            Some(name) => self.transactions.settle(name, key, held, outcome.clone()),
+            None => self.writes.settle(held.lease, outcome.clone()),
         })
     }
 

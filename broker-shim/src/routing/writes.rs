@@ -17,10 +17,11 @@ const IDLE_WRITES: usize = 64;
 
 type Task = Pin<Box<dyn Future<Output = stowlog::Result<()>> + Send>>;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone)]
 pub enum Outcome {
     Accepted,
-    Rejected,
+    /// With the reason, which a dead letter keeps.
+    Rejected(Arc<str>),
 }
 
 pub enum Write {
@@ -103,7 +104,7 @@ impl Writes {
     pub fn settle(&mut self, lease: Lease, outcome: Outcome) -> Result<()> {
         self.push(Write::Change(match outcome {
             Outcome::Accepted => lease.ack(),
-            Outcome::Rejected => lease.reject("rejected by a consumer"),
+            Outcome::Rejected(reason) => lease.reject(&reason),
         }))
     }
 

@@ -17,7 +17,7 @@ pub fn run(
     match frame.command {
         "SEND" => message::send(session, frame, own_body(frame.body))?,
         "ACK" => settle(session, frame, Outcome::Accepted)?,
-        "NACK" => settle(session, frame, Outcome::Rejected)?,
+        "NACK" => settle(session, frame, rejection(frame))?,
         "SUBSCRIBE" => subscribe(session, version, frame)?,
         "UNSUBSCRIBE" => match durable_name(frame) {
             Some(name) => session.remove_durable(name)?,
@@ -78,6 +78,11 @@ fn subscribe(session: &mut Session, version: Version, frame: &Frame) -> Result<(
         max_messages: count("stowlog.max-messages")?,
     };
     Ok(session.subscribe(&request)?)
+}
+
+fn rejection(frame: &Frame) -> Outcome {
+    let reason = frame.header("stowlog.reason").unwrap_or("rejected by a consumer");
+    Outcome::Rejected(reason.chars().take(stowlog::MAX_KEY_BYTES).collect::<String>().into())
 }
 
 /// Clients mix up the versions' ways of naming a message, so each way works in every version.
