@@ -1,5 +1,6 @@
 """Nothing confirmed is lost when the process is killed or the power is cut."""
 
+import itertools
 import random
 import signal
 import time
@@ -52,10 +53,20 @@ def test_a_kill_loses_nothing(io, figure):
 
 
 # With data=journal, ext4 has no direct I/O, so that case tests buffered writes.
-@pytest.mark.parametrize("io", ["uring", "threads"])
-@pytest.mark.parametrize("kind", ["ext4", "xfs", "ext4,data=journal"])
+@pytest.mark.parametrize(
+    "kind, io",
+    [
+        *itertools.product(["ext4", "xfs", "ext4,data=journal"], ["uring", "threads"]),
+        ("ext4", "portable"),
+        ("btrfs", "uring"),
+        ("fuse", "auto"),
+        ("fuse", "uring"),
+    ],
+)
 def test_a_power_cut_loses_nothing(kind, io, figure):
-    check(figure, f"power cut, {kind}, {io}", 10, *crash_repeatedly(kind, io, 10, cut_power=True))
+    # On FUSE, each start first waits for the dead holder's heartbeat.
+    rounds = 3 if kind == "fuse" else 10
+    check(figure, f"power cut, {kind}, {io}", rounds, *crash_repeatedly(kind, io, rounds, cut_power=True))
 
 
 def unsynced_faults(kind):

@@ -116,7 +116,6 @@ impl Shared {
 fn open_store(config: &Config, observer: &Observer) -> Result<Store, Error> {
     let (mut options, observer) = (config.store_options(), observer.clone());
     if config.standby {
-        check_standby(&config.data)?;
         options = options.lock_timeout(Duration::MAX);
     }
     let options = options.on_event(move |event| {
@@ -127,16 +126,4 @@ fn open_store(config: &Config, observer: &Observer) -> Result<Store, Error> {
         }
     });
     Ok(options.open(&config.data)?)
-}
-
-/// A standby on another machine would find the directory free at once, and write beside the primary.
-fn check_standby(data: &std::path::Path) -> Result<(), Error> {
-    let data = std::path::absolute(data).map_err(Error::System)?;
-    let file_system = data.ancestors().find_map(|path| rustix::fs::statfs(path).ok());
-    if file_system.is_some_and(|found| found.f_type == rustix::fs::NFS_SUPER_MAGIC) {
-        return Err(Error::Config(
-            "--standby cannot be used on NFS, where a lock holds on one machine only".into(),
-        ));
-    }
-    Ok(())
 }

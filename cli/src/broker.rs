@@ -32,7 +32,7 @@ pub struct Args {
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     max_disk: Option<u64>,
     /// How to reach the disk [default: auto]
-    #[arg(long, value_name = "auto|uring|threads")]
+    #[arg(long, value_name = "auto|uring|threads|portable")]
     io: Option<IoMode>,
     /// Wait while another broker has the directory, and take over when it dies
     #[arg(long)]

@@ -12,7 +12,7 @@ pub(crate) trait Volume: Send + Sync {
     /// The total of all file sizes, counted afresh.
     fn total_bytes(&self) -> io::Result<u64>;
     fn free_bytes(&self) -> io::Result<u64>;
-    fn block_bytes(&self) -> usize;
+
     fn describe(&self) -> String;
     fn list(&self, dir: &str) -> io::Result<Vec<String>>;
     fn create_dir(&self, dir: &str) -> io::Result<()>;

@@ -8,7 +8,7 @@ use std::sync::{Arc, Weak};
 use std::{fmt, slice};
 
 use bytes::Bytes;
-use memmap2::{Advice, MmapMut};
+use memmap2::MmapMut;
 
 use crate::BLOCK_BYTES;
 use crate::sync::Mutex;
@@ -45,9 +45,10 @@ impl Memory {
         let mut map = MmapMut::map_anon(bytes + align - BLOCK_BYTES)
             .unwrap_or_else(|_| alloc::handle_alloc_error(layout));
         let skip = map.as_ptr().addr().wrapping_neg() % align;
+        #[cfg(target_os = "linux")]
         if huge {
             // Only a hint: a kernel without transparent huge pages refuses it.
-            let _ = map.advise_range(Advice::HugePage, skip, bytes);
+            let _ = map.advise_range(memmap2::Advice::HugePage, skip, bytes);
         }
         Self { start: NonNull::from(&mut map[skip..]).cast(), layout, map: Some(map) }
     }

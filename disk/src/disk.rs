@@ -7,13 +7,14 @@ use std::{fmt, io};
 
 use crate::backend::Volume;
 use crate::handle::explain;
-use crate::os::OsVolume;
+use crate::os::{OsVolume, system};
 use crate::space::Space;
 use crate::{DiskOptions, File, Ring};
 
 /// One directory tree. Names are relative, like `"journal/head"`, and `""` is the root.
 ///
-/// Errors keep the system's [`io::ErrorKind`], and name the path in their text.
+/// Errors keep the system's [`io::ErrorKind`], and name the path in their text. A lack of file descriptors
+/// is [`io::ErrorKind::ResourceBusy`].
 #[derive(Clone)]
 pub struct Disk {
     volume: Arc<dyn Volume>,
@@ -35,7 +36,8 @@ impl Disk {
     /// Locks the tree, or fails at once with [`io::ErrorKind::WouldBlock`] if another holder has it.
     ///
     /// If the last holder was killed, this first waits for the kernel to finish its writes. Clones are one
-    /// holder, so locking again succeeds. No file is created.
+    /// holder, so locking again succeeds. The lock is on the file `stowlog.lock`, which listings leave out, and it
+    /// holds across machines. Once that file is removed or another process has taken it, every change fails.
     pub fn lock(&self) -> io::Result<()> {
         self.explained("lock", "", self.volume.lock())
     }
@@ -48,6 +50,13 @@ impl Disk {
     /// From now on, growth past this total of file sizes fails exactly as it does on a full disk.
     pub fn set_quota(&self, max_bytes: u64) -> io::Result<()> {
         self.used_bytes().map(|_| self.space.set_quota(max_bytes))
+    }
+
+    /// Calls `make_room` when a write finds no space, and repeats the write for as long as it returns true.
+    ///
+    /// A copy-on-write file system needs new space even to overwrite a block, so allocating ahead does not help.
+    pub fn on_write_without_room(&self, make_room: impl Fn() -> bool + Send + Sync + 'static) {
+        *self.space.make_room.lock() = Some(Arc::new(make_room));
     }
 
     /// The total of file sizes. The first call counts them; later ones follow this disk's own changes.
@@ -63,11 +72,6 @@ impl Disk {
     /// The full path of `name`, for messages.
     pub fn path(&self, name: &str) -> PathBuf {
         if name.is_empty() { self.root.to_path_buf() } else { self.root.join(name) }
-    }
-
-    /// The unit of I/O here: [`BLOCK_BYTES`](crate::BLOCK_BYTES), or more if the file system needs it.
-    pub fn block_bytes(&self) -> usize {
-        self.volume.block_bytes()
     }
 
     /// The I/O path in use, such as "io_uring, direct I/O".
@@ -141,7 +145,14 @@ impl Disk {
     }
 
     fn explained<T>(&self, action: &str, name: &str, result: io::Result<T>) -> io::Result<T> {
-        result.map_err(|error| explain(action, &self.path(name), error))
+        result.map_err(|error| {
+            let error = if system::is_shortage(&error) {
+                io::Error::new(io::ErrorKind::ResourceBusy, error)
+            } else {
+                error
+            };
+            explain(action, &self.path(name), error)
+        })
     }
 }
 

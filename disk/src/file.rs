@@ -9,6 +9,10 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::handle::{Handle, explain};
 use crate::space::Space;
+use crate::{BLOCK_BYTES, Buffer};
+
+/// A block counts as unreadable after this many failures on its own.
+const READ_ATTEMPTS: usize = 6;
 
 /// An open file, with direct I/O where that is allowed.
 ///
@@ -36,11 +40,56 @@ impl File {
         })
     }
 
+    /// As [`read_at`](Self::read_at), but a block that cannot be read is filled with zeros, for the caller's
+    /// checksums to find. Returns the offsets of those blocks.
+    ///
+    /// A block counts as unreadable only if it keeps failing while other blocks of the file can be read. An
+    /// outage of the whole device, which may pass, is an error.
+    pub fn read_around_errors(&self, into: &mut [u8], offset: u64) -> io::Result<Vec<u64>> {
+        self.read_at(into, offset).map(|()| Vec::new()).or_else(|error| self.read_blocks(into, offset, error))
+    }
+
+    /// Reads block by block after a read has failed with `error`.
+    pub(crate) fn read_blocks(&self, into: &mut [u8], offset: u64, error: io::Error) -> io::Result<Vec<u64>> {
+        use ErrorKind::{InvalidInput, OutOfMemory, TimedOut, UnexpectedEof};
+        let (mut probe, last) =
+            (Buffer::zeroed(BLOCK_BYTES), (self.len() / BLOCK_BYTES as u64).saturating_sub(1));
+        let mut device_works = || {
+            [0, last, last / 2]
+                .iter()
+                .any(|block| self.read_at(&mut probe, block * BLOCK_BYTES as u64).is_ok())
+        };
+        if matches!(error.kind(), InvalidInput | OutOfMemory | TimedOut | UnexpectedEof) || !device_works() {
+            return Err(error);
+        }
+        let mut failing: Vec<_> = (offset..).step_by(BLOCK_BYTES).zip(into.chunks_mut(BLOCK_BYTES)).collect();
+        for _ in 0..READ_ATTEMPTS {
+            failing.retain_mut(|(offset, block)| self.read_at(block, *offset).is_err());
+            if !failing.is_empty() && !device_works() {
+                return Err(error);
+            }
+        }
+        if let Some((first, _)) = failing.first() {
+            tracing::warn!("{} blocks from offset {first} on are unreadable: {error}", failing.len());
+        }
+        failing.iter_mut().for_each(|(_, block)| block.fill(0));
+        Ok(failing.into_iter().map(|(offset, _)| offset).collect())
+    }
+
     /// Writes all of `from`, inside the allocated length. `sync` makes this write durable, and no other.
     pub fn write_at(&self, from: &[u8], offset: u64, sync: bool) -> io::Result<()> {
-        self.transfer(Direction::Write, offset, from.len(), |done| {
-            self.0.handle.write(&from[done..], offset + done as u64, sync)
-        })
+        loop {
+            let write = |done| self.0.handle.write(&from[done..], offset + done as u64, sync);
+            match self.transfer(Direction::Write, offset, from.len(), write) {
+                Err(error) if error.kind() == ErrorKind::StorageFull && self.make_room() => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
+    fn make_room(&self) -> bool {
+        let make_room = self.0.space.make_room.lock().clone();
+        make_room.is_some_and(|make_room| make_room())
     }
 
     /// Makes the length and all completed writes durable. After a failure they may be lost: do not retry.

@@ -25,9 +25,6 @@
 //! # Ok::<(), std::io::Error>(())
 //! ```
 
-#[cfg(not(target_os = "linux"))]
-compile_error!("stowlog runs on Linux only");
-
 mod backend;
 mod buffer;
 mod disk;
@@ -53,5 +50,6 @@ pub use ring::Ring;
 pub use runtime::{Event, Notifier, Runtime, Step, Worker};
 pub use simulation::{Faults, Simulation};
 
-/// The unit of I/O: offsets, lengths and memory are all multiples of it.
+/// The unit of I/O: offsets, lengths and memory are all multiples of it. It is the same on every system and
+/// file system, and one that needs a larger alignment for direct I/O gets buffered I/O.
 pub const BLOCK_BYTES: usize = 4096;

@@ -7,13 +7,16 @@ use std::{fmt, io};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum IoMode {
-    /// io_uring, or the thread pool where io_uring is refused.
+    /// io_uring, or the thread pool where io_uring is refused and on network and FUSE file systems.
     #[default]
     Auto,
     /// io_uring. Opening fails where it is refused.
     Uring,
     /// A bounded pool of threads.
     Threads,
+    /// The pool of threads with buffered I/O, and a sync after each write that needs one. It is the only back end
+    /// on macOS and Windows.
+    Portable,
 }
 
 impl fmt::Display for IoMode {
@@ -22,6 +25,7 @@ impl fmt::Display for IoMode {
             Self::Auto => "auto",
             Self::Uring => "uring",
             Self::Threads => "threads",
+            Self::Portable => "portable",
         })
     }
 }
@@ -34,9 +38,10 @@ impl FromStr for IoMode {
             "auto" => Ok(Self::Auto),
             "uring" | "io_uring" | "io-uring" => Ok(Self::Uring),
             "threads" => Ok(Self::Threads),
+            "portable" => Ok(Self::Portable),
             _ => Err(io::Error::new(
                 io::ErrorKind::InvalidInput,
-                format!("unknown I/O mode {text:?}: use auto, uring or threads"),
+                format!("unknown I/O mode {text:?}: use auto, uring, threads or portable"),
             )),
         }
     }

@@ -10,7 +10,7 @@ use crate::{Buffer, File};
 /// One operation for a [`Ring`](crate::Ring). It owns its memory, so that stays alive and unchanged until it completes.
 #[derive(Debug)]
 pub enum Request {
-    /// As [`File::read_at`].
+    /// As [`File::read_around_errors`].
     Read {
         /// The file to read.
         file: File,
@@ -47,24 +47,28 @@ impl Request {
     }
 
     /// Carries the request out on the calling thread.
-    pub(crate) fn run(self, token: u64) -> Done {
-        let result = match self {
-            Self::Read { file, offset, mut buffer } => {
-                file.read_at(&mut buffer, offset).map(|()| Some(buffer))
-            }
-            Self::Write { file, offset, data, sync } => file.write_at(&data, offset, sync).map(|()| None),
+    pub(crate) fn run(mut self, token: u64) -> Done {
+        let result = match &mut self {
+            Self::Read { file, offset, buffer } => file.read_at(buffer, *offset),
+            Self::Write { file, offset, data, sync } => file.write_at(data, *offset, *sync),
         };
-        Done { token, result }
+        self.complete(token, result)
     }
 
     /// The completion of a request that a driver carried out itself.
     pub(crate) fn finish(self, token: u64, result: io::Result<()>) -> Done {
-        let result = match (result, self) {
-            (Ok(()), Self::Read { buffer, .. }) => Ok(Some(buffer)),
-            (Ok(()), _) => Ok(None),
-            (Err(error), request) => Err(request.explain(error)),
+        let result = result.map_err(|error| self.explain(error));
+        self.complete(token, result)
+    }
+
+    fn complete(self, token: u64, result: io::Result<()>) -> Done {
+        let Self::Read { file, offset, mut buffer } = self else {
+            return Done::new(token, result.map(|()| None));
         };
-        Done { token, result }
+        match result.map(|()| Vec::new()).or_else(|error| file.read_blocks(&mut buffer, offset, error)) {
+            Ok(unreadable) => Done { token, result: Ok(Some(buffer)), unreadable },
+            Err(error) => Done::new(token, Err(error)),
+        }
     }
 
     pub(crate) fn explain(&self, error: io::Error) -> io::Error {
@@ -80,4 +84,12 @@ pub struct Done {
     pub token: u64,
     /// The outcome, which holds the buffer if it was a read.
     pub result: io::Result<Option<Buffer>>,
+    /// The offsets of the blocks that a read has filled with zeros, because they cannot be read.
+    pub unreadable: Vec<u64>,
+}
+
+impl Done {
+    pub(crate) fn new(token: u64, result: io::Result<Option<Buffer>>) -> Self {
+        Self { token, result, unreadable: Vec::new() }
+    }
 }

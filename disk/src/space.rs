@@ -1,6 +1,7 @@
 //! The running total of file sizes, and the quota on it.
 
 use std::io;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::sync::Mutex;
@@ -12,11 +13,13 @@ pub(crate) struct Space {
     changing: Mutex<()>,
     used: AtomicU64,
     quota: AtomicU64,
+    pub make_room: Mutex<Option<Arc<dyn Fn() -> bool + Send + Sync>>>,
 }
 
 impl Space {
     pub fn new() -> Self {
-        Self { changing: Mutex::default(), used: AtomicU64::new(UNSET), quota: AtomicU64::new(UNSET) }
+        let (changing, make_room) = Default::default();
+        Self { changing, used: AtomicU64::new(UNSET), quota: AtomicU64::new(UNSET), make_room }
     }
 
     pub fn used(&self, count: impl FnOnce() -> io::Result<u64>) -> io::Result<u64> {

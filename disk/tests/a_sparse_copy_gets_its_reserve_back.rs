@@ -1,4 +1,5 @@
 //! `cp` turns reserved space into holes, which a full disk would refuse to fill.
+#![cfg(target_os = "linux")]
 
 use std::os::unix::fs::MetadataExt;
 

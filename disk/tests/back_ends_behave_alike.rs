@@ -7,9 +7,6 @@ use std::thread;
 use std::time::Duration;
 
 use common::{BLOCK, contents, filled, new_file, write};
-use seccompiler::{
-    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
-};
 use stowlog_disk::{BLOCK_BYTES, Buffer, Disk, DiskOptions, Faults, IoMode, Request, Simulation};
 
 const SUITE: [fn(&Disk); 7] = [
@@ -127,7 +124,10 @@ fn a_quota_acts_as_a_full_disk(disk: &Disk) {
     assert_eq!([file.len(), disk.file_len("new").unwrap(), disk.available_bytes().unwrap()], [BLOCK; 3]);
 
     disk.rename("new", "dir/old").unwrap();
-    old.truncate(0).unwrap();
+    // Windows does not say that a file has lost its name.
+    if cfg!(unix) {
+        old.truncate(0).unwrap();
+    }
     assert_eq!(disk.used_bytes().unwrap(), BLOCK);
     file.allocate(5 * BLOCK).unwrap();
     assert_eq!(disk.available_bytes().unwrap(), 0);
@@ -146,17 +146,6 @@ fn on_files(io: IoMode) -> String {
     descriptions[0].clone()
 }
 
-/// Runs `test` on a thread of its own, on which one system call fails as it does in a sandbox.
-fn refusing(call: i64, rules: Vec<SeccompRule>, errno: i32, test: fn()) {
-    let (refuse, arch) = (SeccompAction::Errno(errno as u32), std::env::consts::ARCH.try_into().unwrap());
-    let filter = SeccompFilter::new([(call, rules)].into(), SeccompAction::Allow, refuse, arch).unwrap();
-    let sandboxed = thread::spawn(move || {
-        seccompiler::apply_filter(&BpfProgram::try_from(filter).unwrap()).unwrap();
-        test();
-    });
-    sandboxed.join().unwrap();
-}
-
 #[test]
 fn by_default() {
     on_files(IoMode::Auto);
@@ -168,39 +157,8 @@ fn on_threads() {
 }
 
 #[test]
-fn with_io_uring_refused() {
-    for (call, errno) in [(libc::SYS_io_uring_setup, libc::EPERM), (libc::SYS_io_uring_enter, libc::ENOSYS)] {
-        refusing(call, Vec::new(), errno, || {
-            assert!(on_files(IoMode::Auto).starts_with("thread pool"));
-            let options = DiskOptions { io: IoMode::Uring, read_only: true };
-            let error = Disk::open(tempfile::tempdir().unwrap().path(), options).unwrap_err();
-            assert!(error.to_string().contains("io_uring is refused"), "{error}");
-        });
-    }
-}
-
-#[test]
-fn with_direct_io_refused() {
-    let set_flags = SeccompCondition::new(1, SeccompCmpArgLen::Dword, SeccompCmpOp::Eq, libc::F_SETFL as u64);
-    let rule = SeccompRule::new(vec![set_flags.unwrap()]).unwrap();
-    refusing(libc::SYS_fcntl, vec![rule], libc::EINVAL, || {
-        assert!(on_files(IoMode::Auto).ends_with("buffered I/O"));
-    });
-}
-
-#[test]
-fn without_fallocate() {
-    refusing(libc::SYS_fallocate, Vec::new(), libc::EOPNOTSUPP, || drop(on_files(IoMode::Auto)));
-}
-
-#[test]
-fn an_exhausted_file_system_quota_is_a_full_disk() {
-    refusing(libc::SYS_fallocate, Vec::new(), libc::EDQUOT, || {
-        let dir = tempfile::tempdir().unwrap();
-        let file = Disk::open(dir.path(), DiskOptions::default()).unwrap().create("file").unwrap();
-        assert_eq!(file.allocate(BLOCK).unwrap_err().kind(), ErrorKind::StorageFull);
-        assert!(file.is_empty());
-    });
+fn on_the_portable_back_end() {
+    assert_eq!(on_files(IoMode::Portable), "thread pool, buffered I/O");
 }
 
 #[test]
@@ -219,5 +177,93 @@ fn simulated_with_short_transfers() {
             machine.set_faults(Faults { short_transfer: 0.5, ..Faults::default() });
             test(&machine.disk());
         }
+    }
+}
+
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod in_a_sandbox {
+    use seccompiler::{
+        BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
+        SeccompRule,
+    };
+
+    use super::*;
+
+    /// Runs `test` on a thread of its own, on which one system call fails as it does in a sandbox.
+    fn refusing(call: i64, rules: Vec<SeccompRule>, errno: i32, test: fn()) {
+        let (refuse, arch) = (SeccompAction::Errno(errno as u32), std::env::consts::ARCH.try_into().unwrap());
+        let filter = SeccompFilter::new([(call, rules)].into(), SeccompAction::Allow, refuse, arch).unwrap();
+        let sandboxed = thread::spawn(move || {
+            seccompiler::apply_filter(&BpfProgram::try_from(filter).unwrap()).unwrap();
+            test();
+        });
+        sandboxed.join().unwrap();
+    }
+
+    #[test]
+    fn with_io_uring_refused() {
+        for (call, errno) in
+            [(libc::SYS_io_uring_setup, libc::EPERM), (libc::SYS_io_uring_enter, libc::ENOSYS)]
+        {
+            refusing(call, Vec::new(), errno, || {
+                assert!(on_files(IoMode::Auto).starts_with("thread pool"));
+                let options = DiskOptions { io: IoMode::Uring, read_only: true };
+                let error = Disk::open(tempfile::tempdir().unwrap().path(), options).unwrap_err();
+                assert!(error.to_string().contains("io_uring is refused"), "{error}");
+            });
+        }
+    }
+
+    #[test]
+    fn with_direct_io_refused() {
+        let set_flags =
+            SeccompCondition::new(1, SeccompCmpArgLen::Dword, SeccompCmpOp::Eq, libc::F_SETFL as u64);
+        let rule = SeccompRule::new(vec![set_flags.unwrap()]).unwrap();
+        refusing(libc::SYS_fcntl, vec![rule], libc::EINVAL, || {
+            assert!(on_files(IoMode::Auto).ends_with("buffered I/O"));
+        });
+    }
+
+    #[test]
+    fn without_fallocate() {
+        refusing(libc::SYS_fallocate, Vec::new(), libc::EOPNOTSUPP, || drop(on_files(IoMode::Auto)));
+    }
+
+    #[test]
+    fn an_exhausted_file_system_quota_is_a_full_disk() {
+        refusing(libc::SYS_fallocate, Vec::new(), libc::EDQUOT, || {
+            let dir = tempfile::tempdir().unwrap();
+            let file = Disk::open(dir.path(), DiskOptions::default()).unwrap().create("file").unwrap();
+            assert_eq!(file.allocate(BLOCK).unwrap_err().kind(), ErrorKind::StorageFull);
+            assert!(file.is_empty());
+        });
+    }
+
+    #[test]
+    fn without_synced_writes() {
+        refusing(libc::SYS_pwritev2, Vec::new(), libc::EOPNOTSUPP, || drop(on_files(IoMode::Auto)));
+    }
+
+    #[test]
+    fn where_the_sync_after_a_write_fails() {
+        refusing(libc::SYS_fdatasync, Vec::new(), libc::EIO, || {
+            let dir = tempfile::tempdir().unwrap();
+            let disk =
+                Disk::open(dir.path(), DiskOptions { io: IoMode::Portable, read_only: false }).unwrap();
+            let (file, mut ring) = (disk.create("file").unwrap(), disk.ring(1).unwrap());
+            file.allocate(BLOCK).unwrap();
+            file.write_at(&filled(1, 1), 0, false).unwrap();
+            ring.push(0, write(&file, 0, 1, true));
+            assert!(ring.wait().unwrap().result.is_err());
+        });
+    }
+
+    #[test]
+    fn a_directory_that_cannot_be_locked_is_refused() {
+        refusing(libc::SYS_flock, Vec::new(), libc::ENOLCK, || {
+            let dir = tempfile::tempdir().unwrap();
+            let error = Disk::open(dir.path(), DiskOptions::default()).unwrap().lock().unwrap_err();
+            assert!(error.to_string().contains("no working locks"), "{error}");
+        });
     }
 }

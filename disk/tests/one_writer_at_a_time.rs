@@ -8,8 +8,10 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
-use common::{contents, new_file, write};
+use common::{contents, filled, new_file, write};
 use stowlog_disk::{Disk, DiskOptions, Simulation};
+
+const LOCK_FILE: &str = "stowlog.lock";
 
 fn open(dir: &Path, read_only: bool) -> Disk {
     Disk::open(dir, DiskOptions { read_only, ..DiskOptions::default() }).unwrap()
@@ -53,6 +55,64 @@ fn readers_share_the_lock_and_change_nothing() {
         Disk::open(&dir.path().join("missing"), DiskOptions { read_only: true, ..Default::default() });
     assert_eq!(missing.unwrap_err().kind(), ErrorKind::NotFound);
     assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 1);
+}
+
+/// Release 0.1 locks only the directory, so both it and its successor must keep the other out.
+#[test]
+#[cfg(unix)]
+fn the_directory_itself_is_locked_too() {
+    let dir = tempfile::tempdir().unwrap();
+    let (old, new) = (fs::File::open(dir.path()).unwrap(), open(dir.path(), false));
+    old.try_lock().unwrap();
+    assert_eq!(new.lock().unwrap_err().kind(), ErrorKind::WouldBlock);
+    old.unlock().unwrap();
+    new.lock().unwrap();
+    assert!(old.try_lock_shared().is_err());
+}
+
+/// That is all that a process on another machine can see.
+#[test]
+fn a_lock_on_the_file_alone_keeps_a_holder_out() {
+    let dir = tempfile::tempdir().unwrap();
+    let (remote, disk) = (fs::File::create(dir.path().join(LOCK_FILE)).unwrap(), open(dir.path(), false));
+    remote.try_lock().unwrap();
+    assert_eq!(disk.lock().unwrap_err().kind(), ErrorKind::WouldBlock);
+    remote.unlock().unwrap();
+    disk.lock().unwrap();
+    assert!(remote.try_lock_shared().is_err());
+}
+
+#[test]
+fn a_directory_that_is_not_used_is_left_as_it_was() {
+    let dir = tempfile::tempdir().unwrap();
+    open(dir.path(), false).lock().unwrap();
+    assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 0);
+}
+
+#[test]
+fn a_holder_that_has_lost_the_lock_changes_nothing() {
+    let take_over = |path: &Path| fs::File::options().write(true).open(path)?.set_len(1 << 20);
+    for lose in [|path: &Path| fs::remove_file(path), take_over] {
+        let dir = tempfile::tempdir().unwrap();
+        let disk = open(dir.path(), false);
+        disk.lock().unwrap();
+        let (file, mut ring) = (new_file(&disk, "file", 2), disk.ring(1).unwrap());
+        lose(&dir.path().join(LOCK_FILE)).unwrap();
+
+        ring.push(0, write(&file, 0, 1, true));
+        let outcomes = [
+            ring.wait().unwrap().result.map(drop),
+            file.write_at(&filled(1, 1), 0, false),
+            file.sync(),
+            file.truncate(0),
+            disk.remove("file"),
+            disk.create("file").map(drop),
+        ];
+        for outcome in outcomes {
+            assert!(outcome.unwrap_err().to_string().contains("the lock is lost"));
+        }
+        assert_eq!(contents(&disk, "file").unwrap(), [Some(0); 2]);
+    }
 }
 
 /// Set in the copy of this program that plays the process to be killed.

@@ -70,7 +70,7 @@ pub enum Damage {
     /// No copy of the root can be read.
     #[error("there is no intact root")]
     NoRoot,
-    /// The file comes from a disk with smaller blocks.
-    #[error("its pages are not a whole number of this disk's blocks")]
+    /// The root names a page size that the format cannot hold.
+    #[error("its page size is not a power of two from 4 to 64 KiB")]
     PageSize,
 }

@@ -61,7 +61,7 @@ impl PageFile {
     pub fn read(&self, page: u32, expected: u32) -> Result<Buffer> {
         self.check_exists(page)?;
         let mut buffer = Buffer::zeroed(self.page_bytes);
-        self.file.read_at(&mut buffer, self.offset(page))?;
+        self.file.read_around_errors(&mut buffer, self.offset(page))?;
         self.check_sum(page, expected, &buffer).map(|()| buffer)
     }
 
@@ -124,7 +124,7 @@ impl PageFile {
         self.check_exists(page)?;
         self.next_in_order.store(page + links.len() as u32, Relaxed);
         let mut buffer = Buffer::zeroed(links.len() * self.page_bytes);
-        self.file.read_at(&mut buffer, self.offset(page))?;
+        self.file.read_around_errors(&mut buffer, self.offset(page))?;
         let (wanted, rest) = buffer.split_at(self.page_bytes);
         // Damage to a page that nobody has asked for is left for whoever does.
         self.admit_all(&links[1..], rest).ok();

@@ -116,18 +116,26 @@ impl Root {
         file.write_at(&buffer, u64::from(side) * buffer.len() as u64, false)
     }
 
-    /// Every intact copy of a root, with its side.
-    pub fn read_all(file: &File, block_bytes: usize) -> Result<Vec<(u8, Self)>> {
-        let mut roots: Vec<(u8, Self)> = Vec::new();
-        let mut buffer = Buffer::zeroed(block_bytes);
+    /// Every intact copy of a root, with its side. Release 0.1 made pages as large as the file system's blocks.
+    pub fn read_all(file: &File) -> Result<Vec<(u8, Self)>> {
+        for page_bytes in (BLOCK_BYTES.ilog2()..=MAX_PAGE_BYTES.ilog2()).map(|bits| 1 << bits) {
+            let roots = Self::read_with(file, page_bytes)?;
+            if !roots.is_empty() {
+                return Ok(roots);
+            }
+        }
+        Ok(Vec::new())
+    }
+
+    fn read_with(file: &File, page_bytes: usize) -> Result<Vec<(u8, Self)>> {
+        let (mut roots, mut buffer) = (Vec::new(), Buffer::zeroed(BLOCK_BYTES));
         for page in 0..ROOT_PAGES {
-            let page_bytes = roots.first().map_or(block_bytes, |(_, root)| root.page_bytes());
             let offset = u64::from(page) * page_bytes as u64;
-            if offset + block_bytes as u64 > file.len() {
+            if offset + BLOCK_BYTES as u64 > file.len() {
                 break;
             }
-            file.read_at(&mut buffer, offset)?;
-            let Ok((root, _)) = Self::read_from_prefix(&buffer) else { continue };
+            file.read_around_errors(&mut buffer, offset)?;
+            let Ok(root) = Self::read_from_bytes(&buffer) else { continue };
             if root.magic != MAGIC || root.checksum != root.computed_checksum() {
                 continue;
             }
@@ -135,16 +143,16 @@ impl Root {
             if root.format.get() != FORMAT {
                 return Err(Error::UnknownFormat { path, version: root.format.get() });
             }
-            if let Some(cause) = root.fault(block_bytes) {
+            if let Some(cause) = root.fault() {
                 return Err(Error::Damaged { path, offset, cause });
             }
-            roots.push(((page / COPIES) as u8, root));
+            roots.extend((root.page_bytes() == page_bytes).then_some(((page / COPIES) as u8, root)));
         }
         Ok(roots)
     }
 
-    fn fault(&self, block_bytes: usize) -> Option<Damage> {
-        if !(block_bytes..=MAX_PAGE_BYTES).contains(&self.page_bytes())
+    fn fault(&self) -> Option<Damage> {
+        if !(BLOCK_BYTES..=MAX_PAGE_BYTES).contains(&self.page_bytes())
             || !self.page_bytes().is_power_of_two()
         {
             return Some(Damage::PageSize);

@@ -3,7 +3,7 @@
 use std::io::ErrorKind;
 use std::sync::{Arc, Weak};
 
-use stowlog_disk::Disk;
+use stowlog_disk::{BLOCK_BYTES, Disk};
 use stowlog_pager::PageCache;
 use zerocopy::IntoBytes;
 
@@ -77,7 +77,7 @@ impl Tree {
             file => file?,
         };
         let had_contents = !file.is_empty();
-        let root = Root::blank(disk.block_bytes());
+        let root = Root::blank(BLOCK_BYTES);
         let file = PageFile::new(file, root.page_bytes(), config.cache);
         if file.pages() < RESERVED_PAGES {
             allocate(&file, RESERVED_PAGES)?;
@@ -104,7 +104,7 @@ impl Tree {
 
     fn open_newest(disk: &Disk, name: &str, config: Config, version: Option<Version>) -> Result<Self> {
         let file = disk.open_file(name)?;
-        let roots = Root::read_all(&file, disk.block_bytes())?;
+        let roots = Root::read_all(&file)?;
         let wanted = roots.iter().filter(|(_, root)| version.is_none() || root.version() == version);
         let Some((side, root)) = wanted.max_by_key(|(_, root)| root.sequence()).cloned() else {
             return Err(match version {

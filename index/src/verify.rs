@@ -8,7 +8,7 @@ use crate::space::{GROUP_PAGES, PageSet, RESERVED_PAGES};
 use crate::{Damage, Result};
 
 pub fn verify(file: &PageFile, root: &Root) -> Result<()> {
-    if !Root::read_all(&file.file, file.page_bytes)?.iter().any(|(_, stored)| stored == root) {
+    if !Root::read_all(&file.file)?.iter().any(|(_, stored)| stored == root) {
         return Err(file.damaged(0, Damage::NoRoot));
     }
     let used = root.read_used(file)?;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::checksum::crc32c;
 use serde::{Deserialize, Serialize};
-use stowlog_disk::{Buffer, Disk, File};
+use stowlog_disk::{BLOCK_BYTES, Buffer, Disk, File};
 
 use crate::frame::{HEADER_BYTES, Header};
 use crate::head::Head;
@@ -84,7 +84,7 @@ impl Journal {
         target.sync_dir(DIRECTORY)?;
         staging::finish(target)?;
         let file = target.open_file(MANIFEST)?;
-        let mut bytes = Buffer::zeroed(file.len() as usize / target.block_bytes() * target.block_bytes());
+        let mut bytes = Buffer::zeroed(file.len() as usize / BLOCK_BYTES * BLOCK_BYTES);
         file.read_at(&mut bytes, 0)?;
         match sealed::decode::<Manifest>(MAGIC, &bytes, file.path())? {
             Some(manifest) if manifest.journal_id != self.directory.journal_id => {
@@ -130,12 +130,11 @@ impl Journal {
         // What was written of a failed copy may be what has filled the disk.
         staged.inspect_err(|_| drop(staging::finish(target)))?;
         if is_backup {
-            let bytes =
-                ((manifest.segments.len() + 1) * LISTING_BYTES).next_multiple_of(target.block_bytes());
+            let bytes = ((manifest.segments.len() + 1) * LISTING_BYTES).next_multiple_of(BLOCK_BYTES);
             write_next(target, MANIFEST, &sealed::encode(MAGIC, &manifest, bytes)?, bytes as u64)?;
         }
         target.sync_dir(DIRECTORY)?;
-        Head::create_as(target, &next(HEAD), &contents, block_bytes)?;
+        Head::create(target, &next(HEAD), &contents, block_bytes)?;
         staging::finish(target)?;
 
         let unused = |slot: &u32| !manifest.segments.contains_key(slot);
@@ -170,7 +169,7 @@ impl Copier<'_> {
         let same = (listing.id, listing.end) == (segment.id(), end);
         let Some((offset, checksum)) = listing.last_frame.filter(|_| same) else { return Ok(false) };
         let block = &mut self.buffer[..self.block_bytes];
-        segment.file()?.read_at(block, offset.into())?;
+        segment.file()?.read_around_errors(block, offset.into())?;
         Ok(crc32c(block) == checksum
             && staging::length(self.target, &segment.file_name())? == Some(listing.id.bytes.into()))
     }
@@ -182,7 +181,7 @@ impl Copier<'_> {
             self.buffer = Buffer::zeroed(id.bytes.max(end) as usize);
         }
         let bytes = &mut self.buffer[..end as usize];
-        segment.file()?.read_at(bytes, 0)?;
+        segment.file()?.read_around_errors(bytes, 0)?;
         while at < bytes.len() {
             let whole = Header::parse(&bytes[at..], id.salt, at as u32).filter(|header| {
                 // Without a key, all that a record says is in its value.

@@ -3,11 +3,13 @@ use std::time::Duration;
 /// The sizes and the durability of a journal. They may differ from one opening to the next.
 #[derive(Clone, Debug)]
 pub struct Config {
-    /// The size of new segment files: a multiple of the disk's block, and at least eight blocks.
+    /// The size of new segment files: a multiple of the block, and at least eight blocks.
     pub segment_bytes: u32,
     /// The size of those made while the journal fills them so quickly that starting one would otherwise
     /// be a good part of the work. It is no less than `segment_bytes`.
     pub large_segment_bytes: u32,
+    /// What a new journal pads its frames to: a power of two from 4 KiB to 1 MiB. An existing one keeps its own.
+    pub block_bytes: usize,
     /// The size of the buffers that frames are built in. A group commit fills at most half of one.
     pub slab_bytes: usize,
     /// How much may be accepted but not yet confirmed before new data is held back.
@@ -28,6 +30,7 @@ impl Default for Config {
         Self {
             segment_bytes: 8 << 20,
             large_segment_bytes: 64 << 20,
+            block_bytes: stowlog_disk::BLOCK_BYTES,
             slab_bytes: 2 << 20,
             window_bytes: 8 << 20,
             recent_bytes: 0,

@@ -40,11 +40,19 @@ impl Directory {
         }
         let file = match cached {
             Some((_, file)) => file,
-            None if self.config.read_only => staging::open(&self.disk, &file_name(slot))?,
-            None => self.disk.open_file(&file_name(slot))?,
+            None if self.config.read_only => {
+                with_descriptor(&mut files, || staging::open(&self.disk, &file_name(slot)))?
+            }
+            None => with_descriptor(&mut files, || self.disk.open_file(&file_name(slot)))?,
         };
         files.push_back((slot, file.clone()));
         Ok(file)
+    }
+
+    pub fn create(&self, slot: u32) -> Result<File> {
+        let create = || self.disk.create(&file_name(slot));
+        // Readers need the list of files, so it is not locked for a creation that succeeds.
+        Ok(create().or_else(|_| with_descriptor(&mut self.files.lock(), create))?)
     }
 
     pub fn remove(&self, slot: u32) -> Result<()> {
@@ -62,6 +70,19 @@ impl Directory {
 
     pub fn is_unlocked(&self) -> bool {
         self.unlocked.load(SeqCst)
+    }
+}
+
+/// Calls `open`, and closes the least recently used of `files` for as long as it lacks a file descriptor.
+fn with_descriptor(
+    files: &mut VecDeque<(u32, File)>,
+    open: impl Fn() -> io::Result<File>,
+) -> io::Result<File> {
+    loop {
+        match open() {
+            Err(error) if error.kind() == io::ErrorKind::ResourceBusy && files.pop_front().is_some() => {}
+            opened => return opened,
+        }
     }
 }
 

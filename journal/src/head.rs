@@ -3,6 +3,8 @@
 //! An update writes both copies, one after the other. A crash tears at most one, and once an update
 //! has returned, damage to either copy is harmless.
 
+use std::io;
+
 use serde::{Deserialize, Serialize};
 use stowlog_disk::{BLOCK_BYTES, Buffer, Disk, File};
 
@@ -34,11 +36,7 @@ pub(crate) struct Head {
 
 impl Head {
     /// Writes the first head, which appears whole or not at all.
-    pub fn create(disk: &Disk, contents: &Contents) -> Result<()> {
-        Self::create_as(disk, HEAD, contents, disk.block_bytes())
-    }
-
-    pub fn create_as(disk: &Disk, name: &str, contents: &Contents, block_bytes: usize) -> Result<()> {
+    pub fn create(disk: &Disk, name: &str, contents: &Contents, block_bytes: usize) -> Result<()> {
         let block = sealed::encode(MAGIC, contents, block_bytes)?;
         let file = disk.create(HEAD_WHILE_CREATED)?;
         file.allocate(2 * block.len() as u64)?;
@@ -56,7 +54,12 @@ impl Head {
             return Err(Error::corrupt(file.path(), file.len(), "the head has the wrong length"));
         }
         let mut both = Buffer::zeroed(file.len() as usize);
-        file.read_at(&mut both, 0)?;
+        file.read_around_errors(&mut both, 0).map_err(|error| {
+            io::Error::new(
+                error.kind(),
+                format!("{error}; if that lasts, `stowlog repair` writes a new head"),
+            )
+        })?;
         let (first, second) = both.split_at(block_bytes as usize);
         let copies: [Option<Contents>; 2] =
             [sealed::decode(MAGIC, first, file.path())?, sealed::decode(MAGIC, second, file.path())?];

@@ -123,6 +123,8 @@ impl Journal {
         });
         let journal = Self { inner: inner.clone(), directory: directory.clone(), workers: Mutex::default() };
         if !directory.config.read_only {
+            let weak = Arc::downgrade(&spares);
+            directory.disk.on_write_without_room(move || weak.upgrade().is_some_and(|it| it.give_up_one()));
             let mut workers = journal.workers.lock();
             workers.push(runtime.spawn("stowlog-writer", &directory.health.writer, move || inner.step())?);
             workers.push(runtime.spawn("stowlog-spares", &spares.notifier.clone(), move || spares.step())?);

@@ -1,7 +1,7 @@
 //! Opening: find the head, replay the chain, and only then write.
 
 use std::collections::{BTreeSet, VecDeque};
-use std::io;
+
 use std::sync::Arc;
 
 use stowlog_disk::{Buffer, Disk, File, Runtime};
@@ -96,11 +96,6 @@ impl Recovery {
         let Self { pool, mut head, replayed } = self;
         let (chain, end) = replayed.expect("replay comes first");
         if !pool.directory.config.read_only {
-            if !pool.directory.block_bytes.is_multiple_of(pool.directory.disk.block_bytes()) {
-                let cause =
-                    "the journal was made on a disk with smaller blocks; export it there and import it here";
-                return Err(io::Error::new(io::ErrorKind::Unsupported, cause).into());
-            }
             let file = end.segment.file()?;
             pool.directory.health.guard(|| file.sync())?;
             head.restore_copies(&pool.directory.health)?;
@@ -153,18 +148,17 @@ fn create(disk: &Disk, runtime: &Runtime, config: &Config) -> Result<()> {
     disk.sync_dir("")?;
     let file = disk.create(&file_name(id.slot))?;
     file.allocate(id.bytes.into())?;
-    begin_log(disk, &file, journal_id, id, &[])
+    begin_log(disk, &file, (journal_id, config.block_bytes), id, &[])
 }
 
 /// Makes `file` the only segment to replay, with nothing in it, and writes a head that names it.
 pub(crate) fn begin_log(
     disk: &Disk,
     file: &File,
-    journal_id: u128,
+    (journal_id, block): (u128, usize),
     id: SegmentId,
     anchor: &[u8],
 ) -> Result<()> {
-    let block = disk.block_bytes();
     let start = Position { segment: id.number, offset: block as u32 };
     let mut seal = Buffer::zeroed(block);
     let stamp = Stamp { salt: id.salt, offset: start.offset, durable: start.offset, ..Stamp::default() };
@@ -173,5 +167,10 @@ pub(crate) fn begin_log(
     file.write_at(&seal, start.offset.into(), false)?;
     file.sync()?;
     disk.sync_dir(DIRECTORY)?;
-    Head::create(disk, &Contents { updates: 0, journal_id, newest: id, start, anchor: anchor.into() })
+    Head::create(
+        disk,
+        HEAD,
+        &Contents { updates: 0, journal_id, newest: id, start, anchor: anchor.into() },
+        block,
+    )
 }

@@ -8,6 +8,10 @@
 //! | anything else                           | no                               | the end of the log  |
 //! | a frame with a damaged value            | yes                              | that value is lost  |
 //! | anything else                           | yes                              | a gap               |
+//!
+//! A frame with a block that cannot be read counts as durable, with or without a mark.
+
+use std::collections::BTreeSet;
 
 use stowlog_disk::{Buffer, File};
 
@@ -51,13 +55,15 @@ pub struct Scanner {
     window: Buffer,
     /// The part of the file that the window holds.
     held: std::ops::Range<usize>,
+    /// The offsets of the blocks of this segment that have been read as zeros.
+    unreadable: BTreeSet<u64>,
 }
 
 impl Scanner {
     /// A scanner for the segments of `pool`.
     pub fn new(pool: &Pool) -> Self {
         let (block_bytes, read_bytes) = (pool.directory.block_bytes, pool.directory.config.slab_bytes);
-        Self { block_bytes, read_bytes, window: Buffer::default(), held: 0..0 }
+        Self { block_bytes, read_bytes, window: Buffer::default(), held: 0..0, unreadable: BTreeSet::new() }
     }
 
     /// Visits what lies before `end` in a segment that is known to be durable up to there.
@@ -84,7 +90,7 @@ impl Scanner {
         let mut scanned = Scanned { end: bounds.from, link: Link::default(), sealed: true };
         // The first frame is either first in its segment or known to be durable, so it needs no link.
         let mut linked = false;
-        self.held = 0..0;
+        (self.held, self.unreadable) = (0..0, BTreeSet::new());
         while scanned.end < bounds.limit {
             let at = scanned.end;
             let frame =
@@ -92,7 +98,7 @@ impl Scanner {
             let whole =
                 frame.is_some_and(|(_, records)| Record::sequence(records).all(|record| record.is_intact()));
             let header = frame.map(|(header, _)| header);
-            if !whole && at >= durable {
+            if !whole && at >= durable && !self.is_unreadable(&source, at)? {
                 if !std::mem::replace(&mut searched, true) {
                     durable = durable.max(self.highest_mark(&source, at)?);
                 }
@@ -123,6 +129,12 @@ impl Scanner {
             linked = bounds.linked;
         }
         Ok(scanned)
+    }
+
+    /// Whether a block of what may be a frame at `at` cannot be read. That is never taken for the end of the log.
+    fn is_unreadable(&mut self, source: &Source, at: u32) -> Result<bool> {
+        let bytes = self.header(source, at)?.map_or(HEADER_BYTES, |header| header.used_bytes());
+        Ok(self.unreadable.range(u64::from(at)..u64::from(at) + bytes as u64).next().is_some())
     }
 
     /// The frame at `at` and its records, if all but perhaps their values is intact.
@@ -158,7 +170,7 @@ impl Scanner {
         Ok(mark)
     }
 
-    /// `bytes` of the file from the block at `at`. A failed read is an error, never the end of the log.
+    /// `bytes` of the file from the block at `at`.
     fn read(&mut self, source: &Source, at: u32, bytes: usize) -> Result<&[u8]> {
         let at = at as usize;
         if at < self.held.start || at + bytes > self.held.end {
@@ -171,7 +183,8 @@ impl Scanner {
                 self.window.copy_within(at - self.held.start..self.held.len(), 0);
             }
             self.held = 0..0;
-            source.file.read_at(&mut self.window[kept..length], (at + kept) as u64)?;
+            self.unreadable
+                .extend(source.file.read_around_errors(&mut self.window[kept..length], (at + kept) as u64)?);
             self.held = at..at + length;
         }
         Ok(&self.window[at - self.held.start..][..bytes])

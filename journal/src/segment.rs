@@ -123,7 +123,7 @@ impl Segment {
             return Err(Error::corrupt(file.path(), file.len(), "the segment is cut short"));
         }
         let mut block = Buffer::zeroed(directory.block_bytes);
-        file.read_at(&mut block, 0)?;
+        file.read_around_errors(&mut block, 0)?;
         sealed::decode::<Header>(MAGIC, &block, file.path())?
             .filter(|header| header.names(directory.journal_id, self.id))
             .map(|header| header.previous)

@@ -9,12 +9,14 @@ use stowlog_disk::sync::Mutex;
 use stowlog_disk::{File, Notifier, Step};
 
 use crate::directory::Directory;
-use crate::names::{DIRECTORY, file_name};
+use crate::names::DIRECTORY;
 use crate::{Error, Result};
 
 /// The journal counts as busy for this long after it has taken a segment.
 const BUSY_FOR: Duration = Duration::from_secs(2);
 const RETRY_WHEN_FULL: Duration = Duration::from_millis(200);
+/// The space of a spare that was given up is left free for this long.
+const LEAVE_ROOM_FOR: Duration = Duration::from_secs(1);
 /// Files made together share one commit of the file system's own journal.
 const CREATE_TOGETHER: usize = 4;
 /// The large spares that are kept ready, and the most that are kept unless a second takes more.
@@ -66,6 +68,8 @@ struct State {
     /// Why the last attempt to add a spare failed.
     refusal: Option<Error>,
     last_taken: Option<Duration>,
+    /// No spare is made before this time.
+    paused_until: Duration,
     /// When the last segment for new data was taken, and its length.
     last_growth: Option<(Duration, u32)>,
     /// How long the last two segments took to start. One slow start says nothing about the disk.
@@ -215,6 +219,19 @@ impl Spares {
         Ok(surplus > 0)
     }
 
+    /// Deletes one spare, so that a write to a full copy-on-write file system can have its space. New data is
+    /// refused until the reserves are whole again.
+    pub fn give_up_one(&self) -> bool {
+        let mut state = self.state.lock();
+        let Some(spare) = state.spares.pop_front() else { return false };
+        state.refusal = Some(Error::Full);
+        state.paused_until = self.directory.runtime.elapsed() + LEAVE_ROOM_FOR;
+        drop(state);
+        self.notifier.notify();
+        self.remove(spare.slot).is_ok()
+            && self.directory.health.guard(|| self.directory.disk.sync_dir(DIRECTORY)).is_ok()
+    }
+
     pub fn close(&self) {
         self.state.lock().closing = true;
         self.notifier.notify();
@@ -266,6 +283,8 @@ impl Spares {
             self.remove(spare.slot)?;
         } else if state.closing {
             return Ok(Step::Done);
+        } else if self.directory.runtime.elapsed() < state.paused_until {
+            return Err(Error::Full);
         } else if spares < least {
             drop(state);
             self.create((least - spares).max(CREATE_TOGETHER).min(most - spares), self.segment_bytes())?;
@@ -301,7 +320,7 @@ impl Spares {
         let outcome = (0..count).try_for_each(|_| {
             let last = self.state.lock().slots.last().copied();
             let slot = last.map_or(0, |last| last + 1);
-            let file = self.directory.disk.create(&file_name(slot))?;
+            let file = self.directory.create(slot)?;
             self.state.lock().slots.insert(slot);
             if let Err(error) = file.allocate(bytes.into()) {
                 self.remove(slot)?;

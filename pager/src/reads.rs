@@ -102,7 +102,7 @@ impl ReadCache {
             next_token: 0,
         };
         let worker = Mutex::new(Some(runtime.spawn("stowlog-reader", &notifier, move || reader.step())?));
-        let block_bytes = disk.block_bytes() as u32;
+        let block_bytes = stowlog_disk::BLOCK_BYTES as u32;
         let max_extent_bytes = (slab_bytes as u32 / 4).max(block_bytes);
         Ok(Self { state, notifier, worker, capacity_bytes, max_extent_bytes, block_bytes })
     }

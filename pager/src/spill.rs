@@ -97,7 +97,7 @@ impl Spill {
         if state.used + bytes > state.filling.len() {
             state.loan = None;
             state.close_unit();
-            let needed = (MAGIC.len() + bytes).next_multiple_of(self.disk.block_bytes());
+            let needed = (MAGIC.len() + bytes).next_multiple_of(stowlog_disk::BLOCK_BYTES);
             state.filling =
                 if needed > self.slabs.slab_bytes() / 2 { Buffer::zeroed(needed) } else { self.slabs.take() };
             state.filling[..MAGIC.len()].copy_from_slice(MAGIC);
@@ -129,7 +129,7 @@ impl Spill {
 
     /// Moves a unit from memory to its file. After a failure it is still in memory.
     pub fn write_out(&self, number: u64) -> io::Result<()> {
-        let block_bytes = self.disk.block_bytes();
+        let block_bytes = stowlog_disk::BLOCK_BYTES;
         let in_use = |unit: &Unit| unit.bytes.slice(..unit.used.next_multiple_of(block_bytes));
         let Some(bytes) = self.state.lock().full.get(&number).map(in_use) else { return Ok(()) };
         let owner = SpillFile { disk: self.disk.clone(), name: Self::file_name(number) };

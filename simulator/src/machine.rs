@@ -150,7 +150,14 @@ impl Machine {
     fn faults(&self) -> Faults {
         let errors = if self.has_errors { 0.01 } else { 0.0 };
         let (read_error, write_error, sync_error) = (errors, errors / 2.0, errors / 2.0);
-        Faults { read_error, write_error, sync_error, short_transfer: 0.02, misdirected_write: 0.0 }
+        Faults {
+            read_error,
+            write_error,
+            sync_error,
+            short_transfer: 0.02,
+            descriptor_shortage: errors,
+            ..Faults::default()
+        }
     }
 
     fn open(&mut self) -> Result<Store> {

@@ -173,8 +173,8 @@ fn the_stats_count_every_file() -> stowlog::Result<()> {
     store.compact().wait()?;
     store.close()?;
     let mut total = 0;
-    for folder in std::fs::read_dir(&directory)? {
-        for file in std::fs::read_dir(folder?.path())? {
+    for folder in ["journal", "index", "spill"] {
+        for file in std::fs::read_dir(directory.path().join(folder))? {
             total += file?.metadata()?.len();
         }
     }

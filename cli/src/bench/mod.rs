@@ -40,7 +40,7 @@ pub struct Args {
     /// How long each measurement runs [default: 2, or 0.7 with no command]
     #[arg(long, global = true, value_name = "N", value_parser = parse_seconds)]
     seconds: Option<Duration>,
-    /// How to do I/O: auto, uring or threads. With no command, auto measures both
+    /// How to do I/O: auto, uring, threads or portable. With no command, auto measures both
     #[arg(long, global = true, value_name = "MODE", default_value_t)]
     io: IoMode,
     /// Also write a self-contained report with plots

@@ -1,116 +1,204 @@
-//! The lock on a directory, and the fence against a dead holder's writes.
+//! The lock that lets one process write to a directory, on this machine or any other.
 //!
-//! Two locks sit on the directory itself, each on an open description of its own:
+//! It is a lock on the regular file [`LOCK_FILE`], because network file systems pass only those to their
+//! server. The directory itself is locked too, which is all that release 0.1 looks at.
 //!
-//! - A `flock` says that a live process holds the store. It goes when that process dies.
-//! - An open-file-description read lock, the fence, says that the holder's writes may still land. Its
-//!   description is registered in each of the holder's rings, so after a kill the kernel keeps it until
-//!   every ring has drained.
+//! A lock can be lost, when its file is deleted or a server gives it away, and some mounts keep locks to
+//! themselves. So the file also says who holds it:
 //!
-//! A directory cannot be opened for writing, so nobody can take or block on the fence as a write lock.
-//! The next holder instead asks whether it could, until the answer is yes.
-#![allow(unsafe_code)]
+//! - Its length is a fencing token. Each writer sets a new one, and resets it to zero when it leaves. A
+//!   holder checks the token around each change, and fails if it is another's. A length needs no free block,
+//!   and arrives with the file's other attributes in one call.
+//! - On a shared file system, its modification time is a heartbeat. Whoever gets the lock and finds a token
+//!   there watches the heartbeat first, and gives up if the holder is alive.
 
-use std::fs::{File, TryLockError};
+use std::fs::{self, File, FileTimes, TryLockError};
 use std::io::{self, ErrorKind};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
-use std::path::Path;
-use std::time::{Duration, Instant};
-use std::{mem, thread};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, PoisonError, RwLock};
+use std::time::{Duration, Instant, SystemTime};
+use std::{process, thread};
 
-use rustix::fs::{Mode, OFlags};
+use super::system::{self, Stamp};
+use super::tuned::{Fence, FileSystem};
 
-const FENCE_TIMEOUT: Duration = Duration::from_secs(10);
-const FENCE_RETRY: Duration = Duration::from_millis(2);
+pub(super) const LOCK_FILE: &str = "stowlog.lock";
+const MAX_TOKEN: u64 = 4096;
+const HEARTBEAT: Duration = Duration::from_millis(200);
+/// A holder counts as dead after this long without a heartbeat. Some file systems keep times to two seconds.
+const HEARTBEAT_TIMEOUT: Duration = Duration::from_millis(2500);
 
-pub(super) struct DirectoryLock {
-    holder: File,
-    fence: File,
+pub(super) struct Lock {
+    path: PathBuf,
+    directory: File,
+    pub fence: Fence,
+    file_system: FileSystem,
     read_only: bool,
+    hold: RwLock<Option<Hold>>,
+    /// A file has been opened here, so the directory is in use as a store and keeps its lock file.
+    pub is_used: AtomicBool,
 }
 
-impl DirectoryLock {
-    pub fn open(dir: &Path, read_only: bool) -> io::Result<Self> {
-        let open = || rustix::fs::open(dir, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty());
-        Ok(Self { holder: open()?.into(), fence: open()?.into(), read_only })
-    }
+struct Hold {
+    /// `None` for a reader who found no lock file, and on a local disk too full to make one.
+    file: Option<File>,
+    stamp: Option<Stamp>,
+    is_new: bool,
+    /// A forked child must not release its parent's lock.
+    process: u32,
+    heartbeat: Option<(mpsc::Sender<()>, thread::JoinHandle<()>)>,
+}
 
-    /// The description that every ring must keep open.
-    pub fn fence(&self) -> BorrowedFd<'_> {
-        self.fence.as_fd()
+impl Lock {
+    pub fn new(root: &Path, file_system: FileSystem, read_only: bool) -> io::Result<Arc<Self>> {
+        let (path, directory, fence) =
+            (root.join(LOCK_FILE), system::open_directory(root)?, Fence::new(root)?);
+        let (hold, is_used) = Default::default();
+        Ok(Arc::new(Self { path, directory, fence, file_system, read_only, hold, is_used }))
     }
 
     pub fn acquire(&self) -> io::Result<()> {
-        match if self.read_only { self.holder.try_lock_shared() } else { self.holder.try_lock() } {
-            Ok(()) => self.pass_fence().inspect_err(|_| self.release()),
-            Err(TryLockError::WouldBlock) => {
-                Err(io::Error::new(ErrorKind::WouldBlock, "another process is using it"))
-            }
-            Err(TryLockError::Error(error)) => Err(error),
-        }
-    }
-
-    /// Unlocks explicitly, because rings and forked children keep the descriptions open for a while.
-    pub fn release(&self) {
-        // If either call fails, closing the descriptions still releases the locks.
-        let _ = self.fence_control(libc::F_OFD_SETLK, libc::F_UNLCK);
-        let _ = self.holder.unlock();
-    }
-
-    fn pass_fence(&self) -> io::Result<()> {
-        let deadline = Instant::now() + FENCE_TIMEOUT;
-        while self.fence_control(libc::F_OFD_GETLK, libc::F_WRLCK)? != libc::F_UNLCK {
-            if Instant::now() > deadline {
-                let text = "the writes of a process that was killed are still in flight; try again";
-                return Err(io::Error::new(ErrorKind::TimedOut, text));
-            }
-            thread::sleep(FENCE_RETRY);
-        }
-        if !self.read_only {
-            self.fence_control(libc::F_OFD_SETLK, libc::F_RDLCK)?;
+        let mut hold = self.hold.write().unwrap_or_else(PoisonError::into_inner);
+        if hold.is_none() {
+            *hold = Some(self.take().inspect_err(|_| self.unlock_directory())?);
         }
         Ok(())
     }
 
-    /// Sets or tests a lock of `kind` on the whole directory, and returns the kind that the kernel reports.
-    fn fence_control(&self, command: libc::c_int, kind: libc::c_int) -> io::Result<libc::c_int> {
-        // SAFETY: `flock` holds only integers. Zeros mean the whole file, and the pid must be zero.
-        let mut lock: libc::flock = unsafe { mem::zeroed() };
-        lock.l_type = kind as libc::c_short;
-        // SAFETY: the descriptor is open, and both commands take a pointer to one `flock`.
-        match unsafe { libc::fcntl(self.fence.as_raw_fd(), command, &raw mut lock) } {
-            -1 => Err(io::Error::last_os_error()),
-            _ => Ok(lock.l_type.into()),
+    fn take(&self) -> io::Result<Hold> {
+        // Where directories cannot be locked, release 0.1 cannot be running.
+        if let Err(TryLockError::WouldBlock) = self.try_lock(&self.directory) {
+            return Err(in_use());
+        }
+        self.fence.pass(self.read_only)?;
+        let is_new = !self.path.try_exists()?;
+        let mut hold = Hold { file: None, stamp: None, is_new, process: process::id(), heartbeat: None };
+        let file = match system::private_file()
+            .read(true)
+            .write(!self.read_only)
+            .create(!self.read_only)
+            .open(&self.path)
+        {
+            Err(error) if error.kind() == ErrorKind::NotFound && self.read_only => return Ok(hold),
+            Err(error) if is_full(&error) && !self.file_system.is_shared() => return Ok(hold),
+            file => file?,
+        };
+        match self.try_lock(&file).and_then(|()| self.file_system.lock_records(&file, self.read_only)) {
+            Ok(()) => {}
+            Err(TryLockError::WouldBlock) => return Err(in_use()),
+            Err(TryLockError::Error(error)) => {
+                let text = format!("its file system has no working locks ({error})");
+                return Err(io::Error::new(ErrorKind::Unsupported, text));
+            }
+        }
+        // The last holder may have removed the file after it was opened here.
+        let found = self.stamp()?.filter(|found| system::is_same_file(&file, found)).ok_or_else(in_use)?;
+        if found.len > 0 && self.file_system.is_shared() {
+            self.wait_for_silence(&found)?;
+        }
+        if !self.read_only {
+            let token = (found.len + fastrand::u64(..MAX_TOKEN - 1)) % MAX_TOKEN + 1;
+            let len = match file.set_len(token) {
+                Err(error) if is_full(&error) && !self.file_system.is_shared() => found.len,
+                outcome => outcome.map(|()| token)?,
+            };
+            hold.stamp = Some(Stamp { len, ..found });
+            hold.heartbeat = self.file_system.is_shared().then(|| start_heartbeat(&file)).transpose()?;
+        }
+        Ok(Hold { file: Some(file), ..hold })
+    }
+
+    fn try_lock(&self, file: &File) -> Result<(), TryLockError> {
+        if self.read_only { file.try_lock_shared() } else { file.try_lock() }
+    }
+
+    fn stamp(&self) -> io::Result<Option<Stamp>> {
+        match system::stamp(&self.directory, &self.path) {
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::StaleNetworkFileHandle) => {
+                Ok(None)
+            }
+            stamp => stamp.map(Some),
         }
     }
-}
 
-impl Drop for DirectoryLock {
-    fn drop(&mut self) {
-        self.release();
+    fn wait_for_silence(&self, found: &Stamp) -> io::Result<()> {
+        let started = Instant::now();
+        while started.elapsed() < HEARTBEAT_TIMEOUT {
+            thread::sleep(HEARTBEAT / 2);
+            if self.stamp()?.as_ref() != Some(found) {
+                return Err(in_use());
+            }
+        }
+        Ok(())
+    }
+
+    /// Fails if the lock was taken and has since been lost.
+    pub fn check(&self) -> io::Result<()> {
+        match &*self.hold.read().unwrap_or_else(PoisonError::into_inner) {
+            Some(hold) if !self.read_only && !self.is_still_held(hold)? => Err(io::Error::other(format!(
+                "the lock is lost, because {} was removed or another process has taken it",
+                self.path.display()
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    fn is_still_held(&self, hold: &Hold) -> io::Result<bool> {
+        let token = |stamp: &Stamp| (stamp.id, stamp.len);
+        Ok(self.stamp()?.as_ref().map(token) == hold.stamp.as_ref().map(token))
+    }
+
+    /// Unlocks explicitly, because rings and forked children keep the files open for a while.
+    pub fn release(&self) {
+        let mut slot = self.hold.write().unwrap_or_else(PoisonError::into_inner);
+        let Some(mut hold) = slot.take_if(|hold| hold.process == process::id()) else { return };
+        if let Some((stop, thread)) = hold.heartbeat.take() {
+            drop(stop);
+            let _ = thread.join();
+        }
+        // If any of these calls fails, closing the files still releases the locks.
+        if let Some(file) = &hold.file {
+            if hold.stamp.is_some() && self.is_still_held(&hold).unwrap_or(false) {
+                let is_litter = hold.is_new && !self.is_used.load(Relaxed);
+                let _ = if is_litter { fs::remove_file(&self.path) } else { file.set_len(0) };
+            }
+            self.file_system.unlock_records(file);
+            let _ = file.unlock();
+        }
+        self.unlock_directory();
+    }
+
+    fn unlock_directory(&self) {
+        self.fence.release();
+        let _ = self.directory.unlock();
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::super::uring::UringDriver;
-    use super::*;
+fn start_heartbeat(file: &File) -> io::Result<(mpsc::Sender<()>, thread::JoinHandle<()>)> {
+    let (file, (stop, stopped)) = (file.try_clone()?, mpsc::channel());
+    let (mut last, token) = (Instant::now(), file.metadata()?.len());
+    let beat = move || {
+        while stopped.recv_timeout(HEARTBEAT) == Err(RecvTimeoutError::Timeout) {
+            // After a long pause there may be a new holder, whose death these beats would hide.
+            if last.elapsed() > HEARTBEAT_TIMEOUT && file.metadata().is_ok_and(|now| now.len() != token) {
+                return;
+            }
+            last = Instant::now();
+            // Missed beats only let another process take over, which the token then shows.
+            // Some FUSE daemons ignore a change of one time alone.
+            let now = SystemTime::now();
+            let _ = file.set_times(FileTimes::new().set_accessed(now).set_modified(now));
+        }
+    };
+    Ok((stop, thread::Builder::new().name("stowlog-lock".into()).spawn(beat)?))
+}
 
-    #[test]
-    fn a_dead_holders_ring_keeps_the_next_holder_out() {
-        let dir = tempfile::tempdir().unwrap();
-        let mut dead = DirectoryLock::open(dir.path(), false).unwrap();
-        dead.acquire().unwrap();
-        // Where io_uring is refused, a second descriptor holds the description just as a ring does.
-        let ring = UringDriver::new(1, dead.fence()).map_err(|_| dead.fence.try_clone().unwrap());
-        // A kill closes the descriptors without unlocking.
-        [dead.holder, dead.fence] = [(); 2].map(|()| File::open(dir.path()).unwrap());
+fn in_use() -> io::Error {
+    io::Error::new(ErrorKind::WouldBlock, "another process is using it")
+}
 
-        let next = DirectoryLock::open(dir.path(), false).unwrap();
-        let waiting = thread::spawn(move || next.acquire());
-        thread::sleep(Duration::from_millis(100));
-        assert!(!waiting.is_finished());
-        drop(ring);
-        waiting.join().unwrap().unwrap();
-    }
+fn is_full(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
 }

@@ -2,59 +2,71 @@
 
 mod handle;
 mod lock;
+pub(crate) mod system;
+#[cfg_attr(target_os = "linux", path = "linux/mod.rs")]
+#[cfg_attr(not(target_os = "linux"), path = "portable.rs")]
+mod tuned;
+#[cfg(io_uring)]
 mod uring;
 
-use std::fs::{self, DirBuilder};
+use std::collections::BTreeMap;
+use std::fs::{self, File};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, PoisonError};
 
-use rustix::fs::{Advice, AtFlags, Mode, OFlags, StatxFlags};
-use rustix::io::Errno;
-
-use self::{handle::OsHandle, lock::DirectoryLock, uring::UringDriver};
+use self::handle::OsHandle;
+use self::lock::{LOCK_FILE, Lock};
+use self::tuned::FileSystem;
 use crate::backend::{Driver, Volume};
 use crate::handle::Handle;
 use crate::ring::ThreadPool;
-use crate::{BLOCK_BYTES, DiskOptions, IoMode};
+use crate::{DiskOptions, IoMode};
+
+/// In a debug build, this variable turns [`IoMode::Auto`] into [`IoMode::Portable`], for running any test so.
+const TEST_PORTABLE: &str = "STOWLOG_TEST_PORTABLE";
 
 pub(crate) struct OsVolume {
     /// Absolute, so that a later change of working directory does not move the store.
     root: PathBuf,
     options: DiskOptions,
-    lock: DirectoryLock,
+    lock: Arc<Lock>,
+    /// Kept open from their first use, so that syncing one cannot fail for lack of a file descriptor.
+    directories: Mutex<BTreeMap<String, Arc<File>>>,
     uring: AtomicBool,
     direct: AtomicBool,
-    block_bytes: AtomicUsize,
     pool: ThreadPool,
 }
 
 impl OsVolume {
-    pub fn open(path: &Path, options: DiskOptions) -> io::Result<Self> {
+    pub fn open(path: &Path, mut options: DiskOptions) -> io::Result<Self> {
         let root = std::path::absolute(path)?;
         if !options.read_only {
             create_durably(&root)?;
         }
+        let is_tested = cfg!(debug_assertions) && std::env::var_os(TEST_PORTABLE).is_some();
+        if options.io == IoMode::Auto && is_tested
+            || options.io != IoMode::Uring && !cfg!(target_os = "linux")
+        {
+            options.io = IoMode::Portable;
+        }
+        let file_system = FileSystem::of(&system::open_directory(&root)?)?;
+        // A killed process's ring can write after its lock has gone, and the fence holds on one machine only.
+        let prefers_uring = cfg!(io_uring) && options.io == IoMode::Auto && !file_system.is_shared();
         let volume = Self {
-            lock: DirectoryLock::open(&root, options.read_only)?,
-            uring: AtomicBool::new(options.io != IoMode::Threads),
-            direct: AtomicBool::new(true),
-            block_bytes: AtomicUsize::new(BLOCK_BYTES),
+            lock: Lock::new(&root, file_system, options.read_only)?,
+            directories: Mutex::default(),
+            uring: AtomicBool::new(prefers_uring || options.io == IoMode::Uring),
+            direct: AtomicBool::new(options.io != IoMode::Portable),
             pool: ThreadPool::default(),
             root,
             options,
         };
-        if rustix::fs::statfs(&volume.root)?.f_type == rustix::fs::NFS_SUPER_MAGIC {
-            tracing::warn!(path = ?volume.root, "a lock on an NFS directory does not keep other machines out");
-        }
-        // A ring and a nameless file show now what is refused, without changing the directory.
+        // Trying a ring and a file now shows in `describe` what is refused.
         volume.driver(1)?;
-        let nameless = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
-        if let Ok(probe) =
-            volume.writable("").and_then(|root| Ok(rustix::fs::open(root, nameless, Mode::RUSR)?))
-        {
-            volume.prepare(&probe.into())?;
+        if let Some(probe) = volume.writable("").ok().and_then(|root| tuned::probe_file(&root)) {
+            volume.use_direct_io(&probe)?;
         }
         Ok(volume)
     }
@@ -64,32 +76,36 @@ impl OsVolume {
         if self.options.read_only {
             return Err(io::Error::new(ErrorKind::ReadOnlyFilesystem, "it was opened read-only"));
         }
-        Ok(self.root.join(name))
+        self.lock.check().map(|()| self.root.join(name))
     }
 
-    /// Turns direct I/O on for `file`, or else prepares it for buffered I/O.
-    fn prepare(&self, file: &fs::File) -> io::Result<()> {
-        // Not every kernel and file system reports an alignment. Zero means that there is no direct I/O.
-        let alignments = rustix::fs::statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::DIOALIGN)
-            .ok()
-            .filter(|stat| stat.stx_mask & StatxFlags::DIOALIGN.bits() != 0)
-            .map_or([BLOCK_BYTES; 2], |stat| {
-                [stat.stx_dio_offset_align as usize, stat.stx_dio_mem_align as usize]
-            });
-        self.block_bytes.fetch_max(alignments[0], Relaxed);
-        // A failed sync leaves clean pages that the disk never got, and recovery must not read those. Some
-        // file systems accept direct I/O and use the cache anyway, so they are dropped in either case.
-        rustix::fs::fadvise(file, 0, None, Advice::DontNeed)?;
-        if alignments.iter().all(|alignment| (1..=BLOCK_BYTES).contains(alignment)) {
-            match rustix::fs::fcntl_setfl(file, OFlags::DIRECT) {
-                Err(Errno::INVAL) => {}
-                other => return Ok(other?),
-            }
+    fn directory(&self, name: &str) -> io::Result<Arc<File>> {
+        let mut directories = self.directories.lock().unwrap_or_else(PoisonError::into_inner);
+        if !directories.contains_key(name) {
+            directories.insert(name.into(), system::open_directory(&self.root.join(name))?.into());
         }
-        if self.direct.swap(false, Relaxed) {
+        Ok(directories[name].clone())
+    }
+
+    fn use_direct_io(&self, file: &File) -> io::Result<bool> {
+        let is_direct = self.options.io != IoMode::Portable && tuned::use_direct_io(file)?;
+        if !is_direct && self.direct.swap(false, Relaxed) {
             tracing::warn!(path = ?self.root, "direct I/O is refused here; using synced buffered I/O");
         }
-        Ok(())
+        Ok(is_direct)
+    }
+
+    fn uring_driver(&self, _depth: usize) -> io::Result<Box<dyn Driver>> {
+        #[cfg(io_uring)]
+        return Ok(Box::new(uring::UringDriver::new(_depth, &self.lock.fence.0)?));
+        #[cfg(not(io_uring))]
+        Err(io::Error::other("this system has none"))
+    }
+}
+
+impl Drop for OsVolume {
+    fn drop(&mut self) {
+        self.unlock();
     }
 }
 
@@ -105,14 +121,15 @@ impl Volume for OsVolume {
     fn total_bytes(&self) -> io::Result<u64> {
         let (mut total, mut dirs) = (0, vec![self.root.clone()]);
         while let Some(dir) = dirs.pop() {
-            let entries = match fs::read_dir(&dir) {
+            let entries = match entries(&dir) {
                 // Such as lost+found, when the directory is a mount point.
                 Err(error) if error.kind() == ErrorKind::PermissionDenied && dir != self.root => continue,
                 entries => entries?,
             };
             for entry in entries {
                 let entry = entry?;
-                let metadata = entry.metadata()?;
+                // On Windows, a directory entry's own length lags behind that of an open file.
+                let metadata = fs::symlink_metadata(entry.path())?;
                 if metadata.is_dir() { dirs.push(entry.path()) } else { total += metadata.len() }
             }
         }
@@ -120,12 +137,7 @@ impl Volume for OsVolume {
     }
 
     fn free_bytes(&self) -> io::Result<u64> {
-        let stat = rustix::fs::statvfs(&self.root)?;
-        Ok(stat.f_bavail.saturating_mul(stat.f_frsize))
-    }
-
-    fn block_bytes(&self) -> usize {
-        self.block_bytes.load(Relaxed)
+        system::free_bytes(&self.root)
     }
 
     fn describe(&self) -> String {
@@ -134,27 +146,34 @@ impl Volume for OsVolume {
     }
 
     fn list(&self, dir: &str) -> io::Result<Vec<String>> {
-        let entries = fs::read_dir(self.root.join(dir))?;
+        let entries = entries(&self.root.join(dir))?;
         entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
     }
 
     fn create_dir(&self, dir: &str) -> io::Result<()> {
-        create_dir(&self.writable(dir)?)
+        create_dir(&self.writable(dir)?)?;
+        // The name may have been another directory's.
+        self.directories.lock().unwrap_or_else(PoisonError::into_inner).remove(dir);
+        Ok(())
     }
 
     fn sync_dir(&self, dir: &str) -> io::Result<()> {
-        fs::File::open(self.root.join(dir))?.sync_all()
+        self.directory(dir)?.sync_all()
     }
 
     fn open(&self, name: &str, create: bool) -> io::Result<Box<dyn Handle>> {
-        let (path, flags) = match (create, self.options.read_only) {
-            (true, _) => (self.writable(name)?, OFlags::RDWR | OFlags::CREATE | OFlags::TRUNC),
-            (false, false) => (self.root.join(name), OFlags::RDWR),
-            (false, true) => (self.root.join(name), OFlags::RDONLY),
-        };
-        let file = fs::File::from(rustix::fs::open(path, flags | OFlags::CLOEXEC, Mode::RUSR | Mode::WUSR)?);
-        self.prepare(&file)?;
-        Ok(Box::new(OsHandle(file)))
+        let (path, write) =
+            (if create { self.writable(name)? } else { self.root.join(name) }, !self.options.read_only);
+        if write {
+            self.directory(name.rsplit_once('/').map_or("", |(dir, _)| dir))?;
+        }
+        let file =
+            system::private_file().read(true).write(write).create(create).truncate(create).open(path)?;
+        self.lock.is_used.store(true, Relaxed);
+        let file_system = FileSystem::of(&file)?;
+        file_system.prepare(&file, create)?;
+        let has_synced_writes = self.use_direct_io(&file)? && file_system.honours_synced_writes();
+        Ok(Box::new(OsHandle::new(file, self.lock.clone(), has_synced_writes)))
     }
 
     fn file_len(&self, name: &str) -> io::Result<u64> {
@@ -171,8 +190,10 @@ impl Volume for OsVolume {
 
     fn driver(&self, depth: usize) -> io::Result<Box<dyn Driver>> {
         if self.uring.load(Relaxed) {
-            match UringDriver::new(depth, self.lock.fence()) {
-                Ok(driver) => return Ok(Box::new(driver)),
+            match self.uring_driver(depth) {
+                Ok(driver) => return Ok(driver),
+                // The thread pool needs no descriptor. The next ring tries io_uring again.
+                Err(error) if system::is_shortage(&error) => {}
                 Err(error) if self.options.io == IoMode::Uring => {
                     let text = format!("io_uring is refused ({error}); use the I/O mode auto or threads");
                     return Err(io::Error::new(ErrorKind::Unsupported, text));
@@ -188,8 +209,13 @@ impl Volume for OsVolume {
     }
 }
 
+/// The entries of a directory, apart from the lock file.
+fn entries(path: &Path) -> io::Result<impl Iterator<Item = io::Result<fs::DirEntry>> + use<>> {
+    Ok(fs::read_dir(path)?.filter(|entry| !entry.as_ref().is_ok_and(|entry| entry.file_name() == LOCK_FILE)))
+}
+
 fn create_dir(path: &Path) -> io::Result<()> {
-    match DirBuilder::new().mode(0o700).create(path) {
+    match system::create_private_directory(path) {
         Err(error) if error.kind() == ErrorKind::AlreadyExists && path.is_dir() => Ok(()),
         other => other,
     }
@@ -197,7 +223,7 @@ fn create_dir(path: &Path) -> io::Result<()> {
 
 /// Creates the missing directories of `root`, outermost first, and syncs each into its parent.
 fn create_durably(root: &Path) -> io::Result<()> {
-    let sync_parent = |dir: &Path| fs::File::open(dir.join(".."))?.sync_all();
+    let sync_parent = |dir: &Path| system::open_directory(&dir.join(".."))?.sync_all();
     let missing: Vec<_> = root.ancestors().take_while(|dir| !dir.exists()).collect();
     if let Some(innermost) = root.ancestors().nth(missing.len()) {
         // A process may have been killed between creating this one and syncing it. If its parent is

@@ -2,7 +2,9 @@
 #![allow(unsafe_code)]
 
 use std::collections::VecDeque;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 use std::{io, mem, thread};
 
@@ -11,6 +13,7 @@ use io_uring::{IoUring, Probe, opcode};
 
 use super::handle::OsHandle;
 use crate::backend::Driver;
+use crate::file::Direction;
 use crate::{Done, Request};
 
 /// The most that one submission transfers. The rest follows as it does after a short transfer.
@@ -37,7 +40,7 @@ pub(super) struct UringDriver {
 }
 
 impl UringDriver {
-    pub fn new(depth: usize, fence: BorrowedFd<'_>) -> io::Result<Self> {
+    pub fn new(depth: usize, fence: &File) -> io::Result<Self> {
         // No set-up flags: the single-issuer and cooperative modes hold completions back for the thread that
         // submitted, and a ring may be reaped by another.
         let uring = IoUring::new(depth as u32)?;
@@ -60,7 +63,7 @@ impl UringDriver {
 
     /// Queues whatever is left of `operation`.
     fn queue(&mut self, mut operation: Operation) {
-        let fd = Fd(operation.request.file().handle::<OsHandle>().0.as_raw_fd());
+        let fd = Fd(operation.request.file().handle::<OsHandle>().file.as_raw_fd());
         let done = operation.transferred;
         let len = |rest: &[u8]| rest.len().min(MAX_TRANSFER_BYTES) as u32;
         let entry = match &mut operation.request {
@@ -98,7 +101,7 @@ impl UringDriver {
         self.broken = Some(code);
         for operation in self.operations.iter_mut().filter_map(Option::take) {
             let error = operation.request.explain(io::Error::from_raw_os_error(code));
-            self.finished.push_back(Done { token: operation.token, result: Err(error) });
+            self.finished.push_back(Done::new(operation.token, Err(error)));
             mem::forget(operation);
         }
     }
@@ -110,6 +113,13 @@ impl UringDriver {
             let index = entry.user_data() as usize;
             let mut operation = self.operations[index].take().expect("each entry completes once");
             self.vacant.push(index);
+            // The kernel cancels a request when the thread that submitted it exits, or when it cannot start a
+            // worker thread, as at a limit on processes. Submitting it again could go on for ever.
+            // The blocking call also deals with a refused flag, and makes room on a full disk.
+            if [libc::ECANCELED, libc::EOPNOTSUPP, libc::ENOSPC, libc::EDQUOT].contains(&-entry.result()) {
+                self.finished.push_back(operation.request.run(operation.token));
+                continue;
+            }
             match operation.advance(entry.result()) {
                 Ok(false) => self.queue(operation),
                 result => {
@@ -123,24 +133,28 @@ impl UringDriver {
 impl Operation {
     /// Takes in the result of one submission, and says whether the request is complete.
     fn advance(&mut self, result: i32) -> io::Result<bool> {
-        // The kernel cancels work that it has not begun when the submitting thread exits.
-        if result == -libc::ECANCELED {
-            return Ok(false);
-        }
         let attempt = usize::try_from(result).map_err(|_| io::Error::from_raw_os_error(-result));
         let (direction, _, bytes) = self.request.transfer();
         self.transferred += direction.progress(attempt)?;
+        if direction == Direction::Write {
+            self.request.file().handle::<OsHandle>().lock.check()?;
+        }
         Ok(self.transferred == bytes)
     }
 }
 
 impl Driver for UringDriver {
     fn push(&mut self, token: u64, request: Request) {
-        match self.broken {
-            Some(code) => {
-                self.finished.push_back(request.finish(token, Err(io::Error::from_raw_os_error(code))))
-            }
-            None => self.queue(Operation { token, request, transferred: 0 }),
+        let handle = request.file().handle::<OsHandle>();
+        let (writes, syncs) =
+            if let Request::Write { sync, .. } = request { (true, sync) } else { (false, false) };
+        if let Some(code) = self.broken {
+            self.finished.push_back(request.finish(token, Err(io::Error::from_raw_os_error(code))));
+        } else if syncs && !handle.has_synced_writes.load(Relaxed) || writes && handle.lock.check().is_err() {
+            // The blocking call knows how to sync such a file, and reports a lost lock.
+            self.finished.push_back(request.run(token));
+        } else {
+            self.queue(Operation { token, request, transferred: 0 });
         }
     }
 
@@ -166,4 +180,23 @@ impl Drop for UringDriver {
         // The ring drains its driver first, so a operation is left only if that panicked.
         self.operations.drain(..).flatten().for_each(mem::forget);
     }
+}
+
+#[test]
+fn a_dead_holders_ring_keeps_the_next_holder_out() {
+    use super::tuned::Fence;
+    let dir = tempfile::tempdir().unwrap();
+    let dead = Fence::new(dir.path()).unwrap();
+    dead.pass(false).unwrap();
+    // Where io_uring is refused, a second descriptor holds the description just as a ring does.
+    let ring = UringDriver::new(1, &dead.0).map_err(|_| dead.0.try_clone().unwrap());
+    // A kill closes the descriptor without unlocking.
+    drop(dead);
+
+    let next = Fence::new(dir.path()).unwrap();
+    let waiting = thread::spawn(move || next.pass(false));
+    thread::sleep(Duration::from_millis(100));
+    assert!(!waiting.is_finished());
+    drop(ring);
+    waiting.join().unwrap().unwrap();
 }

@@ -7,11 +7,8 @@ use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 use std::{fmt, io};
-
-use rustix::rand::{GetRandomFlags, getrandom};
-use rustix::time::{ClockId, clock_gettime};
 
 pub(crate) use self::scheduler::Scheduler;
 pub use self::signal::{Event, Notifier, Step};
@@ -40,11 +37,8 @@ impl Runtime {
     /// The wall clock, in milliseconds since 1970.
     pub fn unix_ms(&self) -> u64 {
         match &self.0 {
-            Kind::System { .. } => {
-                let now = clock_gettime(ClockId::Realtime);
-                now.tv_sec.max(0) as u64 * 1000 + now.tv_nsec as u64 / 1_000_000
-            }
-            Kind::Simulated(scheduler) => Scheduler::EPOCH.saturating_add(scheduler.now()).as_millis() as u64,
+            Kind::System { .. } => SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as u64),
+            Kind::Simulated(scheduler) => scheduler.unix_ms(),
         }
     }
 
@@ -61,13 +55,7 @@ impl Runtime {
     /// A random number. On the system runtime it is unpredictable, and costs a system call.
     pub fn random(&self) -> u64 {
         match &self.0 {
-            Kind::System { .. } => {
-                let mut bytes = [0; 8];
-                // The kernel never cuts a request this small short.
-                rustix::io::retry_on_intr(|| getrandom(&mut bytes, GetRandomFlags::empty()))
-                    .expect("the kernel supplies random numbers");
-                u64::from_ne_bytes(bytes)
-            }
+            Kind::System { .. } => getrandom::u64().expect("the system supplies random numbers"),
             Kind::Simulated(scheduler) => scheduler.random(),
         }
     }

@@ -25,6 +25,8 @@ struct Task {
 struct State {
     rng: Rng,
     now: Duration,
+    /// The sum of the steps that the wall clock has taken.
+    skew_ms: i64,
     tasks: BTreeMap<u64, Task>,
     spawned: u64,
     /// The workers in the middle of a step, innermost last.
@@ -38,7 +40,7 @@ pub(crate) struct Scheduler {
 
 impl Scheduler {
     /// The wall clock when a simulation begins.
-    pub const EPOCH: Duration = Duration::from_secs(1_700_000_000);
+    const EPOCH: Duration = Duration::from_secs(1_700_000_000);
 
     pub fn new(seed: u64, rng: Rng, now: Duration) -> Self {
         Self { seed, state: Mutex::new(State { rng, now, ..State::default() }) }
@@ -46,6 +48,18 @@ impl Scheduler {
 
     pub fn now(&self) -> Duration {
         self.state.lock().now
+    }
+
+    pub fn unix_ms(&self) -> u64 {
+        let state = self.state.lock();
+        (Self::EPOCH.saturating_add(state.now).as_millis() as u64).saturating_add_signed(state.skew_ms)
+    }
+
+    /// Steps the wall clock, and returns the sum of its steps.
+    pub fn step_wall_clock(&self, by_ms: i64) -> i64 {
+        let mut state = self.state.lock();
+        state.skew_ms += by_ms;
+        state.skew_ms
     }
 
     pub fn random(&self) -> u64 {

@@ -1,6 +1,6 @@
 //! The bytes of one simulated file: what a read sees, and what a power cut may leave.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use fastrand::Rng;
@@ -45,11 +45,17 @@ pub(super) struct Content {
     blocks: BTreeMap<u64, Arc<[u8]>>,
     /// The blocks that a power cut can still change.
     volatile: BTreeMap<u64, History<Block>>,
+    /// The blocks that fail to be read.
+    pub unreadable: BTreeSet<u64>,
 }
 
 impl Content {
     pub fn len(&self) -> u64 {
         self.len.unsynced.last().map_or(self.len.durable, |&(_, len)| len)
+    }
+
+    pub fn is_readable(&self, offset: u64, bytes: usize) -> bool {
+        self.unreadable.range(offset / BLOCK..(offset + bytes as u64) / BLOCK).next().is_none()
     }
 
     /// Reads the whole blocks that lie inside the file, and returns how many bytes that was.
@@ -65,6 +71,7 @@ impl Content {
     pub fn write(&mut self, from: &[u8], offset: u64, id: Option<ChangeId>) -> usize {
         let bytes = self.whole_blocks(offset, from.len());
         for (number, chunk) in (offset / BLOCK..).zip(from[..bytes].chunks(BLOCK_BYTES)) {
+            self.unreadable.remove(&number);
             self.put(number, (chunk != ZEROS).then(|| chunk.into()), id);
         }
         if id.is_none() && bytes > 0 {
@@ -80,6 +87,7 @@ impl Content {
     /// Without an id, the change is durable at once.
     pub fn set_len(&mut self, len: u64, id: Option<ChangeId>) {
         self.cut(len, id);
+        self.unreadable.retain(|number| number * BLOCK < len);
         match id {
             Some(id) => self.len.unsynced.push((id, len)),
             None => self.len = History { durable: len, unsynced: Vec::new() },

@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use fastrand::Rng;
-use rustix::io::Errno;
 
 use super::content::{ChangeId, Content, Cover};
 use super::names::{FileId, Names, Node};
@@ -25,6 +24,8 @@ pub struct Faults {
     pub short_transfer: f64,
     /// A write reports success, but lands somewhere else in its file.
     pub misdirected_write: f64,
+    /// Opening a file or listing a directory fails for lack of a file descriptor.
+    pub descriptor_shortage: f64,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -76,7 +77,7 @@ impl Device {
     }
 
     pub fn alive(&self, boot: u64) -> io::Result<()> {
-        if boot == self.boot && self.outage.is_none() { Ok(()) } else { Err(Errno::IO.into()) }
+        if boot == self.boot && self.outage.is_none() { Ok(()) } else { Err(io_error()) }
     }
 
     /// Counts and runs one operation. The one that meets the outage fails, whether or not it took effect.
@@ -90,7 +91,7 @@ impl Device {
             let _ = run(self);
         }
         self.fail(outage);
-        Err(Errno::IO.into())
+        Err(io_error())
     }
 
     pub fn fail(&mut self, outage: Outage) {
@@ -136,8 +137,18 @@ impl Device {
         self.capacity.saturating_sub(self.total_bytes())
     }
 
+    pub fn take_descriptor(&mut self) -> io::Result<()> {
+        let is_short = self.chance(self.faults.descriptor_shortage);
+        if is_short {
+            Err(io::Error::new(io::ErrorKind::ResourceBusy, "Too many open files"))
+        } else {
+            Ok(())
+        }
+    }
+
     /// Returns the new handle's id, and its file.
     pub fn open(&mut self, name: &str, create: bool) -> io::Result<(u64, FileId)> {
+        self.take_descriptor()?;
         let id = self.next_id();
         if create && self.names.get(name).is_none() {
             self.change_names(&[(name, Some(Node::File(id)))])?;
@@ -175,7 +186,7 @@ impl Device {
 
     pub fn set_len(&mut self, file: FileId, len: u64) -> io::Result<()> {
         if len.saturating_sub(self.len(file)) > self.free_bytes() {
-            return Err(Errno::NOSPC.into());
+            return Err(io::ErrorKind::StorageFull.into());
         }
         let id = Some(self.next_id()).filter(|_| self.crashable);
         self.content_mut(file).set_len(len, id);
@@ -185,6 +196,9 @@ impl Device {
     pub fn read(&mut self, file: FileId, into: &mut [u8], offset: u64) -> io::Result<usize> {
         self.maybe_fail(self.faults.read_error)?;
         let bytes = self.maybe_short(into.len());
+        if !self.files[&file].is_readable(offset, bytes) {
+            return Err(io_error());
+        }
         Ok(self.files[&file].read(&mut into[..bytes], offset))
     }
 
@@ -196,7 +210,7 @@ impl Device {
         self.operate(boot, |device| {
             if interrupted || device.chance(write_error) || (sync && device.chance(sync_error)) {
                 device.land_partly(write, from);
-                return Err(Errno::IO.into());
+                return Err(io_error());
             }
             let bytes = device.maybe_short(from.len());
             if device.chance(misdirected_write) {
@@ -239,7 +253,7 @@ impl Device {
     }
 
     fn maybe_fail(&mut self, probability: f64) -> io::Result<()> {
-        if self.chance(probability) { Err(Errno::IO.into()) } else { Ok(()) }
+        if self.chance(probability) { Err(io_error()) } else { Ok(()) }
     }
 
     fn maybe_short(&mut self, bytes: usize) -> usize {
@@ -250,4 +264,8 @@ impl Device {
     fn some_blocks(&mut self, least: usize, max_bytes: usize) -> usize {
         self.rng.usize(least..=max_bytes / BLOCK_BYTES) * BLOCK_BYTES
     }
+}
+
+fn io_error() -> io::Error {
+    io::Error::other("Input/output error")
 }

@@ -21,7 +21,7 @@ use self::device::{Device, Outage};
 use self::{pace::Pace, volume::SimulatedVolume};
 use crate::runtime::Scheduler;
 use crate::sync::Mutex;
-use crate::{Disk, Runtime};
+use crate::{BLOCK_BYTES, Disk, Runtime};
 
 /// A machine whose disk, clock, random numbers and scheduling all follow one seed.
 ///
@@ -70,6 +70,11 @@ impl Simulation {
     /// Moves the clock, running the workers until all are quiet at each timer on the way.
     pub fn advance(&self, by: Duration) {
         self.scheduler.advance(by);
+    }
+
+    /// Steps the wall clock forward or back, as an operator or a time daemon does. Timers are not affected.
+    pub fn step_wall_clock(&self, by_ms: i64) {
+        self.scheduler.step_wall_clock(by_ms);
     }
 
     /// How many operations there have been, on files and on directories.
@@ -138,6 +143,16 @@ impl Simulation {
         device.content_mut(file).flip_bit(bit);
     }
 
+    /// Makes each read of the block that holds `offset` fail with EIO, until the block is written again.
+    ///
+    /// # Panics
+    /// If there is no such file.
+    pub fn make_unreadable(&self, name: &str, offset: u64) {
+        let mut device = self.device.lock();
+        let file = device.names.file(name).unwrap_or_else(|error| panic!("cannot damage {name}: {error}"));
+        device.content_mut(file).unreadable.insert(offset / BLOCK_BYTES as u64);
+    }
+
     /// A cheap copy of the disk and the clock, with what is unsynced still unsynced, and a new seed.
     ///
     /// The copy has no workers, locks, faults or planned crash. It is crashed if this machine is.
@@ -148,7 +163,9 @@ impl Simulation {
         device.faults = Faults::default();
         device.planned = None;
         device.end_process();
-        Self::with(seed, device, self.scheduler.now())
+        let copy = Self::with(seed, device, self.scheduler.now());
+        copy.step_wall_clock(self.scheduler.step_wall_clock(0));
+        copy
     }
 }
 

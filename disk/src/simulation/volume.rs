@@ -16,7 +16,7 @@ use crate::backend::{Driver, Volume};
 use crate::handle::Handle;
 use crate::ring::ThreadPool;
 use crate::sync::Mutex;
-use crate::{BLOCK_BYTES, Done, Request};
+use crate::{Done, Request};
 
 enum Timing {
     Seeded,
@@ -74,10 +74,6 @@ impl Volume for SimulatedVolume {
         self.link.inspect(Device::free_bytes)
     }
 
-    fn block_bytes(&self) -> usize {
-        BLOCK_BYTES
-    }
-
     fn describe(&self) -> String {
         match self.timing {
             Timing::Seeded => "simulated disk",
@@ -88,7 +84,7 @@ impl Volume for SimulatedVolume {
     }
 
     fn list(&self, dir: &str) -> io::Result<Vec<String>> {
-        self.link.operate(|device| device.names.list(dir))
+        self.link.operate(|device| device.take_descriptor().and_then(|()| device.names.list(dir)))
     }
 
     fn create_dir(&self, dir: &str) -> io::Result<()> {

@@ -2,7 +2,7 @@
 
 use zerocopy::FromBytes;
 
-use super::inventory::read_around_errors;
+use super::inventory::read_start;
 use super::{Inventory, Part};
 use crate::frame::{HEADER_BYTES, Header};
 use crate::names::file_name;
@@ -78,7 +78,7 @@ impl Inventory {
             };
             let id = |salt| known.unwrap_or(SegmentId { number: 0, slot, salt, bytes: *bytes as u32 });
             let first_frame = |most_bytes: usize| {
-                let (image, _) = read_around_errors(&file, most_bytes, self.block_bytes);
+                let (image, _) = read_start(&file, most_bytes, self.block_bytes);
                 (0..image.len()).step_by(self.block_bytes).skip(1).find_map(|at| {
                     let id = id(Header::read_from_prefix(&image[at..]).ok()?.0.salt());
                     let frame = Header::parse(&image[at..], id.salt, at as u32)?;

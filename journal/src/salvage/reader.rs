@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use stowlog_disk::{Buffer, Request, SlabPool};
 
-use super::inventory::read_around_errors;
+use super::inventory::read_start;
 use super::{Image, Inventory, Part};
 use crate::{Error, Result, staging};
 
@@ -52,11 +52,14 @@ impl Inventory {
             ring.start();
             while !finished.contains_key(&turn) {
                 let done = ring.wait().expect("the read is in flight");
-                finished.insert(done.token as usize, done.result.ok().flatten());
+                finished.insert(
+                    done.token as usize,
+                    done.result.ok().flatten().filter(|_| done.unreadable.is_empty()),
+                );
             }
             let (bytes, unreadable) = match finished.remove(&turn).flatten() {
                 Some(buffer) => (buffer, None),
-                None => read_around_errors(&open(part)?, self.length(part), self.block_bytes),
+                None => read_start(&open(part)?, self.length(part), self.block_bytes),
             };
             // Nothing says how much a file held beyond where it has been cut.
             let is_cut = self.length(part) < part.id.bytes as usize;
@@ -69,7 +72,7 @@ impl Inventory {
     /// Copies a file of the journal or beside it durably, with zeros for what cannot be read.
     pub fn copy_file(&self, from: &str, to: &str) -> Result<()> {
         let (from, to) = (staging::open(&self.disk, from)?, self.disk.create(to)?);
-        let (bytes, _) = read_around_errors(&from, usize::MAX, self.block_bytes);
+        let (bytes, _) = read_start(&from, usize::MAX, self.block_bytes);
         to.allocate(bytes.len() as u64)?;
         to.write_at(&bytes, 0, false)?;
         Ok(to.sync()?)

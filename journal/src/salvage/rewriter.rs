@@ -1,6 +1,5 @@
 //! Writes a new start for a journal beside the old files, and switches to it with one rename.
 
-use std::io;
 use std::sync::Arc;
 
 use stowlog_disk::{Runtime, Worker};
@@ -23,10 +22,6 @@ impl Rewriter {
         config: Config,
         highest_number: u64,
     ) -> Result<Self> {
-        if inventory.block_bytes != inventory.disk.block_bytes() {
-            let cause = "the journal was made on a disk with other blocks; repair it there";
-            return Err(io::Error::new(io::ErrorKind::Unsupported, cause).into());
-        }
         staging::entries(&inventory.disk, false)?;
         let Inventory { disk, journal_id, block_bytes, files, .. } = inventory;
         let directory = Directory::new(disk.clone(), runtime.clone(), config, *journal_id, *block_bytes);
@@ -53,7 +48,7 @@ impl Rewriter {
         recovery::begin_log(
             &pool.directory.disk,
             &new.file,
-            pool.directory.journal_id,
+            (pool.directory.journal_id, pool.directory.block_bytes),
             new.segment.id(),
             anchor,
         )

@@ -38,7 +38,14 @@ fn as_bytes<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Erro
     serializer.serialize_bytes(bytes)
 }
 
-impl Change<'_> {
+impl<'a> Change<'a> {
+    /// The change at the start of `bytes`, and the rest. No key is empty, but release 0.1 wrote only such keys where
+    /// the file system reported blocks above 64 KiB. That snapshot is damaged, and is not that of an empty store.
+    pub fn take(bytes: &'a [u8]) -> Option<(Self, &'a [u8])> {
+        let taken = postcard::take_from_bytes(bytes).ok();
+        taken.filter(|(change, _)| !matches!(change, Self::Put { key, .. } if key.is_empty()))
+    }
+
     pub fn apply(&self, index: &mut Transaction<'_>) -> Result<()> {
         Ok(match self {
             Self::Put { key, value } => index.put(key, value),
@@ -119,9 +126,8 @@ impl Chain {
                     let mut rest = record.value();
                     while !rest.is_empty() {
                         let undecodable =
-                            |_| segment.damage(location.offset, "the snapshot cannot be decoded");
-                        let (change, after) =
-                            postcard::take_from_bytes::<Change<'_>>(rest).map_err(undecodable)?;
+                            || segment.damage(location.offset, "the snapshot cannot be decoded");
+                        let (change, after) = Change::take(rest).ok_or_else(undecodable)?;
                         visit(change)?;
                         rest = after;
                     }

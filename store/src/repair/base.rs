@@ -181,7 +181,7 @@ pub(super) fn apply(piece: &Piece<'_>, transaction: &mut Transaction<'_>) -> Res
     };
     for mut rest in records.iter().map(Record::value) {
         while !rest.is_empty() {
-            let Ok((change, after)) = postcard::take_from_bytes::<Change<'_>>(rest) else { return Ok(false) };
+            let Some((change, after)) = Change::take(rest) else { return Ok(false) };
             match change.apply(transaction) {
                 Err(Error::TooLarge { .. }) => return Ok(false),
                 applied => applied?,

@@ -206,7 +206,7 @@ fn keep_originals(context: &Context<'_>, repair: &Repair, with_index: bool) -> R
         }
     }
     let (text, file) = (repair.to_string(), disk.create(&format!("{directory}/report.txt"))?);
-    let mut blocks = Buffer::zeroed(text.len().next_multiple_of(disk.block_bytes()));
+    let mut blocks = Buffer::zeroed(text.len().next_multiple_of(stowlog_disk::BLOCK_BYTES));
     blocks[..text.len()].copy_from_slice(text.as_bytes());
     file.allocate(blocks.len() as u64)?;
     file.write_at(&blocks, 0, false)?;

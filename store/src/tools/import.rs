@@ -26,6 +26,7 @@ impl Options {
         let scratch = Scratch::clear(&path.join(SCRATCH_DIRECTORY))
             .and_then(|scratch| self.build(&target, &scratch.0, input));
         if scratch.is_err() && !existed {
+            target.unlock();
             fs::remove_dir(path).ok();
         }
         scratch
