@@ -6,6 +6,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use stowlog::Store;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -14,7 +15,7 @@ use tracing::{Instrument, field};
 
 use crate::http::Http;
 use crate::routing::{check_limit, cron};
-use crate::shared::{Shared, Source};
+use crate::shared::Shared;
 use crate::socket::{ACCEPT_PAUSE, Transport};
 use crate::{Config, Error, stomp};
 
@@ -37,16 +38,25 @@ pub struct Server {
 impl Server {
     /// Opens the store and starts listening. A standby blocks here until the directory is free.
     pub fn open(config: Config) -> Result<Self, Error> {
-        Self::start(Box::new(move || Ok(config.clone())), false)
+        Self::start(|| Shared::open(Box::new(move || Ok(config.clone()))), false)
+    }
+
+    /// Serves a store that the program has opened, and goes on using. Stopping leaves it open.
+    ///
+    /// The keys of `config` that open a store have no effect. No destination is removed for being unused, and no
+    /// advisory tells of expiries or dead letters. What the program sends to a topic goes to that topic's own
+    /// subscribers only, and a wildcard subscription finds the program's new queues within a second.
+    pub fn on_store(store: Store, config: Config) -> Result<Self, Error> {
+        Self::start(|| Shared::on_store(store, Box::new(move || Ok(config.clone()))), false)
     }
 
     /// As [`Server::open`], with the settings that `load` gives. It is called again on SIGHUP, on a reload
     /// over HTTP, and when a standby takes over.
     pub fn open_with(load: impl Fn() -> Result<Config, Error> + Send + 'static) -> Result<Self, Error> {
-        Self::start(Box::new(load), true)
+        Self::start(|| Shared::open(Box::new(load)), true)
     }
 
-    fn start(source: Source, handles_hangups: bool) -> Result<Self, Error> {
+    fn start(open: impl FnOnce() -> Result<Shared, Error>, handles_hangups: bool) -> Result<Self, Error> {
         let front = Builder::new_current_thread().enable_all().build().map_err(Error::System)?;
         // This comes first, so that SIGHUP kills neither a standby nor a broker that is recovering.
         let hangups = handles_hangups.then(|| listen_for(&front, SignalKind::hangup())).transpose()?;
@@ -55,7 +65,7 @@ impl Server {
         let workers = Builder::new_multi_thread().worker_threads(threads).enable_all().build();
         let workers = workers.map_err(Error::System)?;
 
-        let shared = Arc::new(Shared::open(source)?);
+        let shared = Arc::new(open()?);
         let settings = shared.settings();
         let listener = settings.ports.stomp.bind(&front)?;
         let address = listener.local_addr().map_err(Error::System)?;
@@ -73,6 +83,11 @@ impl Server {
     /// Where STOMP clients connect.
     pub fn address(&self) -> SocketAddr {
         self.address
+    }
+
+    /// Where the console and the API are, unless they are off.
+    pub fn http_address(&self) -> Option<SocketAddr> {
+        self.http.as_ref().map(|http| http.1)
     }
 
     /// Serves until SIGTERM or SIGINT.
@@ -106,7 +121,7 @@ impl Server {
         drop((self.listener, self.ws_listener, self.http));
         self.front.block_on(self.shared.stop());
         hub.sweep();
-        health.and(hub.store.close())?;
+        health.and(if hub.registry.is_guest { Ok(()) } else { hub.store.close() })?;
         tracing::info!("stopped");
         Ok(())
     }

@@ -51,12 +51,22 @@ impl Shared {
             store.close()?;
             store = open_store(&settings.config, &observer)?;
         }
-        let hub = Arc::new(Hub::new(store, &settings.config));
-        observer.get_or_init(|| Arc::downgrade(&hub));
+        let shared = Self::new(store, settings, source, false);
+        observer.get_or_init(|| Arc::downgrade(&shared.hub));
+        Ok(shared)
+    }
+
+    /// Serves a store that a program has open, and goes on using.
+    pub fn on_store(store: Store, source: Source) -> Result<Self, Error> {
+        Ok(Self::new(store, Settings::new(source()?)?, source, true))
+    }
+
+    fn new(store: Store, settings: Settings, source: Source, is_guest: bool) -> Self {
+        let hub = Arc::new(Hub::new(store, &settings.config, is_guest));
         let budget = Budget::new(settings.config.limits.socket_memory as usize);
         let (source, settings) = (Mutex::new(source), watch::Sender::new(Arc::new(settings)));
         let (router, traffic, open_connections, is_stopping) = Default::default();
-        Ok(Self { hub, router, budget, traffic, source, settings, open_connections, is_stopping })
+        Self { hub, router, budget, traffic, source, settings, open_connections, is_stopping }
     }
 
     /// The settings that are in force now.

@@ -12,6 +12,7 @@ mod health;
 mod listener;
 mod problem;
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use axum::Router;
@@ -24,7 +25,7 @@ use crate::shared::Shared;
 use crate::{Config, Error};
 
 /// Serves HTTP until it is dropped.
-pub(crate) struct Http(Option<Runtime>);
+pub(crate) struct Http(Option<Runtime>, pub SocketAddr);
 
 impl Http {
     pub fn start(
@@ -37,10 +38,11 @@ impl Http {
         let runtime = runtime.map_err(Error::System)?;
         let listener = bind(&runtime)?;
         let scheme = if shared.settings().tls.is_some() { "https" } else { "http" };
-        let url = format!("{scheme}://{}/", listener.local_addr().map_err(Error::System)?);
+        let address = listener.local_addr().map_err(Error::System)?;
+        let url = format!("{scheme}://{address}/");
         tracing::info!(%url, "serving the console");
         runtime.spawn(listener::serve(listener, shared.clone(), router(shared, config)));
-        Ok(Self(Some(runtime)))
+        Ok(Self(Some(runtime), address))
     }
 }
 

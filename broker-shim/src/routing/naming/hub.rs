@@ -23,8 +23,9 @@ pub struct Hub {
 }
 
 impl Hub {
-    pub fn new(store: Store, config: &Config) -> Self {
-        let (registry, limits) = (Registry::new(store.clone(), config), config.limits.clone().into());
+    pub fn new(store: Store, config: &Config, is_guest: bool) -> Self {
+        let (registry, limits) =
+            (Registry::new(store.clone(), config, is_guest), config.limits.clone().into());
         Self { store, limits, registry, clients: Mutex::default(), producers: Mutex::default() }
     }
 

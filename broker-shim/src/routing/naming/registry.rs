@@ -25,6 +25,15 @@ pub enum Handle {
     Topic(Topic),
 }
 
+impl Handle {
+    fn address(&self) -> Address {
+        match self {
+            Handle::Queue(queue) => Address::new(Kind::Queue, queue.name()),
+            Handle::Topic(topic) => Address::new(Kind::Topic, topic.name()),
+        }
+    }
+}
+
 /// A queue or a topic, with what the broker knows of it besides what the store does.
 pub struct Destination {
     pub key: u64,
@@ -82,21 +91,58 @@ impl Names {
 
 pub struct Registry {
     store: Store,
+    /// Whether a program uses the store beside the broker, and so may create and delete destinations.
+    pub is_guest: bool,
     names: RwLock<Names>,
     last_key: AtomicU64,
     advisory_topics: AtomicUsize,
 }
 
 impl Registry {
-    pub fn new(store: Store, config: &Config) -> Self {
+    pub fn new(store: Store, config: &Config, is_guest: bool) -> Self {
         let (names, last_key, advisory_topics) = Default::default();
-        let registry = Self { store, names, last_key, advisory_topics };
+        let registry = Self { store, is_guest, names, last_key, advisory_topics };
         registry.configure(config);
-        let queues = registry.store.queues().into_iter().map(Handle::Queue);
-        for handle in queues.chain(registry.store.topics().into_iter().map(Handle::Topic)) {
-            registry.insert(&mut registry.names.write(), handle);
-        }
+        registry.handles().for_each(|handle| drop(registry.insert(&mut registry.names.write(), handle)));
         registry
+    }
+
+    fn handles(&self) -> impl Iterator<Item = Handle> {
+        self.store
+            .queues()
+            .into_iter()
+            .map(Handle::Queue)
+            .chain(self.store.topics().into_iter().map(Handle::Topic))
+    }
+
+    /// Takes in what the host program has done to one name.
+    fn follow_host(&self, address: &Address) {
+        let is_current = |names: &Names| {
+            names.destinations.get(address).is_some_and(|found| found.stored().policy().is_ok())
+        };
+        if is_current(&self.names.read()) {
+            return;
+        }
+        let mut names = self.names.write();
+        if !is_current(&names) {
+            self.forget(&mut names, address);
+            let handle = match address.kind {
+                Kind::Queue => self.store.find_queue(&address.name).map(Handle::Queue),
+                Kind::Topic => self.store.find_topic(&address.name).map(Handle::Topic),
+            };
+            if let Some(found) = handle.map(|handle| self.insert(&mut names, handle)) {
+                names.watchers.covering(address, &mut |watcher| watcher(names.configured(&found)));
+            }
+        }
+    }
+
+    /// The same for every name.
+    fn follow_host_everywhere(&self) {
+        let known: Vec<_> = self.names.read().destinations.keys().cloned().collect();
+        known
+            .into_iter()
+            .chain(self.handles().map(|handle| handle.address()))
+            .for_each(|address| self.follow_host(&address));
     }
 
     /// Applies the rules to every destination now, and to later ones as they are created.
@@ -124,6 +170,9 @@ impl Registry {
     }
 
     pub fn find(&self, address: &Address) -> Option<Arc<Destination>> {
+        if self.is_guest {
+            self.follow_host(address);
+        }
         let names = self.names.read();
         names.destinations.get(address).map(|found| names.configured(found))
     }
@@ -170,6 +219,9 @@ impl Registry {
 
     /// The queues that match now. Until `unwatch`, `watcher` is called with each one that is created.
     pub fn watch(&self, pattern: &Address, key: u64, watcher: Watcher) -> Vec<Arc<Destination>> {
+        if self.is_guest {
+            self.follow_host_everywhere();
+        }
         let mut names = self.names.write();
         names.watchers.insert(pattern, key, watcher);
         let matching = names.destinations.values().filter(|found| pattern.covers(&found.address));
@@ -190,6 +242,11 @@ impl Registry {
     /// Deletes the topics that have fallen out of use, and returns their addresses.
     pub fn sweep(&self) -> Vec<Address> {
         let candidates = std::mem::take(&mut self.names.write().to_sweep);
+        // The host program may hold a handle on any destination, so none is unused.
+        if self.is_guest {
+            self.follow_host_everywhere();
+            return Vec::new();
+        }
         candidates.into_iter().filter(|address| self.delete_if_unused(address)).collect()
     }
 
@@ -219,10 +276,7 @@ impl Registry {
     }
 
     fn insert(&self, names: &mut Names, handle: Handle) -> Arc<Destination> {
-        let address = match &handle {
-            Handle::Queue(queue) => Address::new(Kind::Queue, queue.name()),
-            Handle::Topic(topic) => Address::new(Kind::Topic, topic.name()),
-        };
+        let address = handle.address();
         let (key, label) = (self.new_key(), address.to_string());
         let (consumers, configured) = (Mutex::default(), Once::new());
         let created =
@@ -239,12 +293,16 @@ impl Registry {
     }
 
     fn remove(&self, names: &mut Names, address: &Address) {
-        let Some(removed) = names.destinations.remove(address) else { return };
+        self.forget(names, address).into_iter().for_each(|removed| detach(removed.stored().delete()));
+    }
+
+    fn forget(&self, names: &mut Names, address: &Address) -> Option<Arc<Destination>> {
+        let removed = names.destinations.remove(address)?;
         if let Some(topics) = copied_topics(address) {
             names.copy_targets.remove(&topics, removed.key);
         }
         self.advisory_topics.fetch_sub(address.is_advisory().into(), Ordering::AcqRel);
-        detach(removed.stored().delete());
+        Some(removed)
     }
 }
 
