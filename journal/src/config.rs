@@ -3,7 +3,9 @@ use std::time::Duration;
 /// The sizes and the durability of a journal. They may differ from one opening to the next.
 #[derive(Clone, Debug)]
 pub struct Config {
-    /// The size of new segment files: a multiple of the block, and at least eight blocks.
+    /// The size of segment files in a journal that is small and slowly written.
+    pub min_segment_bytes: u32,
+    /// The size that they grow to with the journal and its load: a multiple of the block, and at least eight blocks.
     pub segment_bytes: u32,
     /// The size of those made while the journal fills them so quickly that starting one would otherwise
     /// be a good part of the work. It is no less than `segment_bytes`.
@@ -25,9 +27,16 @@ pub struct Config {
     pub read_only: bool,
 }
 
+impl Config {
+    pub(crate) fn first_segment_bytes(&self, block_bytes: usize) -> u32 {
+        self.min_segment_bytes.max(8 * block_bytes as u32).min(self.segment_bytes)
+    }
+}
+
 impl Default for Config {
     fn default() -> Self {
         Self {
+            min_segment_bytes: 256 << 10,
             segment_bytes: 8 << 20,
             large_segment_bytes: 64 << 20,
             block_bytes: stowlog_disk::BLOCK_BYTES,

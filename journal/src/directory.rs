@@ -35,9 +35,7 @@ impl Directory {
     pub fn file(&self, slot: u32) -> Result<File> {
         let mut files = self.files.lock();
         let cached = files.iter().rposition(|(open, _)| *open == slot).and_then(|at| files.remove(at));
-        if files.len() == MAX_OPEN_FILES {
-            files.pop_front();
-        }
+
         let file = match cached {
             Some((_, file)) => file,
             None if self.config.read_only => {
@@ -45,14 +43,19 @@ impl Directory {
             }
             None => with_descriptor(&mut files, || self.disk.open_file(&file_name(slot)))?,
         };
-        files.push_back((slot, file.clone()));
+        keep_open(&mut files, slot, &file);
         Ok(file)
     }
 
     pub fn create(&self, slot: u32) -> Result<File> {
         let create = || self.disk.create(&file_name(slot));
         // Readers need the list of files, so it is not locked for a creation that succeeds.
-        Ok(create().or_else(|_| with_descriptor(&mut self.files.lock(), create))?)
+        let file = create().or_else(|_| with_descriptor(&mut self.files.lock(), create))?;
+        // Keeping it open means that its first use needs no new descriptor.
+        let mut files = self.files.lock();
+        files.retain(|(open, _)| *open != slot);
+        keep_open(&mut files, slot, &file);
+        Ok(file)
     }
 
     pub fn remove(&self, slot: u32) -> Result<()> {
@@ -71,6 +74,13 @@ impl Directory {
     pub fn is_unlocked(&self) -> bool {
         self.unlocked.load(SeqCst)
     }
+}
+
+fn keep_open(files: &mut VecDeque<(u32, File)>, slot: u32, file: &File) {
+    if files.len() == MAX_OPEN_FILES {
+        files.pop_front();
+    }
+    files.push_back((slot, file.clone()));
 }
 
 /// Calls `open`, and closes the least recently used of `files` for as long as it lacks a file descriptor.

@@ -13,6 +13,7 @@ use stowlog_disk::{Step, Worker};
 use crate::commit::{Flush, Status};
 use crate::directory::Directory;
 use crate::head::{Contents, Head};
+use crate::spares::Usage;
 use crate::tail::{Flusher, Tail};
 use crate::writer::{End, LONE_GRACE, Shared, Writer};
 use crate::{
@@ -37,6 +38,11 @@ impl Inner {
         }
         drop(tail);
         self.writer.lock().step(&self.shared)
+    }
+
+    fn usage(&self) -> Usage {
+        let replay_bytes = self.shared.tail.lock().replay_bytes();
+        Usage { live_bytes: self.shared.pool.live_bytes(), replay_bytes }
     }
 
     fn hand_to_worker(&self, mut tail: MutexGuard<'_, Tail>) {
@@ -114,7 +120,7 @@ impl Journal {
         let (runtime, writer) = (&directory.runtime, Mutex::new(Writer::new(directory.clone(), end)?));
         let (callbacks, (recent, stopped)) = (Callbacks::start(runtime)?, Default::default());
         let inner = Arc::new_cyclic(|this: &Weak<Inner>| {
-            let tail = Mutex::new(Tail::new(pool.clone(), chain, this.clone()));
+            let tail = Mutex::new(Tail::new(pool.clone(), chain, head.contents.start.offset, this.clone()));
             Inner {
                 shared: Shared { pool, head: Mutex::new(head), tail, recent, stopped },
                 writer,
@@ -127,7 +133,8 @@ impl Journal {
             directory.disk.on_write_without_room(move || weak.upgrade().is_some_and(|it| it.give_up_one()));
             let mut workers = journal.workers.lock();
             workers.push(runtime.spawn("stowlog-writer", &directory.health.writer, move || inner.step())?);
-            workers.push(runtime.spawn("stowlog-spares", &spares.notifier.clone(), move || spares.step())?);
+            let (notifier, inner) = (spares.notifier.clone(), journal.inner.clone());
+            workers.push(runtime.spawn("stowlog-spares", &notifier, move || spares.step(inner.usage()))?);
         }
         Ok(journal)
     }
@@ -197,8 +204,17 @@ impl Journal {
         let change = |head: &mut Contents| (head.start, head.anchor) = (start, anchor.to_vec());
         self.inner.shared.head.lock().update(&self.directory.health, change)?;
         let mut tail = self.inner.shared.tail.lock();
+        tail.replay_offset = start.offset;
+        self.pool().spares.notifier.notify();
         let passed = tail.chain.partition_point(|segment| segment.id().number < start.segment);
         Ok(tail.chain.drain(..passed).map(|segment| segment.id().number).collect())
+    }
+
+    /// Ready when the load has fallen, so that a checkpoint would leave an oversized segment behind, or needs
+    /// smaller reserves than the last one did. `waker` is also woken when [`Pool::segment_bytes`] changes.
+    pub fn poll_shrunk(&self, waker: &Waker) -> Poll<()> {
+        let bytes = self.inner.shared.tail.lock().segment_bytes();
+        self.pool().spares.poll_shrunk(bytes, waker)
     }
 
     /// The record at `location`, if it is among the newest and so still in memory.

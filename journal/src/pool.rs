@@ -10,15 +10,15 @@ use stowlog_disk::sync::Mutex;
 
 use crate::directory::Directory;
 use crate::names::file_name;
-use crate::spares::Spares;
+use crate::spares::{Sizing, Spares};
 use crate::{Class, Error, Result, Segment, SegmentId};
 
 /// A segment just taken from the pool. Its header is not yet written.
 pub(crate) struct NewSegment {
     pub segment: Arc<Segment>,
     pub file: File,
-    /// All its blocks have been written in an earlier use.
-    pub written: bool,
+    /// This much of the file has been written in an earlier use.
+    pub written_bytes: u32,
     /// The file was made longer, and that is not yet durable.
     pub grown: bool,
 }
@@ -78,9 +78,10 @@ impl Pool {
         segment.inspect(|segment| segment.mark_retired());
     }
 
-    /// The length of an ordinary segment.
+    /// The length of an ordinary segment, which follows the size of the journal and its load. The reserves have
+    /// at least this length, so what must work on a full disk should be sized by it.
     pub fn segment_bytes(&self) -> u32 {
-        self.directory.config.segment_bytes
+        self.spares.segment_bytes()
     }
 
     /// The total length of the live segments, and of the spare ones.
@@ -94,7 +95,7 @@ impl Pool {
         self.spares.limit(class)
     }
 
-    /// Goes back to ordinary segments, so that the next cut leaves a large one behind to be freed.
+    /// Sizes segments as if the journal were at rest, so that the next cut leaves a large one behind to be freed.
     pub fn stop_large_segments(&self) {
         self.spares.stop_large_segments();
     }
@@ -104,7 +105,17 @@ impl Pool {
         self.spares.release_spares()
     }
 
-    /// Starts a segment of at least `bytes`.
+    /// The bytes of frames in the live segments, counted as far as they affect the length of new ones.
+    pub(crate) fn live_bytes(&self) -> u64 {
+        let (most, mut bytes) = (Sizing::most_live_bytes(&self.directory.config), 0);
+        self.state.lock().live.values().find(|segment| {
+            bytes += u64::from(segment.end());
+            bytes >= most
+        });
+        bytes
+    }
+
+    /// Starts a segment with room for a frame of `bytes`.
     pub(crate) fn poll_take(&self, class: Class, bytes: usize, waker: &Waker) -> Poll<Result<NewSegment>> {
         let (spare, file, grown) = ready!(self.spares.poll_take(class, bytes, waker))?;
         let (mut state, salt) = (self.state.lock(), self.directory.runtime.random());
@@ -112,7 +123,7 @@ impl Pool {
         let segment = Arc::new(Segment::new(id, self.directory.block_bytes as u32, &self.spares));
         state.next_number += 1;
         state.live.insert(id.number, segment.clone());
-        Poll::Ready(Ok(NewSegment { segment, file, written: spare.written, grown }))
+        Poll::Ready(Ok(NewSegment { segment, file, written_bytes: spare.written_bytes, grown }))
     }
 
     pub(crate) fn take(&self, class: Class, bytes: usize) -> Result<NewSegment> {

@@ -143,7 +143,8 @@ fn find_or_create(disk: &Disk, runtime: &Runtime, config: &Config) -> Result<(He
 
 fn create(disk: &Disk, runtime: &Runtime, config: &Config) -> Result<()> {
     let journal_id = u128::from(runtime.random()) << 64 | u128::from(runtime.random());
-    let id = SegmentId { number: 1, slot: 0, salt: runtime.random(), bytes: config.segment_bytes };
+    let bytes = config.first_segment_bytes(config.block_bytes);
+    let id = SegmentId { number: 1, slot: 0, salt: runtime.random(), bytes };
     disk.create_dir(DIRECTORY)?;
     disk.sync_dir("")?;
     let file = disk.create(&file_name(id.slot))?;

@@ -109,7 +109,7 @@ impl SideLog {
     fn next_segment(&mut self, frame_bytes: usize) -> Result<()> {
         self.sync()?;
         let pool = &self.pool;
-        let new = pool.take(self.class, pool.directory.block_bytes + frame_bytes)?;
+        let new = pool.take(self.class, frame_bytes)?;
         let previous = self.current.as_ref().map(|(segment, _)| (segment.id(), self.offset));
         self.offset = pool.directory.block_bytes as u32;
         self.written.push((new.segment.clone(), self.offset, true));

@@ -41,6 +41,8 @@ pub(crate) struct Tail {
     journal: Weak<dyn Flush>,
     /// The segments from the start of replay on. New frames go to the last.
     pub chain: VecDeque<Arc<Segment>>,
+    /// Where replay starts in the first of them.
+    pub replay_offset: u32,
     /// Where the open frame starts, or the next will.
     pub position: Position,
     begins: Option<NewSegment>,
@@ -68,7 +70,12 @@ pub(crate) struct Tail {
 
 impl Tail {
     /// The log ends where the last segment of `chain` does.
-    pub fn new(pool: Arc<Pool>, chain: VecDeque<Arc<Segment>>, journal: Weak<dyn Flush>) -> Self {
+    pub fn new(
+        pool: Arc<Pool>,
+        chain: VecDeque<Arc<Segment>>,
+        replay_offset: u32,
+        journal: Weak<dyn Flush>,
+    ) -> Self {
         let (config, last) = (&pool.directory.config, chain.back().expect("the chain is never empty"));
         let idle_slabs = config.window_bytes.max(config.recent_bytes).div_ceil(config.slab_bytes);
         Self {
@@ -78,6 +85,7 @@ impl Tail {
             pool,
             journal,
             chain,
+            replay_offset,
             begins: None,
             slab: Buffer::default(),
             open: None,
@@ -94,10 +102,20 @@ impl Tail {
         }
     }
 
+    /// The length of the segment that new frames go to.
+    pub fn segment_bytes(&self) -> u32 {
+        self.chain.back().expect("the chain is never empty").id().bytes
+    }
+
+    /// The bytes of the frames since the last checkpoint.
+    pub fn replay_bytes(&self) -> u64 {
+        let written: u64 = self.chain.iter().map(|segment| u64::from(segment.end())).sum();
+        (written + self.unconfirmed_bytes as u64).saturating_sub(self.replay_offset.into())
+    }
+
     /// What is left of the segment. Its last block is kept, so that a seal never needs a new segment.
     fn segment_room(&self) -> usize {
-        let segment = self.chain.back().expect("the chain is never empty");
-        (segment.id().bytes as usize).saturating_sub(self.position.offset as usize + self.block_bytes)
+        (self.segment_bytes() as usize).saturating_sub(self.position.offset as usize + self.block_bytes)
     }
 
     pub fn has_unwritten(&self) -> bool {
@@ -128,11 +146,10 @@ impl Tail {
         }
         let needed = (HEADER_BYTES + bytes).next_multiple_of(self.block_bytes);
         // A checkpoint moves out of a large segment once the load has dropped, so that it can be freed.
-        let length = self.chain.back().map_or(0, |segment| segment.id().bytes);
-        let moves_out =
-            bytes == 0 && class == Class::Maintenance && self.pool.spares.is_too_large_now(length);
+        let length = self.segment_bytes();
+        let moves_out = bytes == 0 && class == Class::Maintenance && self.pool.spares.note_cut(length);
         if moves_out || needed > self.segment_room() {
-            let new = ready!(self.pool.poll_take(class, needed + 2 * self.block_bytes, waker))?;
+            let new = ready!(self.pool.poll_take(class, needed, waker))?;
             self.position = Position { segment: new.segment.id().number, offset: self.block_bytes as u32 };
             self.chain.push_back(new.segment.clone());
             self.begins = Some(new);

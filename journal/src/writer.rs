@@ -231,7 +231,7 @@ impl Writer {
         directory.health.guard(|| header.write(&new.file, directory.block_bytes, true))?;
         shared.head.lock().update(&directory.health, |head| head.newest = id)?;
         self.durable = directory.block_bytes as u32;
-        self.touched = if new.written { id.bytes } else { 0 };
+        self.touched = new.written_bytes;
         (self.segment, self.file, self.link) = (new.segment, new.file, Link::default());
         Ok(())
     }

@@ -7,7 +7,8 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use stowlog::{Durability, Error, MessageId, Options, Result, Store, Verdict};
-use stowlog_disk::{Faults, Simulation};
+use stowlog_disk::{BLOCK_BYTES, Faults, Simulation};
+use stowlog_journal::{Config, Journal};
 
 use crate::Dice;
 use crate::model::{Body, DEAD, Model, Write};
@@ -90,8 +91,12 @@ impl Machine {
             7 => Durability::Periodic(Duration::from_millis(500)),
             _ => Durability::Sync,
         };
+        let simulation = Simulation::new(dice.seed);
+        if dice.seed.is_multiple_of(8) {
+            create_with_large_blocks(&simulation);
+        }
         Self {
-            simulation: Simulation::new(dice.seed),
+            simulation,
             workload: Workload::new(dice),
             durability,
             models: vec![Model::new()],
@@ -519,6 +524,12 @@ impl Machine {
             assert_eq!(message.body()[..], body(tag_of(&message)), "a damaged byte was delivered");
         }
     }
+}
+
+/// Release 0.1 padded a journal's frames to whatever alignment the file system reported.
+fn create_with_large_blocks(simulation: &Simulation) {
+    let config = Config { block_bytes: 2 * BLOCK_BYTES, segment_bytes: SEGMENT_BYTES, ..Config::default() };
+    Journal::open(simulation.disk(), simulation.runtime(), config, |_, _| {}).expect("the disk is empty");
 }
 
 impl Drop for Machine {

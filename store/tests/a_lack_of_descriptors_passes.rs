@@ -29,6 +29,7 @@ fn send_while_short(free: usize) {
     let directory = tempfile::tempdir().unwrap();
     let store = Options::new().memory(4 << 20).max_disk(32 << 20).open(&directory).unwrap();
     let (queue, body) = (store.queue("jobs").unwrap(), vec![7; 20_000]);
+    queue.send(body.clone()).wait().unwrap();
     let mut taken: Vec<_> = iter::from_fn(|| File::open("/dev/null").ok()).collect();
     taken.truncate(taken.len() - free);
     let mut confirmed = 0;
@@ -49,7 +50,7 @@ fn send_while_short(free: usize) {
     }
     assert_eq!(
         queue.browse().filter(|stored| stored.as_ref().unwrap().body()[..] == body).count(),
-        confirmed + 1
+        confirmed + 2
     );
     store.close().unwrap();
 }

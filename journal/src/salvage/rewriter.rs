@@ -6,6 +6,7 @@ use stowlog_disk::{Runtime, Worker};
 
 use super::Inventory;
 use crate::directory::Directory;
+use crate::spares::Usage;
 use crate::{Class, Config, Pool, Result, SegmentId, recovery, staging};
 
 /// A pool that makes only new files. Until [`Rewriter::commit`], the journal is as it was.
@@ -24,6 +25,7 @@ impl Rewriter {
     ) -> Result<Self> {
         staging::entries(&inventory.disk, false)?;
         let Inventory { disk, journal_id, block_bytes, files, .. } = inventory;
+        let config = Config { min_segment_bytes: config.segment_bytes, ..config };
         let directory = Directory::new(disk.clone(), runtime.clone(), config, *journal_id, *block_bytes);
         let pool = Pool::new(directory, files.keys().copied().collect());
         let numbers = inventory.files.values().filter_map(|(_, header)| Some(header.as_ref()?.id.number));
@@ -33,7 +35,9 @@ impl Rewriter {
             pool.keep(SegmentId { number, slot, salt: 0, bytes: 0 }, 0)?;
         }
         let stepped = pool.spares.clone();
-        let worker = Some(runtime.spawn("stowlog-spares", &pool.spares.notifier, move || stepped.step())?);
+        let worker = Some(
+            runtime.spawn("stowlog-spares", &pool.spares.notifier, move || stepped.step(Usage::default()))?,
+        );
         Ok(Self { pool, worker })
     }
 
@@ -44,7 +48,7 @@ impl Rewriter {
 
     /// Replaces the head with one that has `anchor`, and nothing to replay.
     pub fn commit(self, anchor: &[u8]) -> Result<()> {
-        let (pool, new) = (&self.pool, self.pool.take(Class::Maintenance, 0)?);
+        let (pool, new) = (&self.pool, self.pool.take(Class::Maintenance, self.pool.directory.block_bytes)?);
         recovery::begin_log(
             &pool.directory.disk,
             &new.file,

@@ -12,6 +12,8 @@ const DEFAULT_MEMORY_BYTES: u64 = 128 << 20;
 const MIN_DISK_BYTES: u64 = 8 << 20;
 /// A store has room for at least this many segments, where they can be made small enough.
 const SEGMENTS_IN_ROOM: u64 = 32;
+/// The reserves and the open segments take about seven, so this keeps them near a tenth of `max_disk`.
+const SEGMENTS_IN_CAP: u64 = 64;
 const SEGMENT_BYTES: std::ops::RangeInclusive<u64> = 256 << 10..=8 << 20;
 const LARGE_SEGMENT_BYTES: u64 = 64 << 20;
 const LOCK_RETRY: Duration = Duration::from_millis(50);
@@ -198,8 +200,9 @@ impl Options {
         if room < SEGMENTS_IN_ROOM * SEGMENT_BYTES.end() {
             room = (room + disk.used_bytes()?).min(self.max_disk_bytes.unwrap_or(u64::MAX));
         }
-        let segment_bytes =
-            1 << (room / SEGMENTS_IN_ROOM).clamp(*SEGMENT_BYTES.start(), *SEGMENT_BYTES.end()).ilog2();
+        let most_bytes =
+            (room / SEGMENTS_IN_ROOM).min(self.max_disk_bytes.unwrap_or(u64::MAX) / SEGMENTS_IN_CAP);
+        let segment_bytes = 1 << most_bytes.clamp(*SEGMENT_BYTES.start(), *SEGMENT_BYTES.end()).ilog2();
         let has_plenty = room >= 2 * SEGMENTS_IN_ROOM * LARGE_SEGMENT_BYTES;
         let mut budget = Budget::new(self.memory_bytes);
         budget.dirty_state_bytes = budget.dirty_state_bytes.min(segment_bytes as usize);

@@ -33,8 +33,10 @@ pub(crate) struct Checkpointer {
     closed_unit: u64,
     /// The segment that replay starts in.
     start_segment: u64,
-    /// The index wants more commits, to move its last pages down.
+    /// The index or the journal wants more checkpoints, to give space back.
     shrinking: bool,
+    /// The length of segment that the index's reserve was last sized for.
+    reserved_for: u32,
     dirty_since: Option<Duration>,
     last_round: Duration,
     /// Unhurried work waits until this time, so that it takes no more than a share of the disk.
@@ -55,6 +57,7 @@ impl Checkpointer {
             closed_unit: Spill::FIRST_UNIT,
             start_segment,
             shrinking: false,
+            reserved_for: 0,
             dirty_since: None,
             last_round,
             rest_until,
@@ -67,6 +70,12 @@ impl Checkpointer {
 
     pub fn step(&mut self) -> Step {
         let (core, now) = (self.core.clone(), self.core.runtime.elapsed());
+        let has_shrunk = core.journal.poll_shrunk(&core.notifiers.checkpointer.waker()).is_ready();
+        if self.reserved_for != core.journal.pool().segment_bytes() {
+            self.keep_index_reserve().map_err(|error| core.stop(error)).ok();
+            core.notifiers.admission.notify();
+        }
+        self.shrinking |= has_shrunk;
         let mut inner = core.lock();
         let closed = inner.flow.status == Status::Closed;
         if let Err(error) = core.journal.health() {
@@ -239,8 +248,11 @@ impl Checkpointer {
     /// Preallocates the pages that a checkpoint may need on a full disk (invariant 10), and gives back the rest.
     fn keep_index_reserve(&mut self) -> Result<()> {
         let tree = &mut self.last.tree;
-        let reserve =
-            self.core.tuning.index_reserve_bytes + tree.stats().used_bytes.min(MAX_INDEX_REWRITE_BYTES);
+        // The journal's reserves follow the size of the store. The index's, and the changes that both must hold, follow them.
+        self.reserved_for = self.core.journal.pool().segment_bytes();
+        let dirty_limit = self.core.tuning.budget.dirty_state_bytes.min(self.reserved_for as usize);
+        let reserve = self.core.tuning.index_reserve_bytes.min(self.reserved_for.into())
+            + tree.stats().used_bytes.min(MAX_INDEX_REWRITE_BYTES);
         self.shrinking = tree.shrink(2 * reserve)?;
         let mut reserved = tree.reserve(reserve);
         if matches!(reserved, Err(stowlog_index::Error::Full)) && self.core.journal.pool().release_spares()? {
@@ -249,6 +261,9 @@ impl Checkpointer {
         let mut inner = self.core.lock();
         self.last.report(&mut inner.flow.report);
         inner.flow.pace.index_is_short = matches!(reserved, Err(stowlog_index::Error::Full));
+        if reserved.is_ok() || !(1..dirty_limit).contains(&inner.flow.pace.dirty_limit) {
+            inner.flow.pace.dirty_limit = dirty_limit;
+        }
         if inner.flow.pace.index_is_short { Ok(()) } else { Ok(reserved?) }
     }
 }

@@ -105,7 +105,10 @@ impl Chain {
         let has_room = pool.limit(stowlog_journal::Class::Maintenance).is_none_or(|spares| {
             spares as u64 * u64::from(pool.segment_bytes()) > self.bytes().min(index_bytes)
         });
-        has_room && self.bytes() > 2 * base_bytes + u64::from(pool.segment_bytes() / 2)
+        // A snapshot that was begun under load may lie in a segment that is now far too long.
+        let is_oversized =
+            u64::from(self.end().segment.bytes) / 2 > self.bytes().max(pool.segment_bytes().into());
+        has_room && (is_oversized || self.bytes() > 2 * base_bytes + u64::from(pool.segment_bytes() / 2))
     }
 
     /// Applies the whole snapshot to `index`.

@@ -47,6 +47,8 @@ pub(crate) struct Pacing {
     pub finished_at_bytes: u64,
     /// The dirty bytes that the running checkpoint has taken.
     pub frozen_bytes: usize,
+    /// A checkpoint starts at this many dirty bytes, which the reserves have room for.
+    pub dirty_limit: usize,
     /// How many lanes the last checkpoint had to change.
     pub frozen_lanes: usize,
     /// The length of the segment being written.
@@ -83,13 +85,13 @@ impl Pacing {
 
     pub fn checkpoint_is_due(&self, state: &State, tuning: &Tuning) -> bool {
         self.end_bytes.saturating_sub(self.frozen_at_bytes) >= self.checkpoint_bytes(tuning)
-            || state.dirty_bytes() >= tuning.budget.dirty_state_bytes
+            || state.dirty_bytes() >= self.dirty_limit
     }
 
     /// Holding writers back here bounds both memory and the time to restart.
     pub fn is_too_far_behind(&self, state: &State, tuning: &Tuning) -> bool {
         self.end_bytes.saturating_sub(self.finished_at_bytes) / 2 >= self.checkpoint_bytes(tuning)
-            || (self.frozen_bytes + state.dirty_bytes()) / 2 >= tuning.budget.dirty_state_bytes
+            || (self.frozen_bytes + state.dirty_bytes()) / 2 >= self.dirty_limit
     }
 }
 

@@ -30,6 +30,7 @@ pub(crate) fn open(options: &Options, disk: Disk, runtime: Runtime) -> Result<St
     let tuning = options.tuning(&disk)?;
     let budget = tuning.budget;
     let config = Config {
+        min_segment_bytes: Config::default().min_segment_bytes.min(tuning.segment_bytes / 2),
         segment_bytes: tuning.segment_bytes,
         large_segment_bytes: tuning.large_segment_bytes.max(tuning.segment_bytes),
         slab_bytes: budget.slab_bytes,
