@@ -2,7 +2,7 @@
 
 use std::io::{self, Read, Write};
 use std::net::TcpStream;
-use std::os::unix::net::UnixStream;
+
 use std::path::{Path, PathBuf};
 use std::thread::JoinHandle;
 use std::time::Duration;
@@ -14,7 +14,7 @@ use crate::routing::Peer;
 use crate::shared::Shared;
 use crate::stomp::{self, Decoder, Head, Version};
 pub use crate::stomp::{Frame, FrameError};
-use crate::{Config, Error, Limits, tls};
+use crate::{Config, Error, Limits, system, tls};
 
 /// Room for the largest message that a store takes, with its headers.
 const MAX_FRAME_BYTES: usize = 257 << 20;
@@ -122,11 +122,11 @@ impl Client {
         let limits = Limits { frame, socket_memory: 2 * frame, ..Limits::default() };
         let config = Config { data: directory.into(), http: "off".into(), limits, ..Config::default() };
         let shared = Shared::open(Box::new(move || Ok(config.clone())))?;
-        let (ours, theirs) = UnixStream::pair().map_err(Error::System)?;
+        let (ours, theirs) = system::local_pair().map_err(Error::System)?;
         let serve = move || {
             theirs.set_nonblocking(true)?;
             tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-                let socket = Box::new(tokio::net::UnixStream::from_std(theirs)?);
+                let socket = Box::new(system::AsyncLocalStream::from_std(theirs)?);
                 stomp::serve(&shared, socket, Peer::local(), tokio::time::Instant::now() + LOGIN_TIME).await;
                 Ok(shared)
             })

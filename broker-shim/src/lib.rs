@@ -38,6 +38,7 @@ mod shared;
 mod size;
 mod socket;
 mod stomp;
+mod system;
 mod tls;
 mod traffic;
 mod users;

@@ -89,7 +89,8 @@ impl Port {
 
     fn listen(&self) -> io::Result<TcpListener> {
         let socket = if self.address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-        socket.set_reuseaddr(true)?;
+        // On Windows the same option would let two brokers share the port.
+        socket.set_reuseaddr(cfg!(unix))?;
         socket.set_keepalive(true)?;
         socket.bind(self.address)?;
         socket.listen(LISTEN_BACKLOG)

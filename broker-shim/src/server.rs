@@ -9,7 +9,7 @@ use std::time::Duration;
 use stowlog::Store;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::{Builder, Runtime};
-use tokio::signal::unix::{Signal, SignalKind, signal};
+
 use tokio::time::sleep;
 use tracing::{Instrument, field};
 
@@ -17,6 +17,7 @@ use crate::http::Http;
 use crate::routing::{check_limit, cron};
 use crate::shared::Shared;
 use crate::socket::{ACCEPT_PAUSE, Transport};
+use crate::system::{self, Hangups};
 use crate::{Config, Error, stomp};
 
 /// How often the store's health is checked, and unused destinations are removed.
@@ -29,7 +30,7 @@ pub struct Server {
     address: SocketAddr,
     ws_listener: Option<TcpListener>,
     http: Option<Http>,
-    hangups: Option<Signal>,
+    hangups: Option<Hangups>,
     /// Runs on the caller's thread, so that accepting and stopping never wait for a busy worker.
     front: Runtime,
     workers: Runtime,
@@ -59,7 +60,7 @@ impl Server {
     fn start(open: impl FnOnce() -> Result<Shared, Error>, handles_hangups: bool) -> Result<Self, Error> {
         let front = Builder::new_current_thread().enable_all().build().map_err(Error::System)?;
         // This comes first, so that SIGHUP kills neither a standby nor a broker that is recovering.
-        let hangups = handles_hangups.then(|| listen_for(&front, SignalKind::hangup())).transpose()?;
+        let hangups = if handles_hangups { listen_for(&front, system::hangups)? } else { None };
         // A lone client may block one worker on its write, so there is always another.
         let threads = std::thread::available_parallelism().map_or(2, |cores| cores.get().max(2));
         let workers = Builder::new_multi_thread().worker_threads(threads).enable_all().build();
@@ -90,16 +91,10 @@ impl Server {
         self.http.as_ref().map(|http| http.1)
     }
 
-    /// Serves until SIGTERM or SIGINT.
+    /// Serves until SIGTERM or SIGINT, or until Ctrl-C on Windows.
     pub fn run(self) -> Result<(), Error> {
-        let mut terminate = listen_for(&self.front, SignalKind::terminate())?;
-        let mut interrupt = listen_for(&self.front, SignalKind::interrupt())?;
-        self.run_until(async {
-            tokio::select! {
-                _ = terminate.recv() => {}
-                _ = interrupt.recv() => {}
-            }
-        })
+        let stop = listen_for(&self.front, system::stop_signal)?;
+        self.run_until(stop)
     }
 
     /// Serves until `stop` resolves or the store fails. Then it finishes pending writes, sends
@@ -168,12 +163,12 @@ impl Server {
     }
 }
 
-fn listen_for(runtime: &Runtime, kind: SignalKind) -> Result<Signal, Error> {
+fn listen_for<T>(runtime: &Runtime, signal: impl FnOnce() -> io::Result<T>) -> Result<T, Error> {
     let _context = runtime.enter();
-    signal(kind).map_err(Error::System)
+    signal().map_err(Error::System)
 }
 
-async fn reload_on(hangups: Option<Signal>, shared: Arc<Shared>) {
+async fn reload_on(hangups: Option<Hangups>, shared: Arc<Shared>) {
     let Some(mut hangups) = hangups else { return };
     while hangups.recv().await.is_some() {
         let shared = shared.clone();

@@ -1,9 +1,7 @@
 //! `stowlog export`.
 
-use std::fs::{File, OpenOptions};
 use std::io::{self, IsTerminal};
-use std::os::fd::AsFd;
-use std::os::unix::fs::OpenOptionsExt;
+
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
@@ -11,6 +9,7 @@ use indicatif::{HumanCount, ProgressBar};
 use stowlog::TransferStats;
 
 use crate::directory::{Directory, byte_progress, explain, print_result};
+use crate::system;
 
 /// Write everything in a store as JSON Lines
 #[derive(clap::Args)]
@@ -27,15 +26,11 @@ pub fn run(args: Args, json: bool) -> anyhow::Result<()> {
     let (store, path) = (args.directory.read()?, args.file.filter(|path| path.as_os_str() != "-"));
     let file = match &path {
         // The messages are as private here as they are in the store.
-        Some(path) => OpenOptions::new()
-            .write(true)
-            .create(true)
-            .truncate(true)
-            .mode(0o600)
-            .open(path)
-            .with_context(|| format!("cannot create {}", path.display()))?,
+        Some(path) => {
+            system::create_private(path).with_context(|| format!("cannot create {}", path.display()))?
+        }
         // The standard handle would search each write for its last line feed, and split it there.
-        None => File::from(io::stdout().as_fd().try_clone_to_owned()?),
+        None => system::as_file(io::stdout())?,
     };
     let bar = if file.is_terminal() { ProgressBar::hidden() } else { byte_progress(None)? };
     let stats = store.export(bar.wrap_write(&file)).map_err(explain)?;

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufReader};
-use std::os::fd::AsFd;
+
 use std::path::PathBuf;
 
 use anyhow::Context;
@@ -27,7 +27,7 @@ pub struct Args {
 pub fn run(args: Args, json: bool) -> anyhow::Result<()> {
     let file = match args.file.filter(|path| path.as_os_str() != "-") {
         Some(path) => File::open(&path).with_context(|| format!("cannot open {}", path.display()))?,
-        None => File::from(io::stdin().as_fd().try_clone_to_owned()?),
+        None => crate::system::as_file(io::stdin())?,
     };
     let metadata = file.metadata()?;
     let bar = byte_progress(metadata.is_file().then_some(metadata.len()))?;

@@ -19,6 +19,7 @@ mod repair;
 mod replay;
 mod send;
 mod stat;
+mod system;
 mod verify;
 mod work;
 

@@ -21,6 +21,8 @@ const POLL_PERIOD: Duration = Duration::from_millis(250);
 /// TCP keep-alive probes start after this long, and repeat as often, so that a dead machine is noticed.
 const PROBE_PERIOD: Duration = Duration::from_secs(5);
 
+const READ_TIMED_OUT: ErrorKind = if cfg!(windows) { ErrorKind::TimedOut } else { ErrorKind::WouldBlock };
+
 static IS_STOPPING: AtomicBool = AtomicBool::new(false);
 
 /// Run a command for each message, with the body on its stdin
@@ -167,7 +169,7 @@ impl Worker<'_> {
         let mut outcome = Ok(());
         while outcome.is_ok() && !IS_STOPPING.load(Relaxed) {
             let job = match client.read(Job::of) {
-                Err(ClientError::Io(error)) if error.kind() == ErrorKind::WouldBlock => continue,
+                Err(ClientError::Io(error)) if error.kind() == READ_TIMED_OUT => continue,
                 job => job?,
             };
             self.has_subscribed = true;

@@ -21,9 +21,11 @@ const CHECKPOINT_BYTES: u64 = 128 << 20;
 
 fn main() -> Result<()> {
     let parent = std::env::args().skip(1).find(|word| !word.starts_with('-')).unwrap_or("/var/tmp".into());
+    // Deleting files keeps the disk busy, so that is left to the end.
+    let scratch = tempfile::tempdir_in(parent)?;
     for reuses in [true, false] {
-        let raw = raw(tempfile::tempdir_in(&parent)?.path(), reuses)?;
-        let journal = journal(tempfile::tempdir_in(&parent)?.path(), reuses)?;
+        let raw = raw(&scratch.path().join(format!("raw-{reuses}")), reuses)?;
+        let journal = journal(&scratch.path().join(format!("journal-{reuses}")), reuses)?;
         let (space, share) = (if reuses { "reused" } else { "new" }, 100.0 * journal / raw);
         println!("{space} space: disk {raw:.2} GB/s, journal {journal:.2} GB/s, {share:.0}%");
     }
@@ -72,15 +74,20 @@ fn journal(directory: &Path, reuses: bool) -> Result<f64> {
                 passed.into_iter().filter(|_| reuses).for_each(|number| journal.pool().retire(number));
             }
         });
-        let (started, mut bytes, due) = (Instant::now(), 0, due);
-        while started.elapsed() < TIME && (reuses || bytes < 4 * RAW_FILE_BYTES) {
-            drop(journal.append(&[(b"key", &value)])?);
-            bytes += BATCH_BYTES as u64;
-            if bytes.is_multiple_of(CHECKPOINT_BYTES) {
-                due.send(())?;
+        let append = move |most_bytes: u64| -> Result<f64> {
+            let (started, mut bytes) = (Instant::now(), 0);
+            while bytes < most_bytes && started.elapsed() < TIME {
+                drop(journal.append(&[(b"key", &value)])?);
+                bytes += BATCH_BYTES as u64;
+                if bytes.is_multiple_of(CHECKPOINT_BYTES) {
+                    due.send(())?;
+                }
             }
-        }
-        journal.cut()?;
-        Ok(bytes as f64 / started.elapsed().as_secs_f64() / 1e9)
+            journal.cut()?;
+            Ok(bytes as f64 / started.elapsed().as_secs_f64() / 1e9)
+        };
+        // Like the bare file, segments that are to be reused are written once before the clock starts.
+        let first = append(if reuses { RAW_FILE_BYTES } else { 4 * RAW_FILE_BYTES })?;
+        if reuses { append(u64::MAX) } else { Ok(first) }
     })
 }

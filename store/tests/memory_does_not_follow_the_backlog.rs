@@ -1,5 +1,6 @@
 //! A deep backlog is filled, reopened, rebuilt and purged within the budget. It is the only test in this
 //! file, since it measures the whole process.
+#![cfg(target_os = "linux")]
 
 use stowlog::Options;
 

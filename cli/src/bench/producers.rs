@@ -1,6 +1,5 @@
 //! What the producer threads of both benchmarks share.
 
-use std::num::NonZero;
 use std::time::{Duration, Instant};
 
 pub const MAX_PRODUCERS: i64 = 4096;
@@ -25,7 +24,8 @@ impl Schedule {
     /// One producer's share of the rate. Call it on that producer's thread, whose timer slack it lowers.
     pub fn new(start: Instant, per_second: u64, producer: u32, producers: u32) -> Self {
         // The kernel may otherwise end each sleep 50 µs late, which would count as latency.
-        let _ = rustix::thread::set_current_timer_slack(NonZero::new(1));
+        #[cfg(target_os = "linux")]
+        let _ = rustix::thread::set_current_timer_slack(std::num::NonZero::new(1));
         Self { start, per_second: per_second as f64, producer: producer.into(), producers: producers.into() }
     }
 

@@ -10,6 +10,7 @@ use tempfile::TempDir;
 const INTERRUPTED_EXIT_CODE: i32 = 130;
 /// A running store may add a file while its directory is being removed.
 const REMOVAL_TRIES: usize = 100;
+#[cfg(target_os = "linux")]
 const TMPFS_MAGIC: rustix::fs::FsWord = 0x0102_1994;
 
 /// Held from a signal until the exit, so that the failing benchmark cannot end the process first.
@@ -46,7 +47,10 @@ impl Scratch {
     }
 
     pub fn is_tmpfs(&self) -> anyhow::Result<bool> {
-        Ok(rustix::fs::statfs(self.0.path())?.f_type == TMPFS_MAGIC)
+        #[cfg(target_os = "linux")]
+        return Ok(rustix::fs::statfs(self.0.path())?.f_type == TMPFS_MAGIC);
+        #[cfg(not(target_os = "linux"))]
+        Ok(false)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use rustix::time::{ClockId, clock_gettime};
+use cpu_time::ProcessTime;
 
 pub struct Meter {
     pub started: Instant,
@@ -39,7 +39,7 @@ impl Usage {
 }
 
 fn processor_time() -> Duration {
-    clock_gettime(ClockId::ProcessCPUTime).try_into().unwrap_or_default()
+    ProcessTime::try_now().map(|time| time.as_duration()).unwrap_or_default()
 }
 
 fn written_bytes() -> Option<u64> {

@@ -14,7 +14,7 @@ const SHRINK_AFTER: Duration = Duration::from_secs(5);
 /// A checkpoint writes up to about this much for each byte of the log that it covers, and the reserves must hold that.
 const CHECKPOINT_BYTES_PER_BYTE: u64 = 4;
 /// Segments become large at this rate of writing, and stay so down to half of it.
-const LARGE_FROM_BYTES_PER_MICROSECOND: u128 = 1200;
+const LARGE_FROM_BYTES_PER_MICROSECOND: u128 = 600;
 /// Where syncs are slow, they become large once starting a segment takes this share of filling one.
 const LARGE_FROM_START_SHARE: u128 = 8;
 

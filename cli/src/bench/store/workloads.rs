@@ -169,10 +169,12 @@ fn consume(queue: &Queue, size: usize) -> anyhow::Result<u64> {
     }
 }
 
-/// Direct I/O leaves nothing in the kernel's cache, but not every file system allows it.
+/// Direct I/O leaves nothing in the kernel's cache, but not every file system allows it. Only Linux can empty it.
 fn forget_cached_pages(disk: &Disk) -> anyhow::Result<()> {
     for entry in std::fs::read_dir(disk.path("journal")).into_iter().flatten() {
-        rustix::fs::fadvise(std::fs::File::open(entry?.path())?, 0, None, rustix::fs::Advice::DontNeed)?;
+        let _file = std::fs::File::open(entry?.path())?;
+        #[cfg(target_os = "linux")]
+        rustix::fs::fadvise(_file, 0, None, rustix::fs::Advice::DontNeed)?;
     }
     Ok(())
 }
