@@ -20,6 +20,7 @@ pub struct Disk {
     volume: Arc<dyn Volume>,
     space: Arc<Space>,
     root: Arc<Path>,
+    may_unlock: bool,
 }
 
 impl Disk {
@@ -30,7 +31,7 @@ impl Disk {
     }
 
     pub(crate) fn on(volume: impl Volume + 'static, root: &Path) -> Disk {
-        Disk { volume: Arc::new(volume), space: Arc::new(Space::new()), root: root.into() }
+        Disk { volume: Arc::new(volume), space: Arc::new(Space::new()), root: root.into(), may_unlock: true }
     }
 
     /// Locks the tree, or fails at once with [`io::ErrorKind::WouldBlock`] if another holder has it.
@@ -44,7 +45,14 @@ impl Disk {
 
     /// Releases the lock; finish all writes first. It is also released with the last clone and ring.
     pub fn unlock(&self) {
-        self.volume.unlock();
+        if self.may_unlock {
+            self.volume.unlock();
+        }
+    }
+
+    /// A clone whose [`unlock`](Self::unlock) does nothing, for a user that must leave the lock with its caller.
+    pub fn keeping_the_lock(&self) -> Disk {
+        Disk { may_unlock: false, ..self.clone() }
     }
 
     /// From now on, growth past this total of file sizes fails exactly as it does on a full disk.

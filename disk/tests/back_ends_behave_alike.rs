@@ -61,11 +61,13 @@ fn names_can_be_listed_renamed_and_removed(disk: &Disk) {
     disk.rename("dir/b", "dir/a").unwrap();
     assert_eq!(disk.file_len("dir/a").unwrap(), 2 * BLOCK);
     assert_eq!(disk.open_file("dir/b").unwrap_err().kind(), ErrorKind::NotFound);
+    // Windows may list a removed file for as long as it is open.
+    let file = cfg!(unix).then_some(file);
     disk.remove("dir/a").unwrap();
     disk.sync_dir("dir").unwrap();
     assert!(disk.list("dir").unwrap().is_empty());
     assert_eq!(disk.remove("dir/a").unwrap_err().kind(), ErrorKind::NotFound);
-    file.read_at(&mut filled(2, 0), 0).unwrap();
+    file.inspect(|file| file.read_at(&mut filled(2, 0), 0).unwrap());
 }
 
 fn a_ring_completes_each_request_once(disk: &Disk) {
@@ -123,11 +125,10 @@ fn a_quota_acts_as_a_full_disk(disk: &Disk) {
     assert_eq!(file.allocate(3 * BLOCK).unwrap_err().kind(), ErrorKind::StorageFull);
     assert_eq!([file.len(), disk.file_len("new").unwrap(), disk.available_bytes().unwrap()], [BLOCK; 3]);
 
+    // Windows may refuse to replace a file that is open.
+    let old = cfg!(unix).then_some(old);
     disk.rename("new", "dir/old").unwrap();
-    // Windows does not say that a file has lost its name.
-    if cfg!(unix) {
-        old.truncate(0).unwrap();
-    }
+    old.inspect(|old| old.truncate(0).unwrap());
     assert_eq!(disk.used_bytes().unwrap(), BLOCK);
     file.allocate(5 * BLOCK).unwrap();
     assert_eq!(disk.available_bytes().unwrap(), 0);

@@ -37,7 +37,9 @@ fn a_second_holder_is_refused_until_the_first_lets_go() {
 fn readers_share_the_lock_and_change_nothing() {
     let dir = tempfile::tempdir().unwrap();
     let writer = open(&dir.path().join("new/store"), false);
+    writer.lock().unwrap();
     new_file(&writer, "file", 1);
+    writer.unlock();
     let [reader, other] = [(); 2].map(|()| open(&writer.path(""), true));
     reader.lock().unwrap();
     other.lock().unwrap();
@@ -77,9 +79,9 @@ fn a_lock_on_the_file_alone_keeps_a_holder_out() {
     let (remote, disk) = (fs::File::create(dir.path().join(LOCK_FILE)).unwrap(), open(dir.path(), false));
     remote.try_lock().unwrap();
     assert_eq!(disk.lock().unwrap_err().kind(), ErrorKind::WouldBlock);
-    remote.unlock().unwrap();
+    drop(remote);
     disk.lock().unwrap();
-    assert!(remote.try_lock_shared().is_err());
+    assert!(fs::File::open(dir.path().join(LOCK_FILE)).unwrap().try_lock_shared().is_err());
 }
 
 #[test]
@@ -92,7 +94,9 @@ fn a_directory_that_is_not_used_is_left_as_it_was() {
 #[test]
 fn a_holder_that_has_lost_the_lock_changes_nothing() {
     let take_over = |path: &Path| fs::File::options().write(true).open(path)?.set_len(1 << 20);
-    for lose in [|path: &Path| fs::remove_file(path), take_over] {
+    let ways = [take_over, |path: &Path| fs::remove_file(path)];
+    // Windows may keep the name of an open file that is removed, and then nobody else can take the lock.
+    for lose in &ways[..if cfg!(windows) { 1 } else { 2 }] {
         let dir = tempfile::tempdir().unwrap();
         let disk = open(dir.path(), false);
         disk.lock().unwrap();

@@ -72,7 +72,7 @@ fn lines_as_an_editor_saves_them_are_added_to_what_is_there() -> Result<()> {
     let store = options().open(&directory)?;
     store.queue("jobs")?.send("old").wait()?;
     assert!(matches!(options().import(&directory, GOOD.as_bytes()), Err(Error::Locked(_))));
-    store.close()?;
+    drop(store);
 
     let text = format!("\u{feff}{GOOD}\r\n\r\n  \r\n {GOOD}");
     assert_eq!(options().import(&directory, text.as_bytes())?.messages, 2);

@@ -35,9 +35,9 @@ impl Options {
     fn build(&self, target: &Disk, scratch: &Path, input: impl BufRead) -> Result<TransferStats> {
         let reading = self.clone().read_only(true);
         let is_store = target.list(DIRECTORY).is_ok_and(|entries| !entries.is_empty());
-        // Closing it would release the lock, so it stays open to the end.
-        let original = is_store.then(|| reading.open_on(target.clone(), Runtime::system())).transpose()?;
-        original.as_ref().map(|original| original.backup(scratch)).transpose()?;
+        if is_store {
+            reading.open_on(target.keeping_the_lock(), Runtime::system())?.backup(scratch)?;
+        }
 
         // Nothing may expire or fall due while later lines can still refer to it.
         let mut writing = self.clone().create(true);
@@ -46,6 +46,8 @@ impl Options {
         let loaded = load(&store, input);
         let stats = loaded.and_then(|stats| store.flush().wait().and(store.close()).map(|()| stats))?;
 
+        // Windows renames no directory that has open files.
+        drop(store);
         if is_store {
             swap(&reading.open(scratch)?, target)?;
         } else {
