@@ -10,7 +10,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from . import capacity, document, embedded, features, install, networked, tables, wide
+from . import beside, capacity, document, embedded, features, install, networked, tables, wide
 from .common import FAILURES, ROOT, Settings, output_of, program, say
 from .results import Results
 
@@ -19,6 +19,7 @@ PARTS = {
     "index": embedded.measure_trees,
     "broker": networked.measure,
     "wide": wide.measure,
+    "beside": beside.measure,
     "capacity": capacity.measure,
     "features": features.measure,
 }

@@ -4,7 +4,7 @@ import itertools
 import statistics
 from collections.abc import Callable, Iterable, Iterator
 
-from . import capacity, embedded, features, networked, targets, wide
+from . import beside, capacity, embedded, features, networked, targets, wide
 from .common import MIB
 from .results import Results
 
@@ -129,6 +129,18 @@ def wide_tables(results: Results) -> Iterator[str]:
     yield footnotes(results, "wide")
 
 
+def beside_tables(results: Results) -> Iterator[str]:
+    def lines() -> Iterator[list[str]]:
+        for name, (title, count, _) in beside.CASES.items():
+            for run in results.cell("beside", name, "stowlog").get("runs", []):
+                few, many = run["few_us"], run["many_us"]
+                costs = [f"{few:,.0f} beside {count:,}", f"{many:,.0f} beside {count * beside.GROWTH:,}"]
+                yield [title, *costs, f"{many / few:.2f}", verdict(many <= beside.MOST_RATIO * few)]
+
+    yield table(["what is beside the message", "µs", "µs", "ratio", f"at most {beside.MOST_RATIO}"], lines())
+    yield footnotes(results, "beside")
+
+
 def capacity_tables(results: Results) -> Iterator[str]:
     runs = (run for row in capacity.CASES for run in results.cell("capacity", row, "stowlog").get("runs", []))
     rows = ([*cells, verdict(met)] for run in runs for *cells, met in run["lines"])
@@ -160,6 +172,7 @@ TABLES = {
     "index": index_tables,
     "broker": broker_tables,
     "wide": wide_tables,
+    "beside": beside_tables,
     "capacity": capacity_tables,
     "features": feature_tables,
 }

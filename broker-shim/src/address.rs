@@ -62,7 +62,7 @@ impl Address {
         self.name.starts_with(TEMPORARY_PREFIX)
     }
 
-    fn is_private(&self) -> bool {
+    pub(crate) fn is_private(&self) -> bool {
         self.name.starts_with(PRIVATE_PREFIX)
     }
 

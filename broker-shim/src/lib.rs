@@ -44,8 +44,8 @@ mod traffic;
 mod users;
 
 use std::pin::pin;
-use std::task::Context;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::task::{Context, Waker};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 pub use address::{Address, AddressError, Kind};
 pub use config::{Config, Limits};
@@ -64,6 +64,15 @@ fn epoch_millis(time: SystemTime) -> u64 {
 /// Has a busy task polled again, but only after the other sockets have been looked at.
 fn yield_now(context: &mut Context) {
     let _ = pin!(tokio::task::yield_now()).poll(context);
+}
+
+/// Has a task polled again after a pause.
+fn wake_after(pause: Duration, waker: &Waker) {
+    let waker = waker.clone();
+    tokio::spawn(async move {
+        tokio::time::sleep(pause).await;
+        waker.wake();
+    });
 }
 
 /// `true` or `false` in any case, since clients print their own language's booleans.

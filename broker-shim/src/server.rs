@@ -14,7 +14,7 @@ use tokio::time::sleep;
 use tracing::{Instrument, field};
 
 use crate::http::Http;
-use crate::routing::{check_limit, cron};
+use crate::routing::check_limit;
 use crate::shared::Shared;
 use crate::socket::{ACCEPT_PAUSE, Transport};
 use crate::system::{self, Hangups};
@@ -103,7 +103,7 @@ impl Server {
         let (hangups, hub) = (self.hangups.take(), &self.shared.hub);
         let (tls, max_connections) = (self.shared.settings().tls.is_some(), self.shared.max_connections());
         tracing::info!(stomp = %self.address, tls, io = hub.store.io_path(), max_connections, "listening");
-        self.workers.spawn(cron::run(hub.clone(), self.shared.router.has_jobs.clone()));
+        self.workers.spawn(self.shared.router.clone().run(hub.clone()));
         self.workers.spawn(reload_on(hangups, self.shared.clone()));
         let health = self.front.block_on(async {
             tokio::select! {
@@ -127,7 +127,9 @@ impl Server {
             if let Err(error) = self.shared.hub.store.health() {
                 return error;
             }
-            self.shared.hub.sweep();
+            // It may go through every destination, which must not hold up accepting.
+            let hub = self.shared.hub.clone();
+            let _ = tokio::task::spawn_blocking(move || hub.sweep()).await;
         }
     }
 

@@ -65,7 +65,8 @@ impl Shared {
         let hub = Arc::new(Hub::new(store, &settings.config, is_guest));
         let budget = Budget::new(settings.config.limits.socket_memory as usize);
         let (source, settings) = (Mutex::new(source), watch::Sender::new(Arc::new(settings)));
-        let (router, traffic, open_connections, is_stopping) = Default::default();
+        let router = Router::new(budget.clone());
+        let (traffic, open_connections, is_stopping) = Default::default();
         Self { hub, router, budget, traffic, source, settings, open_connections, is_stopping }
     }
 

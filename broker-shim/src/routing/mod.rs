@@ -16,8 +16,8 @@ pub(crate) use delivery::{AckMode, DurableName, Outbound, Request, SubscriptionE
 pub(crate) use error::{RequestError, check_limit};
 pub(crate) use naming::{
     ClientInfo, ConnectionReport, Destination, Handle, Hub, Inbound, Peer, SubscriptionReport, TOPIC_HEADER,
-    Temporaries,
+    Temporaries, scoped_key,
 };
-pub(crate) use sending::cron;
+pub(crate) use sending::{cron, scheduled};
 pub(crate) use session::{Router, Session};
 pub(crate) use writes::Outcome;

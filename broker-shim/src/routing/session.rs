@@ -1,38 +1,85 @@
 //! One logged-in client, as any front end sees it.
 
+use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::{Context, Poll};
 
-use stowlog::{Lease, MessageId, Transaction};
+use stowlog::{Lease, MessageId, StoreReport, Transaction};
 use tokio::sync::Notify;
 
 use super::delivery::{
-    Dispatchers, Durable, DurableName, Owner, Request, SubscriptionEvent, SubscriptionRef, Subscriptions,
-    TopicsByName,
+    Dispatchers, Durable, DurableName, Owner, Pruners, Request, SubscriptionEvent, SubscriptionRef,
+    Subscriptions, TopicsByName,
 };
 use super::error::{RequestError, Result, check_limit};
 use super::naming::{ClientInfo, Hub, Inbound, SENDER_HEADER, Temporaries, advisory};
 use super::notifier::CommitNotifier;
 use super::sending::Sender;
 use super::sending::cron::{self, Schedule};
+use super::sending::scheduled::{self, Action};
 use super::transactions::Transactions;
 use super::writes::{Outcome, Write, Writes};
+use crate::socket::Budget;
 use crate::users::{Identity, Right, Users};
 use crate::{Address, Kind};
 
 const MAX_CLIENT_ID_BYTES: usize = 1024;
 
 /// What all sessions share besides the hub.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Router {
     dispatchers: Arc<Dispatchers>,
+    pruners: Arc<Pruners>,
     durables: Arc<TopicsByName>,
     notifier: Arc<CommitNotifier>,
     /// About how much the open transactions keep in memory.
     transaction_bytes: Arc<AtomicUsize>,
-    pub has_jobs: Arc<Notify>,
+    has_jobs: Arc<Notify>,
+}
+
+impl Router {
+    pub fn new(budget: Arc<Budget>) -> Self {
+        let (durables, notifier, transaction_bytes, has_jobs) = Default::default();
+        Self {
+            pruners: Pruners::new(budget.clone()),
+            dispatchers: Dispatchers::new(budget),
+            durables,
+            notifier,
+            transaction_bytes,
+            has_jobs,
+        }
+    }
+
+    /// Runs the broker's own consumers, until the store closes.
+    pub async fn run(self, hub: Arc<Hub>) {
+        self.pruners.start_all(&hub);
+        cron::run(hub, self.has_jobs).await;
+    }
+
+    /// The store's report, with counts of clients in place of its consumers: those of a queue share one, and the
+    /// broker has some of its own.
+    pub fn report(&self, hub: &Hub) -> stowlog::Result<StoreReport> {
+        let mut report = hub.store.report()?;
+        let known: HashMap<_, _> =
+            hub.registry.destinations().into_iter().map(|found| (found.address.clone(), found)).collect();
+        for destination in &mut report.destinations {
+            let kind = if destination.topic { Kind::Topic } else { Kind::Queue };
+            let Some(found) = known.get(&Address::new(kind, &destination.name)) else { continue };
+            // A program that shares its store with the broker has consumers that only the store knows of.
+            let clients = found.consumers.lock().len() as u64;
+            if clients > 0 || !hub.registry.is_guest {
+                destination.backlog.consumers = clients;
+            }
+            for subscriber in
+                destination.subscribers.iter_mut().filter(|each| self.pruners.is_running(found, &each.name))
+            {
+                subscriber.backlog.consumers = subscriber.backlog.consumers.saturating_sub(1);
+            }
+        }
+        Ok(report)
+    }
 }
 
 pub struct Session {
@@ -48,6 +95,8 @@ pub struct Session {
     pub writes: Writes,
     /// Whether it has settled a message since operators were last shown so.
     has_settled: bool,
+    /// How many delayed messages it has made ids for.
+    scheduled: u64,
     is_closed: bool,
 }
 
@@ -67,6 +116,7 @@ impl Session {
         let owner = Owner {
             hub: hub.clone(),
             dispatchers: router.dispatchers.clone(),
+            pruners: router.pruners.clone(),
             client: client.clone(),
             identity,
             limits: hub.limits(),
@@ -80,6 +130,7 @@ impl Session {
             resolved: Default::default(),
             router,
             has_settled: false,
+            scheduled: 0,
             is_closed: false,
             hub,
             client,
@@ -149,24 +200,48 @@ impl Session {
         self.writes.push(Write::Send(target.stored().send(message)))
     }
 
-    /// Has the message sent at the times of a cron entry, until the job is removed.
+    /// Has the message sent at the times of a cron entry, until the job is removed. Returns the job's id.
     pub fn add_job(
         &mut self,
         addresses: &[Address],
         inbound: Inbound,
         schedule: Schedule,
         transaction: Option<&str>,
-    ) -> Result<()> {
-        self.sender.targets(&self.subscriptions.owner.identity, addresses, false)?;
-        let (hub, bytes) = (self.hub.clone(), inbound.message.size());
-        self.transact(transaction, bytes, |all| cron::add(&hub, all, addresses, inbound, schedule))?;
+    ) -> Result<String> {
+        let _held = self.sender.targets(&self.subscriptions.owner.identity, addresses, false)?;
+        let (hub, bytes, mut id) = (self.hub.clone(), inbound.message.size(), String::new());
+        self.transact(transaction, bytes, |all| {
+            cron::add(&hub, all, addresses, inbound, schedule).map(|added| id = added)
+        })?;
         self.router.has_jobs.notify_one();
-        Ok(())
+        Ok(id)
     }
 
-    pub fn remove_job(&mut self, id: &str, transaction: Option<&str>) -> Result<()> {
+    /// An id for a delayed message whose sender has chosen none.
+    pub fn new_schedule_id(&mut self) -> String {
+        self.scheduled += 1;
+        format!("{}.{}", self.client.connection_id, self.scheduled)
+    }
+
+    /// Lists or cancels scheduled messages. Later requests wait until that is done.
+    pub fn manage_scheduled(&mut self, action: Action, transaction: Option<&str>) -> Result<()> {
         let (hub, identity) = (self.hub.clone(), self.identity().clone());
-        self.transact(transaction, id.len(), |all| cron::remove(&hub, all, &identity, id))
+        let replies: Vec<_> = match &action {
+            Action::Remove(id) if cron::exists(&hub, id)? => {
+                return self.transact(transaction, id.len(), |all| cron::remove(&hub, all, &identity, id));
+            }
+            _ if transaction.is_some() => {
+                return Err(RequestError::Invalid(
+                    "of scheduled messages, a transaction can only remove a cron job, by the id that the broker gave it",
+                ));
+            }
+            Action::Browse(_, reply_to) => {
+                self.sender.targets(&identity, reply_to, false)?.into_iter().map(|target| target.0).collect()
+            }
+            _ => Vec::new(),
+        };
+        self.writes.push_blocking(move || scheduled::run(&hub, &identity, &action, &replies));
+        Ok(())
     }
 
     /// Adds to the client's transaction of this name, or else to one that is committed at once.

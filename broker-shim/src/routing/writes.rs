@@ -29,11 +29,13 @@ pub enum Write {
     Commit(Completion<Vec<Sent>>),
     Change(Completion<()>),
     Task(Task),
+    /// It starts once the earlier writes have finished, and the session takes no request until it has.
+    Blocking(Pin<Box<dyn Future<Output = Result<()>> + Send>>),
 }
 
 impl Write {
-    fn poll(&mut self, context: &mut Context) -> Poll<stowlog::Result<()>> {
-        match self {
+    fn poll(&mut self, context: &mut Context) -> Poll<Result<()>> {
+        let polled = match self {
             Write::Send(completion) => Pin::new(completion).poll(context).map_ok(drop),
             Write::Commit(completion) => Pin::new(completion).poll(context).map_ok(drop),
             Write::Change(completion) => Pin::new(completion).poll(context).map(|result| match result {
@@ -42,7 +44,9 @@ impl Write {
                 result => result,
             }),
             Write::Task(task) => task.as_mut().poll(context),
-        }
+            Write::Blocking(work) => return work.as_mut().poll(context),
+        };
+        polled.map_err(Into::into)
     }
 
     fn is_done(&self) -> bool {
@@ -50,7 +54,7 @@ impl Write {
             Write::Send(completion) => completion.is_done(),
             Write::Commit(completion) => completion.is_done(),
             Write::Change(completion) => completion.is_done(),
-            Write::Task(_) => false,
+            Write::Task(_) | Write::Blocking(_) => false,
         }
     }
 }
@@ -69,12 +73,21 @@ pub struct Writes {
     store_has_room: Option<Task>,
     /// How many writes had begun when the store was last found to have room.
     admitted: u64,
+    /// No request is taken until this many writes have finished.
+    blocked_until: u64,
 }
 
 impl Writes {
     pub fn new(notifier: &Arc<CommitNotifier>) -> Self {
         let listener = Listener::new(notifier);
-        Self { waiting: VecDeque::new(), finished: 0, listener, store_has_room: None, admitted: 0 }
+        Self {
+            waiting: VecDeque::new(),
+            finished: 0,
+            listener,
+            store_has_room: None,
+            admitted: 0,
+            blocked_until: 0,
+        }
     }
 
     /// How many writes have begun. A request is confirmed when `finished` reaches the count just after it.
@@ -95,10 +108,22 @@ impl Writes {
         if write.is_done()
             && let Poll::Ready(result) = write.poll(&mut Context::from_waker(Waker::noop()))
         {
-            return Ok(result?);
+            return result;
         }
         self.waiting.push_back(write);
         Ok(())
+    }
+
+    /// Has `work` run on a thread that may block.
+    pub fn push_blocking(&mut self, work: impl FnOnce() -> Result<()> + Send + 'static) {
+        let outcome =
+            async { tokio::task::spawn_blocking(work).await.unwrap_or(Err(stowlog::Error::Closed.into())) };
+        self.waiting.push_back(Write::Blocking(Box::pin(outcome)));
+        self.blocked_until = self.started();
+    }
+
+    pub fn is_blocked(&self) -> bool {
+        self.finished < self.blocked_until
     }
 
     pub fn settle(&mut self, lease: Lease, outcome: Outcome) -> Result<()> {
@@ -138,7 +163,7 @@ impl Writes {
 
     /// Ready when more requests may be taken. After a pending result, `poll` must be called too.
     pub fn poll_room(&mut self, store: &Store, in_transaction: bool, context: &mut Context) -> Poll<()> {
-        if self.is_full() {
+        if self.is_full() || self.is_blocked() {
             return Poll::Pending;
         }
         // Only a session with writes in flight waits for the store, so that a busy one does not slow the others.
@@ -153,7 +178,7 @@ impl Writes {
     }
 
     fn abandon(&mut self) {
-        for mut write in self.waiting.drain(..) {
+        for mut write in self.waiting.drain(..).filter(|write| !matches!(write, Write::Blocking(_))) {
             let _ = write.poll(&mut Context::from_waker(Waker::noop()));
         }
     }

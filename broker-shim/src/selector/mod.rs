@@ -1,6 +1,7 @@
 //! Message selectors: the subset of SQL-92 that JMS defines, over headers that are all text.
 
 mod evaluate;
+mod index;
 mod like;
 mod parse;
 mod tokens;
@@ -9,10 +10,11 @@ use std::cell::LazyCell;
 use std::time::SystemTime;
 
 use smallvec::SmallVec;
-use stowlog::{Message, MessageId, Stored};
+use stowlog::{Message, MessageId};
 
 use crate::epoch_millis;
 use evaluate::Value;
+pub(crate) use index::SelectorIndex;
 use parse::{Condition, Field};
 
 /// The longest selector. It leaves room in a durable subscription's note for the destination.
@@ -26,7 +28,7 @@ pub(crate) struct SelectorError {
     reason: &'static str,
 }
 
-/// A condition on a message's headers. Two selectors are equal when their text is.
+/// A condition on a message's headers.
 #[derive(Debug)]
 pub(crate) struct Selector {
     text: String,
@@ -47,8 +49,8 @@ impl Selector {
         &self.text
     }
 
-    pub fn matches(&self, stored: &Stored) -> bool {
-        self.holds_for(stored.id(), stored)
+    pub fn condition(&self) -> &Condition {
+        &self.condition
     }
 
     /// Whether the condition is true of the message. Unknown, as with a missing header, is not true.
@@ -82,12 +84,6 @@ impl Selector {
     }
 }
 
-impl PartialEq for Selector {
-    fn eq(&self, other: &Self) -> bool {
-        self.text == other.text
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -97,7 +93,12 @@ mod tests {
         let message =
             headers.iter().fold(Message::from("").with_priority(7), |m, (k, v)| m.with_header(k, v));
         let selector = Selector::parse(text).unwrap_or_else(|error| panic!("{text}: {error}"));
-        selector.holds_for(MessageId::from_parts([1, 2, 10]), &message)
+        let holds = selector.holds_for(MessageId::from_parts([1, 2, 10]), &message);
+        let (mut index, mut is_candidate) = (SelectorIndex::default(), false);
+        index.insert(1, Some(selector.condition()));
+        index.candidates(&message, |_| is_candidate = true);
+        assert!(is_candidate || !holds, "the index misses {text}");
+        holds
     }
 
     #[test]
@@ -109,6 +110,11 @@ mod tests {
             "s LIKE 'a!%_' ESCAPE '!' AND s LIKE '%' AND s LIKE '%%é%' AND s LIKE '___'",
             "yes AND yes = true AND NOT NOT yes AND \"a-b\" = 'x'",
             "missing = 1 OR TRUE",
+            "n = 10",
+            "1e1 = n",
+            "n IN (1, 10)",
+            "s = 'x' OR type = 'new'",
+            "m > 1 AND n = '10'",
             "NOT (missing = 1 AND FALSE)",
             "JMSPriority = 7 AND JMSType = 'new' AND JMSDeliveryMode = 'PERSISTENT' AND JMSExpiration = 0",
             "JMSMessageID = '1-2-a'",

@@ -12,8 +12,6 @@ use super::{ALLOWANCE_BYTES, overslept};
 /// While others wait for memory, a holder must move `MIN_PROGRESS_BYTES` in each period this long.
 const PROGRESS_PERIOD: Duration = Duration::from_secs(2);
 const MIN_PROGRESS_BYTES: usize = 64 << 10;
-/// How soon a connection that found no memory tries again.
-const RETRY_PERIOD: Duration = Duration::from_millis(20);
 
 pub(crate) struct Budget {
     limit_bytes: AtomicUsize,
@@ -22,6 +20,9 @@ pub(crate) struct Budget {
 }
 
 impl Budget {
+    /// How soon a connection that found no memory tries again.
+    pub const RETRY_PERIOD: Duration = Duration::from_millis(20);
+
     pub fn new(limit_bytes: usize) -> Arc<Self> {
         Arc::new(Self {
             limit_bytes: limit_bytes.into(),
@@ -34,7 +35,7 @@ impl Budget {
         self.limit_bytes.store(limit_bytes, Relaxed);
     }
 
-    /// A message's size is known only once it has been taken, so deliveries can pass the limit by a little.
+    /// Small messages are counted only once they have been taken, so deliveries can pass the limit by a little.
     pub fn is_exceeded(&self) -> bool {
         self.used_bytes.load(Relaxed) > self.limit_bytes.load(Relaxed)
     }
@@ -42,11 +43,11 @@ impl Budget {
     /// Notes that a connection is waiting for memory, and says when it should try again.
     pub fn wait(&self, now: Instant) -> Instant {
         *self.last_shortage.lock() = Some(now);
-        now + RETRY_PERIOD
+        now + Self::RETRY_PERIOD
     }
 
     fn is_short(&self, now: Instant) -> bool {
-        self.last_shortage.lock().is_some_and(|then| now < then + 10 * RETRY_PERIOD)
+        self.last_shortage.lock().is_some_and(|then| now < then + 10 * Self::RETRY_PERIOD)
     }
 }
 
@@ -65,6 +66,28 @@ pub(crate) struct Reservation {
 impl Reservation {
     pub(super) fn new(budget: Arc<Budget>) -> Self {
         Self { budget, bytes: 0, review: None, moved_bytes: 0 }
+    }
+
+    /// Reserves memory for a message that is to be delivered. One that takes more than half of the budget may
+    /// pass it, or it could wait for ever.
+    pub fn for_message(budget: &Arc<Budget>, bytes: usize) -> Option<Self> {
+        let limit = budget.limit_bytes.load(Relaxed);
+        let fits = |used: &usize| used + bytes <= limit || *used <= limit / 2;
+        budget
+            .used_bytes
+            .fetch_update(Relaxed, Relaxed, |used| Some(used).filter(fits).map(|used| used + bytes))
+            .ok()?;
+        Some(Self { budget: budget.clone(), bytes, review: None, moved_bytes: 0 })
+    }
+
+    /// Moves what is reserved to a new reservation.
+    pub(super) fn split_off(&mut self) -> Self {
+        Self {
+            budget: self.budget.clone(),
+            bytes: std::mem::take(&mut self.bytes),
+            review: None,
+            moved_bytes: 0,
+        }
     }
 
     /// Records the buffer's size, whether or not it fits.

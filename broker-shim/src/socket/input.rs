@@ -32,6 +32,8 @@ pub(crate) struct Input {
     pub max_frame_bytes: usize,
     unframer: Option<Box<Unframer>>,
     pub reservation: Reservation,
+    /// The memory of a large frame that has just been consumed, and whose body lives on until it is written.
+    pub consumed: Option<Reservation>,
 }
 
 impl Input {
@@ -44,6 +46,7 @@ impl Input {
             max_frame_bytes: ALLOWANCE_BYTES,
             unframer,
             reservation,
+            consumed: None,
         }
     }
 
@@ -103,6 +106,7 @@ impl Input {
         if self.bytes.len() > WORKING_BYTES && self.expected_bytes == Some(self.bytes.len()) {
             // The buffer holds one large frame and nothing else, so the body can have it.
             let whole = Bytes::from(std::mem::take(&mut self.bytes));
+            self.consumed = Some(self.reservation.split_off());
             self.expected_bytes = parse(&mut &whole[..], &|body| whole.slice_ref(body))?;
         } else {
             let mut rest = &self.bytes[..];

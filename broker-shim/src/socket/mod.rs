@@ -14,7 +14,7 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::Instant;
 
-pub(crate) use budget::Budget;
+pub(crate) use budget::{Budget, Reservation};
 pub(crate) use input::{Filled, Input};
 pub(crate) use output::Output;
 pub use websocket::{Origin, OriginError};

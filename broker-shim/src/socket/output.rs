@@ -73,6 +73,7 @@ impl Output {
             self.piece_bytes += self.tail.len() + body.len();
             self.pieces.extend([Bytes::copy_from_slice(&self.tail), body.clone()]);
             self.tail.clear();
+            self.count_memory();
         }
         self.tail.extend_from_slice(end);
     }
@@ -169,6 +170,10 @@ impl Output {
             *piece = Bytes::copy_from_slice(piece);
         }
         return_buffer(&mut self.tail);
+        self.count_memory();
+    }
+
+    fn count_memory(&mut self) {
         self.reservation.set(self.spent_bytes + self.piece_bytes + self.tail.capacity());
     }
 }

@@ -8,14 +8,15 @@ use super::error::{ProtocolError, Result, flag, number, required};
 use super::message;
 use crate::routing::{AckMode, DurableName, Outcome, Request, RequestError, Session, SubscriptionRef};
 
+/// Returns the id of the message that it has scheduled, if any.
 pub fn run(
     session: &mut Session,
     version: Version,
     frame: &Frame,
     own_body: &dyn Fn(&[u8]) -> Bytes,
-) -> Result<()> {
+) -> Result<Option<String>> {
     match frame.command {
-        "SEND" => message::send(session, frame, own_body(frame.body))?,
+        "SEND" => return message::send(session, frame, own_body(frame.body)),
         "ACK" => settle(session, frame, Outcome::Accepted)?,
         "NACK" => settle(session, frame, rejection(frame))?,
         "SUBSCRIBE" => subscribe(session, version, frame)?,
@@ -29,7 +30,7 @@ pub fn run(
         "DISCONNECT" => {}
         _ => return Err(ProtocolError::unexpected(frame)),
     }
-    Ok(())
+    Ok(None)
 }
 
 /// In version 1.0 a subscription with no id goes by its destination.

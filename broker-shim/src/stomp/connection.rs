@@ -17,11 +17,11 @@ use super::encode::Version;
 use super::error::ProtocolError;
 use super::heartbeat::Heartbeat;
 use super::login::LoggedIn;
-use super::replies::{Failure, Replies};
+use super::replies::{Failure, Remark, Replies};
 use crate::routing::{RequestError, Session};
 use crate::settings::Settings;
 use crate::shared::Shared;
-use crate::socket::{Filled, Input, Output, Socket, Transport};
+use crate::socket::{Filled, Input, Output, Reservation, Socket, Transport};
 use crate::traffic::Meter;
 
 /// Rounds before other connections on this thread get a turn.
@@ -98,7 +98,11 @@ pub struct Connection<'a> {
     heartbeat: Heartbeat,
     /// Whether the broker is holding off reading, so that missing heart-beats do not count.
     is_paused: bool,
+    /// Whether frames that have been read are waiting for an earlier request to finish.
+    has_frames_left: bool,
     short_of_memory_since: Option<Instant>,
+    /// The memory of large frames, each until this many of the session's writes have finished.
+    unwritten_frames: Vec<(u64, Reservation)>,
 }
 
 impl<'a> Connection<'a> {
@@ -124,7 +128,9 @@ impl<'a> Connection<'a> {
             meter: Meter::new(&shared.traffic),
             heartbeat,
             is_paused: false,
+            has_frames_left: false,
             short_of_memory_since: None,
+            unwritten_frames: Vec::new(),
         }
     }
 
@@ -184,6 +190,7 @@ impl<'a> Connection<'a> {
             let _ = self.replies.poll_confirm(&mut self.session, context)?;
             self.replies.deliver(&mut self.session, &mut self.meter, context)?;
             is_busy |= self.write(context)? || self.session.writes.finished() != finished;
+            self.unwritten_frames.retain(|(awaited, _)| *awaited > self.session.writes.finished());
             self.meter.publish(self.session.writes.finished());
             rounds += 1;
         }
@@ -206,6 +213,7 @@ impl<'a> Connection<'a> {
         self.is_paused = self.replies.is_backed_up() || self.session.poll_room(context).is_pending();
         let filled = match self.is_paused {
             true => Filled::Nothing,
+            false if self.has_frames_left => Filled::More,
             false => self.input.fill(self.socket, context).map_err(|_| Ending::Gone)?,
         };
         if was_paused || filled != Filled::Nothing {
@@ -219,6 +227,8 @@ impl<'a> Connection<'a> {
             Filled::CloseFrame => return Err(Ending::Left),
             Filled::More => self.take_frames()?,
         }
+        self.unwritten_frames
+            .extend(self.input.consumed.take().map(|memory| (self.session.writes.started(), memory)));
         if let Some(pong) = self.input.take_pong() {
             self.replies.output.push_raw(&pong);
         }
@@ -234,26 +244,29 @@ impl<'a> Connection<'a> {
     }
 
     fn take_frames(&mut self) -> Result<(), Ending> {
-        let Self { input, decoder, session, replies, meter, .. } = self;
+        let Self { input, decoder, session, replies, meter, has_frames_left, .. } = self;
         input.consume(|bytes, own_body| {
-            while let Some(frame) = decoder.decode(bytes)? {
+            while !session.writes.is_blocked()
+                && let Some(frame) = decoder.decode(bytes)?
+            {
                 let (receipt, first_write) = (frame.header("receipt"), session.writes.started());
-                let rejection = match commands::run(session, replies.version, &frame, own_body) {
-                    Ok(()) => None,
+                let remark = match commands::run(session, replies.version, &frame, own_body) {
+                    Ok(scheduled) => scheduled.map(Remark::Scheduled),
                     // The connection stays open: closing it would redeliver the request, whose reply would fail again.
                     Err(error @ ProtocolError::Refused(RequestError::TemporaryGone(_))) => {
-                        Some(Box::new(error))
+                        Some(Remark::Rejected(error))
                     }
                     Err(error) => return Err(Failure { error, receipt: receipt.map(Into::into) }.into()),
                 };
                 meter.count_request(frame.command, first_write..session.writes.started());
                 if let Some(id) = receipt {
-                    replies.owe_receipt(id, first_write..session.writes.started(), rejection);
+                    replies.owe_receipt(id, first_write..session.writes.started(), remark);
                 }
                 if frame.command == "DISCONNECT" {
                     return Err(Ending::Orderly);
                 }
             }
+            *has_frames_left = session.writes.is_blocked();
             Ok(decoder.expected_bytes())
         })
     }

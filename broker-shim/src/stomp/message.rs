@@ -10,7 +10,8 @@ use super::encode::{Head, Version};
 use super::error::{ProtocolError, Result, flag, number, required};
 use crate::address::PRIVATE_PREFIX;
 use crate::routing::cron::{JOB_ID_HEADER, Schedule};
-use crate::routing::{Inbound, Outbound, Session, TOPIC_HEADER, Temporaries};
+use crate::routing::scheduled::Action;
+use crate::routing::{Inbound, Outbound, Session, TOPIC_HEADER, Temporaries, scoped_key};
 use crate::socket::Output;
 use crate::{Address, Kind, epoch_millis};
 
@@ -31,13 +32,37 @@ fn is_reserved(name: &str) -> bool {
     is_of_delivery || is_of_message || name.starts_with(PRIVATE_PREFIX)
 }
 
-pub fn send(session: &mut Session, frame: &Frame, body: Bytes) -> Result<()> {
+fn scheduler_action(session: &mut Session, frame: &Frame) -> Result<Action> {
+    let time = |name, otherwise| frame.header(name).map_or(Ok(otherwise), |value| number(name, value));
+    let due = time("ACTION_START_TIME", 0)?..=time("ACTION_END_TIME", u64::MAX)?;
+    Ok(match required(frame, "AMQ_SCHEDULER_ACTION")? {
+        "BROWSE" => Action::Browse(due, session.resolve(required(frame, "reply-to")?)?),
+        "REMOVE" => Action::Remove(checked_id(required(frame, JOB_ID_HEADER)?)?.into()),
+        "REMOVEALL" => Action::RemoveAll(due),
+        other => {
+            return Err(ProtocolError::bad_value(
+                "AMQ_SCHEDULER_ACTION",
+                "BROWSE, REMOVE or REMOVEALL",
+                other,
+            ));
+        }
+    })
+}
+
+fn checked_id(id: &str) -> Result<&str> {
+    let is_valid = (1..=stowlog::MAX_KEY_BYTES).contains(&id.len());
+    is_valid
+        .then_some(id)
+        .ok_or_else(|| ProtocolError::bad_value(JOB_ID_HEADER, "from 1 to 256 bytes long", id))
+}
+
+/// Returns the id that the message can be cancelled by, if it is scheduled.
+pub fn send(session: &mut Session, frame: &Frame, body: Bytes) -> Result<Option<String>> {
     let (destination, transaction) = (required(frame, "destination")?, frame.header("transaction"));
     if destination == SCHEDULER_TOPIC {
-        return match required(frame, "AMQ_SCHEDULER_ACTION")? {
-            "REMOVE" => Ok(session.remove_job(required(frame, JOB_ID_HEADER)?, transaction)?),
-            other => Err(ProtocolError::bad_value("AMQ_SCHEDULER_ACTION", "REMOVE", other)),
-        };
+        let action = scheduler_action(session, frame)?;
+        session.manage_scheduled(action, transaction)?;
+        return Ok(None);
     }
     let (mut message, mut duplicate_key, mut cron) = (Message::new(body), None, None);
     let (mut is_delayed, mut delay, mut period, mut repeats) = (false, Duration::ZERO, Duration::ZERO, 0);
@@ -85,15 +110,26 @@ pub fn send(session: &mut Session, frame: &Frame, body: Bytes) -> Result<()> {
         (message, is_delayed) = (message.with_repeat(period, repeats), true);
     }
     let addresses = session.resolve(destination)?;
+    let mut id = frame
+        .header(JOB_ID_HEADER)
+        .filter(|_| is_delayed || cron.is_some())
+        .map(checked_id)
+        .transpose()?
+        .map(String::from);
+    if is_delayed && cron.is_none() && id.is_none() {
+        // A resend must be told the id of the message that was kept.
+        let new = duplicate_key.map_or_else(|| session.new_schedule_id(), |key| scoped_key(destination, key));
+        message = message.with_header(JOB_ID_HEADER, id.insert(new));
+    }
     let inbound = Inbound { message, duplicate_key, is_delayed };
-    let Some(entry) = cron else { return Ok(session.send(&addresses, inbound, transaction)?) };
+    let Some(entry) = cron else { return Ok(session.send(&addresses, inbound, transaction).map(|()| id)?) };
     if repeats == u32::MAX {
         return Err(ProtocolError::Other(
             "with AMQ_SCHEDULED_CRON, each firing's AMQ_SCHEDULED_REPEAT must end",
         ));
     }
     let schedule = Schedule { entry: entry.into(), delay, period, repeats };
-    Ok(session.add_job(&addresses, inbound, schedule, transaction)?)
+    Ok(Some(session.add_job(&addresses, inbound, schedule, transaction)?))
 }
 
 pub fn deliver(output: &mut Output, version: Version, outbound: &Outbound, temporaries: &Temporaries) {

@@ -10,6 +10,7 @@ use stowlog::Lease;
 use super::encode::{Head, Version};
 use super::error::ProtocolError;
 use super::message;
+use crate::routing::cron::JOB_ID_HEADER;
 use crate::routing::{RequestError, Session, SubscriptionEvent};
 use crate::socket::Output;
 use crate::traffic::Meter;
@@ -31,12 +32,19 @@ impl<T: Into<ProtocolError>> From<T> for Failure {
     }
 }
 
+/// What few receipts have to say.
+pub enum Remark {
+    /// It is an ERROR instead, though the connection goes on.
+    Rejected(ProtocolError),
+    /// The id of the message that its frame scheduled.
+    Scheduled(String),
+}
+
 struct Receipt {
     id: CompactString,
     /// The numbers of the writes that its frame began.
     writes: Range<u64>,
-    /// Why it is an ERROR instead, though the connection goes on.
-    rejection: Option<Box<ProtocolError>>,
+    remark: Option<Box<Remark>>,
 }
 
 impl Receipt {
@@ -59,13 +67,8 @@ impl Replies {
         Self { version, output, receipts: VecDeque::new(), owed_bytes: 0, unwritten: VecDeque::new() }
     }
 
-    pub(super) fn owe_receipt(
-        &mut self,
-        id: &str,
-        writes: Range<u64>,
-        rejection: Option<Box<ProtocolError>>,
-    ) {
-        let receipt = Receipt { id: id.into(), writes, rejection };
+    pub(super) fn owe_receipt(&mut self, id: &str, writes: Range<u64>, remark: Option<Remark>) {
+        let receipt = Receipt { id: id.into(), writes, remark: remark.map(Box::new) };
         self.owed_bytes += receipt.bytes();
         self.receipts.push_back(receipt);
     }
@@ -95,9 +98,13 @@ impl Replies {
         {
             self.owed_bytes -= receipt.bytes();
             let version = self.version;
-            self.output.push(|bytes| match receipt.rejection {
+            self.output.push(|bytes| match receipt.remark.as_deref() {
                 None => Head::new(bytes, version, "RECEIPT").text("receipt-id", &receipt.id).finish(b""),
-                Some(error) => error.write_to(bytes, version, Some(&receipt.id)),
+                Some(Remark::Scheduled(id)) => Head::new(bytes, version, "RECEIPT")
+                    .text("receipt-id", &receipt.id)
+                    .text(JOB_ID_HEADER, id)
+                    .finish(b""),
+                Some(Remark::Rejected(error)) => error.write_to(bytes, version, Some(&receipt.id)),
             });
         }
     }

@@ -103,7 +103,7 @@ pub struct Totals {
 
 impl Report {
     pub fn of(caller: &Caller) -> Result<Self, Problem> {
-        let mut visible = caller.app.shared.hub.store.report()?;
+        let mut visible = caller.app.shared.router.report(&caller.app.shared.hub)?;
         visible.destinations.retain(|destination| !destination.name.starts_with(PRIVATE_PREFIX));
         let dead_letter_queues = dead_letter_queues(&caller.app.shared);
         let (mut whole, mut hidden) = (Totals::default(), Totals::default());

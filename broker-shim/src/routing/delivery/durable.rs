@@ -7,10 +7,12 @@ use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use stowlog::{Cursor, Store};
 
 use super::inbox::{Notice, Subscriber};
+use super::note::Note;
 use super::owner::Owner;
 use crate::routing::error::{RequestError, Result, check_limit};
 use crate::routing::naming::Handle;
 use crate::routing::writes::{Write, Writes};
+use crate::selector::Selector;
 use crate::users::Right;
 use crate::{Address, Kind};
 
@@ -79,7 +81,7 @@ impl Durable {
     /// The selector that it was made with, unless the client may redefine it.
     pub fn fixed_selector(&self, topics: &[Address]) -> Option<String> {
         let cursor = topics.iter().filter(|_| !self.may_redefine).find_map(|topic| self.cursor_on(topic))?;
-        Some(cursor.note().split_once('\n').map_or("", |(_topics, selector)| selector).into())
+        Some(Note::parse(cursor.note()).and_then(|note| note.selector).unwrap_or_default().into())
     }
 
     /// Resumes the subscription. As in JMS, it starts afresh if its topics or its selector have changed.
@@ -92,8 +94,8 @@ impl Durable {
     ) -> Result<()> {
         let mut labels: Vec<_> = topics.iter().map(Address::to_string).collect();
         labels.sort();
-        let mut note = labels.join(",");
-        note.extend(subscriber.selector.iter().flat_map(|selector| ["\n", selector.text()]));
+        let selector = subscriber.selector.as_ref().map(Selector::text);
+        let note = Note { topics: &labels.join(","), selector }.to_string();
         // One made through the library has no note.
         let is_unchanged = |cursor: Cursor| cursor.note() == note || cursor.note().is_empty();
         let is_new = !topics.iter().any(|topic| self.cursor_on(topic).is_some_and(is_unchanged));
@@ -116,8 +118,11 @@ impl Durable {
             }
             let cursor = topic.subscribe_with(&self.name, &note);
             drop(by_name);
+            let pruners = self.owner.pruners.clone();
             writes.push(Write::Task(Box::pin(async move {
                 let cursor = cursor.await.inspect_err(|_| hub.registry.sweep_later(&target.address))?;
+                // The client may have left by now, and then no feed will ever close.
+                pruners.start(&target, &cursor);
                 subscriber.notify(Notice::Attach(target, Some(cursor)));
                 Ok(())
             })))?;

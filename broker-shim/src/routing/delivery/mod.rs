@@ -5,15 +5,23 @@
 mod dispatch;
 mod durable;
 mod feed;
+mod gate;
 mod groups;
 mod inbox;
+mod members;
+mod note;
 mod owner;
+mod pruning;
+mod reader;
 mod round_robin;
 mod subscription;
 mod subscriptions;
+mod unacked;
 
 pub use dispatch::Dispatchers;
 pub use durable::{Durable, DurableName, TopicsByName};
 pub use owner::Owner;
-pub use subscription::{AckMode, Request, Unacked};
+pub use pruning::Pruners;
+pub use subscription::{AckMode, Request};
 pub use subscriptions::{Outbound, SubscriptionEvent, SubscriptionRef, Subscriptions};
+pub use unacked::Unacked;

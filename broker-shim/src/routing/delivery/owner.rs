@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::dispatch::Dispatchers;
+use super::pruning::Pruners;
 use crate::Limits;
 use crate::routing::naming::advisory::Advisory;
 use crate::routing::naming::{ClientInfo, Destination, Hub};
@@ -12,6 +13,7 @@ use crate::users::Identity;
 pub struct Owner {
     pub hub: Arc<Hub>,
     pub dispatchers: Arc<Dispatchers>,
+    pub pruners: Arc<Pruners>,
     pub client: Arc<ClientInfo>,
     pub identity: Identity,
     pub limits: Limits,

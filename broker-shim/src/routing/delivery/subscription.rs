@@ -1,6 +1,5 @@
 //! One subscription: its feeds, and the messages that its client has yet to acknowledge.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -12,6 +11,7 @@ use super::feed::Feed;
 use super::inbox::{Inbox, Notice, Subscriber};
 use super::owner::Owner;
 use super::round_robin::RoundRobin;
+use super::unacked::{Unacked, UnackedSet};
 use crate::routing::error::Result;
 use crate::routing::naming::{Destination, Hub, SubscriptionInfo};
 use crate::selector::Selector;
@@ -51,17 +51,6 @@ pub struct Request<'a> {
     pub max_messages: Option<usize>,
 }
 
-/// A delivered message that awaits its acknowledgement.
-pub struct Unacked {
-    pub lease: Lease,
-    /// Whether it is from a cursor that ends with the subscription.
-    pub is_transient: bool,
-    /// Its place among the subscription's deliveries.
-    number: u64,
-    /// False once an acknowledgement has returned its credit and been rolled back.
-    has_credit: bool,
-}
-
 pub struct Subscription {
     pub info: Arc<SubscriptionInfo>,
     pub ack: AckMode,
@@ -75,8 +64,7 @@ pub struct Subscription {
     pub round_robin: RoundRobin,
     /// Durable feeds that the store has yet to confirm.
     pub awaited_feeds: usize,
-    pub held: VecDeque<Unacked>,
-    delivered: u64,
+    pub held: UnackedSet,
     /// Credit that acknowledgements may still return.
     credit_left: usize,
 }
@@ -121,8 +109,7 @@ impl Subscription {
             feeds: FxHashMap::default(),
             round_robin: RoundRobin::default(),
             awaited_feeds: 0,
-            held: VecDeque::new(),
-            delivered: 0,
+            held: UnackedSet::default(),
             credit_left,
         })
     }
@@ -153,7 +140,7 @@ impl Subscription {
 
     /// One at a time, so that an acknowledgement costs the same however many feeds are stalled.
     pub fn resume_a_feed(&mut self) {
-        if self.subscriber.has_credit()
+        if self.subscriber.credit() > 0
             && let Some(target_key) = self.round_robin.next_for_credit()
         {
             self.subscriber.notify(Notice::Ready(target_key));
@@ -162,39 +149,46 @@ impl Subscription {
 
     pub fn hold(&mut self, lease: Lease, from: &Destination) {
         let is_transient = from.address.kind == Kind::Topic && self.info.durable_name.is_none();
-        self.delivered += 1;
-        self.held.push_back(Unacked { lease, is_transient, number: self.delivered, has_credit: true });
+        self.held.push(lease, is_transient);
         self.info.unacknowledged.store(self.held.len(), Relaxed);
     }
 
-    /// Hands over the messages that an acknowledgement of `id` covers, and makes room for as many.
-    pub fn release(&mut self, id: MessageId) -> Option<impl ExactSizeIterator<Item = Unacked> + '_> {
-        let last = self.held.iter().position(|held| held.lease.id() == id)?;
-        let first = if self.ack == AckMode::Cumulative { 0 } else { last };
-        let credit =
-            self.held.range(first..=last).filter(|held| held.has_credit).count().min(self.credit_left);
+    /// Passes `settle` the messages that an acknowledgement of `id` covers, and makes room for as many.
+    pub fn release(
+        &mut self,
+        id: MessageId,
+        mut settle: impl FnMut(Unacked) -> Result<()>,
+    ) -> Option<Result<()>> {
+        let mut credit = 0;
+        let mut settle = |unacked: Unacked| {
+            credit += usize::from(unacked.has_credit);
+            settle(unacked)
+        };
+        let settled = match self.ack {
+            AckMode::Cumulative => self.held.remove_through(id)?.try_for_each(settle),
+            _ => settle(self.held.remove(id)?),
+        };
+        let credit = credit.min(self.credit_left);
         self.credit_left -= credit;
         self.subscriber.add_credit(credit);
         self.resume_a_feed();
-        self.info.unacknowledged.store(self.held.len() - (last + 1 - first), Relaxed);
-        Some(self.held.drain(first..=last))
+        self.info.unacknowledged.store(self.held.len(), Relaxed);
+        Some(settled)
     }
 
     /// Takes back messages whose acknowledgement was rolled back. As in ActiveMQ the client still
     /// holds them, and may acknowledge them again.
     pub fn restore(&mut self, messages: Vec<Unacked>) {
-        self.held.extend(messages.into_iter().map(|held| Unacked { has_credit: false, ..held }));
-        self.held.make_contiguous().sort_by_key(|held| held.number);
+        self.held.restore(messages);
         self.info.unacknowledged.store(self.held.len(), Relaxed);
     }
 
     /// Gives back what is held, in order, and only then lets other consumers take this one's place.
-    pub fn close(mut self, owner: &Owner) {
+    pub fn close(self, owner: &Owner) {
         self.watched.iter().for_each(|pattern| owner.hub.registry.unwatch(pattern, self.subscriber.key));
         owner.client.subscriptions.lock().remove(&self.subscriber.key);
         let uncollected = self.subscriber.close();
-        self.held.clear();
-        drop(uncollected);
+        drop((self.held.into_sorted(), uncollected));
         self.feeds.into_values().for_each(|feed| feed.close(owner));
     }
 }

@@ -1,18 +1,19 @@
 //! All of a session's subscriptions, and the loop that moves their messages to the front end.
 
 use std::collections::hash_map::Entry;
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
-use std::task::Context;
+use std::task::{Context, Waker};
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 use stowlog::{Cursor, Error, Lease, Message, MessageId};
 
-use super::feed::{Feed, Turn};
+use super::feed::{Allowance, Feed, Turn};
 use super::inbox::{Dispatched, Inbox, Notice, wire_bytes};
 use super::owner::Owner;
-use super::subscription::{AckMode, Request, Subscription, Unacked};
+use super::subscription::{AckMode, Request, Subscription};
+use super::unacked::Unacked;
 use crate::routing::error::{RequestError, Result, check_limit};
 use crate::routing::naming::Destination;
 use crate::routing::writes::{Write, Writes};
@@ -67,6 +68,11 @@ pub struct Subscriptions {
     feeds: usize,
     /// The messages that await acknowledgement, over all the subscriptions.
     held: usize,
+    /// Each of those with its subscription's key, once the client has sent an acknowledgement that names none.
+    holders: Option<BTreeSet<(MessageId, u64)>>,
+    /// The shared readers that subscriptions have become ready for. They are woken after the last of those,
+    /// or they would skip the messages of the others.
+    shared_readers: Vec<Waker>,
     no_local: usize,
     text_bytes: usize,
 }
@@ -74,7 +80,21 @@ pub struct Subscriptions {
 impl Subscriptions {
     pub fn new(owner: Owner) -> Self {
         let (inbox, by_key, keys, ready, notices, feeds, held, no_local, text_bytes) = Default::default();
-        Self { owner, inbox, by_key, keys, ready, notices, feeds, held, no_local, text_bytes }
+        let (holders, shared_readers) = Default::default();
+        Self {
+            owner,
+            inbox,
+            by_key,
+            keys,
+            ready,
+            notices,
+            feeds,
+            held,
+            holders,
+            shared_readers,
+            no_local,
+            text_bytes,
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -170,6 +190,9 @@ impl Subscriptions {
         self.no_local -= usize::from(subscription.subscriber.no_local.is_some());
         self.feeds -= subscription.feeds.len();
         self.held -= subscription.held.len();
+        if let Some(holders) = &mut self.holders {
+            subscription.held.ids().for_each(|id| _ = holders.remove(&(id, subscription.subscriber.key)));
+        }
         subscription.close(&self.owner);
         Ok(())
     }
@@ -187,37 +210,64 @@ impl Subscriptions {
         id: MessageId,
         mut settle: impl FnMut(u64, Unacked) -> Result<()>,
     ) -> Result<()> {
-        let mut release = |subscription: &mut Subscription| {
-            let key = subscription.subscriber.key;
-            let mut covered = subscription.release(id)?;
-            self.held -= covered.len();
-            Some(covered.try_for_each(|held| settle(key, held)))
+        let key = match handle {
+            SubscriptionRef::Key(key) => Some(key),
+            SubscriptionRef::Id(name) => self.keys.get(name).copied(),
+            SubscriptionRef::Any => self.holder_of(id),
         };
-        let named = match handle {
-            SubscriptionRef::Key(key) => self.by_key.get_mut(&key),
-            SubscriptionRef::Id(name) => self.keys.get(name).and_then(|key| self.by_key.get_mut(key)),
-            SubscriptionRef::Any => match self.by_key.values_mut().find_map(&mut release) {
-                Some(result) => return result,
-                None => self.by_key.values_mut().find(|subscription| subscription.subscriber.is_browser),
-            },
-        };
-        let released = match named {
+        let released = key.and_then(|key| {
+            let subscription = self.by_key.get_mut(&key)?;
             // Clients acknowledge what they browse, though it means nothing.
-            Some(browser) if browser.subscriber.is_browser => Some(Ok(())),
-            named => named.and_then(release),
-        };
+            if subscription.subscriber.is_browser {
+                return Some(Ok(()));
+            }
+            let before = subscription.held.len();
+            let settled = subscription.release(id, |unacked| {
+                self.holders.as_mut().map(|holders| holders.remove(&(unacked.lease.id(), key)));
+                settle(key, unacked)
+            });
+            self.held -= before - subscription.held.len();
+            settled
+        });
         released.unwrap_or_else(|| Err(RequestError::unknown("unacknowledged message", id)))
+    }
+
+    /// The subscription that holds a message, or else a browser, which may have shown it.
+    fn holder_of(&mut self, id: MessageId) -> Option<u64> {
+        let holders = self.holders.get_or_insert_with(|| {
+            self.by_key
+                .iter()
+                .flat_map(|(key, subscription)| subscription.held.ids().map(|id| (id, *key)))
+                .collect()
+        });
+        let browser = || {
+            self.by_key
+                .values()
+                .map(|found| &found.subscriber)
+                .find(|found| found.is_browser)
+                .map(|found| found.key)
+        };
+        holders.range((id, 0)..=(id, u64::MAX)).next().map(|holder| holder.1).or_else(browser)
     }
 
     pub fn restore(&mut self, key: u64, messages: Vec<Unacked>) {
         if let Some(subscription) = self.by_key.get_mut(&key) {
             self.held += messages.len();
+            if let Some(holders) = &mut self.holders {
+                holders.extend(messages.iter().map(|unacked| (unacked.lease.id(), key)));
+            }
             subscription.restore(messages);
         }
     }
 
     /// Passes `emit` about `room_bytes` of messages at most. What was already dispatched comes regardless.
-    pub fn poll(&mut self, context: &mut Context, mut room_bytes: usize, emit: Emit) -> Result<()> {
+    pub fn poll(&mut self, context: &mut Context, room_bytes: usize, emit: Emit) -> Result<()> {
+        let outcome = self.take_turns(context, room_bytes, emit);
+        self.shared_readers.drain(..).for_each(Waker::wake);
+        outcome
+    }
+
+    fn take_turns(&mut self, context: &mut Context, mut room_bytes: usize, emit: Emit) -> Result<()> {
         let mut notices = std::mem::take(&mut self.notices);
         let mut deadline = None;
         loop {
@@ -251,7 +301,7 @@ impl Subscriptions {
     fn read_notice(&mut self, key: u64, notice: Notice, room_bytes: &mut usize, emit: Emit) -> Result<()> {
         let Some(subscription) = self.by_key.get_mut(&key) else { return Ok(()) };
         match notice {
-            Notice::Dispatched(Dispatched { delivery, target, starts_group }) => {
+            Notice::Dispatched(Dispatched { delivery, target, starts_group, memory: _counted }) => {
                 *room_bytes = room_bytes.saturating_sub(wire_bytes(&delivery));
                 let (id, redelivered) = (delivery.id(), delivery.redelivered());
                 let (message, lease) = delivery.into_parts();
@@ -259,6 +309,7 @@ impl Subscriptions {
                 self.held += usize::from(ack_key.is_some());
                 let mut lease = Some(lease);
                 if let Some(lease) = lease.take_if(|_| ack_key.is_some()) {
+                    self.holders.as_mut().map(|holders| holders.insert((id, key)));
                     subscription.hold(lease, &target);
                 }
                 let (subscription, target, message) = (&*subscription.info.id, &*target, &message);
@@ -267,6 +318,7 @@ impl Subscriptions {
                 emit(SubscriptionEvent::Message(outbound, lease));
             }
             Notice::Ready(target_key) => self.ready.push_back((key, target_key)),
+            Notice::Credit => subscription.resume_a_feed(),
             Notice::Attach(target, durable) => self.attach(key, target, durable)?,
             Notice::End => {
                 emit(SubscriptionEvent::End {
@@ -280,12 +332,14 @@ impl Subscriptions {
 
     fn give_turn(&mut self, key: u64, target_key: u64, room_bytes: &mut usize, emit: Emit) -> Result<()> {
         let Some(subscription) = self.by_key.get_mut(&key) else { return Ok(()) };
+        let is_only_feed = subscription.feeds.len() == 1;
+        let allowance = Allowance { room_bytes: *room_bytes, ends: subscription.ends, is_only_feed };
         let Some(feed) = subscription.feeds.get_mut(&target_key) else { return Ok(()) };
-        if !subscription.round_robin.admit(target_key, subscription.subscriber.has_credit()) {
+        if !subscription.round_robin.admit(target_key, feed.has_credit()) {
             return Ok(());
         }
         let ack_key = (subscription.ack != AckMode::Auto).then_some(key);
-        let (messages, turn) = feed.take_turn(*room_bytes, subscription.ends, |message, target| {
+        let (messages, turn) = feed.take_turn(allowance, |message, target| {
             *room_bytes = room_bytes.saturating_sub(wire_bytes(message));
             let (subscription, id) = (&*subscription.info.id, message.id());
             let outbound = Outbound {
@@ -306,7 +360,11 @@ impl Subscriptions {
         }
         subscription.resume_a_feed();
         match turn {
-            Ok(Turn::Busy | Turn::Idle) => return Ok(()),
+            Ok(Turn::Busy) => return Ok(()),
+            Ok(Turn::Idle(shared_reader)) => {
+                self.shared_readers.extend(shared_reader);
+                return Ok(());
+            }
             Ok(Turn::Finished) => {}
             Err(Error::Deleted) if !subscription.watched.is_empty() => {}
             Err(error) => return Err(error.into()),

@@ -53,6 +53,9 @@ impl Schedule {
 #[derive(Serialize, Deserialize)]
 struct Job {
     id: String,
+    /// The id that its sender chose, which other jobs may have too.
+    #[serde(default)]
+    name: Option<String>,
     #[serde(rename = "timetable")]
     schedule: Schedule,
     is_persistent: bool,
@@ -71,25 +74,29 @@ fn key_of(id: &str) -> String {
 /// The job's destinations, or none if it has been removed.
 fn destinations_of(hub: &Hub, id: &str) -> Result<Vec<Address>, Error> {
     let labels = hub.store.metadata(key_of(id))?.unwrap_or_default();
-    Ok(String::from_utf8_lossy(&labels).split(',').filter_map(|label| label.parse().ok()).collect())
+    Ok(parse_labels(&labels))
+}
+
+fn parse_labels(labels: &[u8]) -> Vec<Address> {
+    String::from_utf8_lossy(labels).split(',').filter_map(|label| label.parse().ok()).collect()
 }
 
 /// The body, the priority and the client's headers.
-fn contents_of(message: &Message) -> Message {
+pub fn contents_of(message: &Message) -> Message {
     let is_the_clients = |name: &str| !name.starts_with(PRIVATE_PREFIX) && name != JOB_ID_HEADER;
     let bare = Message::new(message.body().clone()).with_priority(message.priority());
     let headers = message.headers().filter(|(name, _)| is_the_clients(name));
     headers.fold(bare, |copy, (name, value)| copy.with_header(name, value))
 }
 
-/// Adds a new job to a transaction.
+/// Adds a new job to a transaction, and returns the id that clients know it by.
 pub fn add(
     hub: &Hub,
     transaction: &mut Transaction,
     destinations: &[Address],
     inbound: Inbound,
     schedule: Schedule,
-) -> Result<()> {
+) -> Result<String> {
     let (now, message) = (SystemTime::now(), &inbound.message);
     let labels = destinations.iter().map(Address::to_string).collect::<Vec<_>>().join(",");
     let mut stored = contents_of(message).with_delivery_at(schedule.next_after(now)?);
@@ -101,6 +108,7 @@ pub fn add(
     transaction.put_metadata(key_of(&id), labels)?;
     let job = Job {
         id,
+        name: message.header(JOB_ID_HEADER).map(String::from),
         schedule,
         is_persistent: message.is_persistent(),
         lifetime: message.expiry().map(|expiry| expiry.duration_since(now).unwrap_or_default()),
@@ -108,7 +116,11 @@ pub fn add(
     };
     let stored = stored.with_header(JOB_HEADER, &serde_json::to_string(&job).expect("a job is plain data"));
     transaction.send(hub.open(&job_queue())?.stored(), stored)?;
-    Ok(())
+    Ok(job.name.unwrap_or(job.id))
+}
+
+pub fn exists(hub: &Hub, id: &str) -> Result<bool> {
+    Ok(!destinations_of(hub, id)?.is_empty())
 }
 
 /// Adds the end of a job to a transaction. That takes the right to send to its destinations.
@@ -123,6 +135,7 @@ pub fn remove(hub: &Hub, transaction: &mut Transaction, who: &Identity, id: &str
 /// A job that has not been removed.
 pub struct JobReport {
     pub id: String,
+    pub name: Option<String>,
     pub entry: String,
     pub due: SystemTime,
     pub destinations: Vec<Address>,
@@ -134,9 +147,9 @@ pub fn jobs(hub: &Hub) -> Result<Vec<JobReport>, Error> {
     let queue = hub.registry.find(&job_queue());
     let waiting = queue.iter().flat_map(|queue| queue.stored().delayed());
     let report = |delayed: Delayed| {
-        let Some(Job { id, schedule, .. }) = Job::of(&delayed.message) else { return Ok(None) };
+        let Some(Job { id, name, schedule, .. }) = Job::of(&delayed.message) else { return Ok(None) };
         let (destinations, message) = (destinations_of(hub, &id)?, contents_of(&delayed.message));
-        let report = JobReport { id, entry: schedule.entry, due: delayed.due, destinations, message };
+        let report = JobReport { id, name, entry: schedule.entry, due: delayed.due, destinations, message };
         Ok(Some(report).filter(|report| !report.destinations.is_empty()))
     };
     waiting.filter_map(move |delayed| delayed.and_then(report).transpose()).collect()
@@ -199,10 +212,11 @@ impl Job {
     /// Says whether the job has a destination left. A firing does not create a deleted queue again.
     fn send_copies(&self, hub: &Hub, firing: &mut Transaction, due: &Delivery) -> Result<bool> {
         let Schedule { delay, period, repeats, .. } = self.schedule;
-        let mut message = (contents_of(due).with_header(JOB_ID_HEADER, &self.id))
-            .with_persistence(self.is_persistent)
-            .with_delay(delay)
-            .with_repeat(period, repeats);
+        let mut message = (contents_of(due)
+            .with_header(JOB_ID_HEADER, self.name.as_ref().unwrap_or(&self.id)))
+        .with_persistence(self.is_persistent)
+        .with_delay(delay)
+        .with_repeat(period, repeats);
         if let Some(lifetime) = self.lifetime {
             let span = period.saturating_mul(repeats).saturating_add(delay).saturating_add(lifetime);
             message = message.with_expiry(SystemTime::now() + span.min(MAX_LIFETIME));

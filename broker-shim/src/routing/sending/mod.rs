@@ -1,6 +1,7 @@
 //! The way from a client's message to the destinations that store it.
 
 pub mod cron;
+pub mod scheduled;
 mod sender;
 
 pub use sender::Sender;

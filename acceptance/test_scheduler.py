@@ -1,0 +1,74 @@
+"""Delayed messages and cron jobs can be listed and cancelled, with ActiveMQ's requests."""
+
+import pytest
+
+from harness import PASSWORD, Refused, now_ms, texts, user_tables
+
+SCHEDULER = "/topic/ActiveMQ.Scheduler.Management"
+HOUR = 3_600_000
+NEW_YEAR = "0 0 1 1 *"
+
+
+def ask(client, action, **headers):
+    client.send(SCHEDULER, "", headers, AMQ_SCHEDULER_ACTION=action)
+
+
+def listed(client, **headers):
+    replies = client.subscribe("/temp-queue/list", ack="auto")
+    ask(client, "BROWSE", **headers, **{"reply-to": "/temp-queue/list"})
+    client.send("/temp-queue/list", "end", persistent="false")
+    found = replies.until("end")
+    replies.unsubscribe()
+    return {message.text: message for message in found}
+
+
+@pytest.mark.parametrize("timing", [f"AMQ_SCHEDULED_DELAY:{HOUR}", f"AMQ_SCHEDULED_CRON:{NEW_YEAR}"])
+def test_the_receipt_tells_the_id_that_cancels_even_after_a_resend_and_a_crash(crashable, timing):
+    raw = crashable.raw().login()
+    for _ in range(2):
+        raw.frame("SEND", "destination:/queue/a,/topic/b", timing, "_AMQ_DUPL_ID:once", "receipt:1", body=b"x")
+    (job,) = {raw.expect("RECEIPT")[0]["scheduledJobId"] for _ in range(2)}
+    crashable.crash()
+    client = crashable.connect()
+    assert listed(client)["x"]["scheduledJobId"] == job
+    ask(client, "REMOVE", scheduledJobId=job)
+    assert listed(client) == {}
+    with pytest.raises(Refused, match="there is no scheduled message"):
+        ask(client, "REMOVE", scheduledJobId=job)
+
+
+def test_a_chosen_id_can_be_cancelled_and_used_again_without_waiting(bus):
+    feed, raw = bus.subscribe(f"{bus.topic}.*"), bus.raw().login()
+    send = f"SEND\ndestination:{bus.topic}.a\nscheduledJobId:{bus.name}\nAMQ_SCHEDULED_DELAY:1500\n\n"
+    remove = f"SEND\ndestination:{SCHEDULER}\nAMQ_SCHEDULER_ACTION:REMOVE\nscheduledJobId:{bus.name}\n\n"
+    raw.write(f"{send}old\0{remove}\0{send}new\0".encode())
+    assert feed.get().text == "new"
+    feed.assert_quiet()
+
+
+def test_a_consumer_can_end_a_repeating_message(bus):
+    bus.send(bus.queue, "tick", AMQ_SCHEDULED_PERIOD=HOUR, AMQ_SCHEDULED_REPEAT=-1)
+    client = bus.connect()
+    job = client.subscribe(bus.queue).get()["scheduledJobId"]
+    assert listed(client)["tick"]["AMQ_SCHEDULED_REPEAT"] == "-1"
+    ask(client, "REMOVE", scheduledJobId=job)
+    assert "tick" not in listed(client)
+
+
+def test_browsing_and_removing_all_keep_to_their_times_and_rights(start):
+    bus = start(config=user_tables({"root": 'admin = ["/queue/>"]', "shop": 'admin = ["/queue/shop"]'}))
+    root, shop = (bus.connect(login=(name, PASSWORD)) for name in ("root", "shop"))
+    root.send("/queue/pay", "secret", AMQ_SCHEDULED_DELAY=HOUR, scheduledJobId="pay")
+    root.send("/queue/shop", "yearly", AMQ_SCHEDULED_CRON=NEW_YEAR, scheduledJobId="yearly")
+    root.send("/queue/shop", "soon", AMQ_SCHEDULED_DELAY=HOUR, colour="red")
+    root.send("/queue/shop", "late", AMQ_SCHEDULED_DELAY=20_000 * HOUR)
+    seen = listed(shop)
+    assert set(seen) == {"yearly", "soon", "late"}
+    assert (seen["soon"]["colour"], seen["soon"]["original-destination"]) == ("red", "/queue/shop")
+    assert (seen["yearly"]["AMQ_SCHEDULED_CRON"], seen["yearly"]["scheduledJobId"]) == (NEW_YEAR, "yearly")
+    far = now_ms() + 10_000 * HOUR
+    assert set(listed(shop, ACTION_START_TIME=far)) == {"late"}
+    ask(shop, "REMOVEALL", ACTION_END_TIME=far)
+    with pytest.raises(Refused, match="there is no"):
+        ask(shop, "REMOVE", scheduledJobId="pay")
+    assert sorted(texts(listed(root).values())) == ["late", "secret"]
