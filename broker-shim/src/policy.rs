@@ -32,6 +32,7 @@ pub struct DestinationPolicy {
     #[serde(default, deserialize_with = "size_limit")]
     max_bytes: Limit<u64>,
     when_full: Option<WhenFull>,
+    when_disk_full: Option<WhenFull>,
     /// Zero means never.
     dead_letter_after: Option<u32>,
     #[serde(default, with = "humantime_serde")]
@@ -53,6 +54,15 @@ pub struct DestinationPolicy {
 enum WhenFull {
     Refuse,
     DropOldest,
+}
+
+impl From<WhenFull> for Overflow {
+    fn from(choice: WhenFull) -> Self {
+        match choice {
+            WhenFull::Refuse => Self::Refuse,
+            WhenFull::DropOldest => Self::DropOldest,
+        }
+    }
 }
 
 fn limit<'de, D: Deserializer<'de>, T>(
@@ -88,11 +98,8 @@ impl DestinationPolicy {
         Policy {
             max_messages: self.max_messages.unwrap_or(policy.max_messages),
             max_bytes: self.max_bytes.unwrap_or(policy.max_bytes),
-            overflow: match self.when_full {
-                Some(WhenFull::Refuse) => Overflow::Refuse,
-                Some(WhenFull::DropOldest) => Overflow::DropOldest,
-                None => policy.overflow,
-            },
+            overflow: self.when_full.map_or(policy.overflow, Overflow::from),
+            when_disk_full: self.when_disk_full.map_or(policy.when_disk_full, Overflow::from),
             max_failures: self.dead_letter_after.map_or(policy.max_failures, |n| (n > 0).then_some(n)),
             backoff: self.backoff.unwrap_or(policy.backoff),
             max_backoff: self.max_backoff.unwrap_or(policy.max_backoff),

@@ -2,7 +2,7 @@ use stowlog_disk::sync::MutexGuard;
 use stowlog_disk::{Notifier, prefetch};
 
 use crate::tail::{Flusher, Tail};
-use crate::{Commit, Location, Position, Record, Value};
+use crate::{Commit, Entries, Location, Position, Record, Value};
 
 /// How far ahead of the records their room is fetched into the cache.
 const PREFETCH_BYTES: usize = 2048;
@@ -28,12 +28,52 @@ impl<'a> Batch<'a> {
     /// # Panics
     /// If the key is longer than [`Record::MAX_KEY_BYTES`], or the batch outgrows the room it asked for.
     pub fn push(&mut self, key: &[u8], value: Value<'_>) -> Location {
-        let (start, bytes) = (self.at, Record::size(key.len(), value.bytes()));
-        assert!(start + bytes <= self.limit, "a batch stays within the room that it asked for");
-        Record::encode(&mut self.tail.slab[start..start + bytes], key, value);
-        self.at += bytes;
+        let (location, room) = self.take(Record::size(key.len(), value.bytes()));
+        Record::encode(room, key, value);
+        location
+    }
+
+    /// Adds a run, whose first entry has the number `first`. It panics as [`Batch::push`] does.
+    #[inline]
+    pub fn push_run(&mut self, key: &[u8], first: u64, entries: Entries<'_>) -> Location {
+        let (location, room) = self.take(Record::run_size(key.len(), entries.bytes()));
+        Record::encode_run(room, key, first, entries);
+        location
+    }
+
+    /// Adds entries to the run at `record`, if that is the last record of the open frame and has room. Returns
+    /// its new location, and then the batch must be committed.
+    #[inline]
+    pub fn extend_run(&mut self, record: Location, entries: Entries<'_>) -> Option<Location> {
+        let (start, bytes) = (self.start_if_last(record)?, entries.bytes());
+        let (run, room) = self.tail.slab[start..self.limit].split_at_mut(record.bytes as usize);
+        Record::extend_run(run, &mut room[..bytes], entries).then(|| {
+            self.at += bytes;
+            Location { bytes: record.bytes + bytes as u32, ..record }
+        })
+    }
+
+    /// Removes `record`, if it is the last of the open frame, for one that replaces it. Then the batch must be
+    /// committed.
+    #[inline]
+    pub fn take_back(&mut self, record: Location) -> bool {
+        self.start_if_last(record).inspect(|start| self.at = *start).is_some()
+    }
+
+    #[inline]
+    fn start_if_last(&self, record: Location) -> Option<usize> {
         let Position { segment, offset } = self.tail.position;
-        Location { segment, offset: offset + start as u32, bytes: bytes as u32 }
+        let start = record.offset.checked_sub(offset)? as usize;
+        (record.segment == segment && start + record.bytes as usize == self.at).then_some(start)
+    }
+
+    #[inline]
+    fn take(&mut self, bytes: usize) -> (Location, &mut [u8]) {
+        let (start, Position { segment, offset }) = (self.at, self.tail.position);
+        assert!(start + bytes <= self.limit, "a batch stays within the room that it asked for");
+        self.at += bytes;
+        let location = Location { segment, offset: offset + start as u32, bytes: bytes as u32 };
+        (location, &mut self.tail.slab[start..start + bytes])
     }
 
     /// How much of the room is left.
@@ -60,7 +100,7 @@ impl<'a> Batch<'a> {
     pub fn commit(mut self) -> Commit {
         let tail = &mut *self.tail;
         let open = tail.open.as_mut().expect("a frame is open");
-        let bytes = (self.at - std::mem::replace(&mut open.used, self.at)).min(PREFETCH_BYTES);
+        let bytes = self.at.saturating_sub(std::mem::replace(&mut open.used, self.at)).min(PREFETCH_BYTES);
         let ahead = self.at + PREFETCH_BYTES;
         prefetch(tail.slab.get(ahead - bytes..ahead).unwrap_or_default());
         open.batches += 1;

@@ -66,7 +66,9 @@ impl Head {
         let Some(contents) = copies.iter().flatten().max_by_key(|copy| copy.updates).cloned() else {
             return Err(Error::corrupt(file.path(), 0u32, "both copies of the head are damaged"));
         };
-        let current = copies.map(|copy| copy.as_ref() == Some(&contents));
+        // A copy of an older version is rewritten before anything else, so that an older release refuses the store.
+        let current = [(first, &copies[0]), (second, &copies[1])]
+            .map(|(block, copy)| copy.as_ref() == Some(&contents) && sealed::is_current(block));
         Ok(Self { file, contents, current })
     }
 

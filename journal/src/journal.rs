@@ -227,6 +227,12 @@ impl Journal {
         self.inner.shared.tail.lock().chain.iter().cloned().collect()
     }
 
+    /// How many more bytes of records the segment that is being written can take.
+    pub fn segment_room(&self) -> usize {
+        let tail = self.inner.shared.tail.lock();
+        tail.segment_room().saturating_sub(tail.open.as_ref().map_or(0, |open| open.used))
+    }
+
     /// All the segments.
     pub fn pool(&self) -> &Arc<Pool> {
         &self.inner.shared.pool

@@ -37,6 +37,7 @@ mod pool;
 mod recent;
 mod record;
 mod recovery;
+mod run;
 pub mod salvage;
 mod scan;
 mod sealed;
@@ -58,6 +59,9 @@ pub use names::DIRECTORY;
 pub use pool::Pool;
 pub use record::{Record, Value};
 pub use recovery::Recovery;
+pub use run::{
+    ENTRY_HEADER_BYTES, Entries, MAX_RUN_BYTES, MAX_RUN_ENTRIES, Run, encode_entry, entry_is_intact,
+};
 pub use scan::{Found, Scanner};
 pub use segment::{Location, Position, Segment, SegmentId};
 pub use side_log::SideLog;

@@ -19,7 +19,8 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use crate::{Error, Result};
 
-const FORMAT_VERSION: u32 = 1;
+/// The version that is written. Format 1 differs only in its records, which are told apart one by one.
+const FORMAT_VERSION: u32 = 2;
 
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
@@ -57,9 +58,14 @@ pub(crate) fn decode<T: DeserializeOwned>(magic: [u8; 8], block: &[u8], path: &P
         return Ok(None);
     }
     match header.version.get() {
-        FORMAT_VERSION => Ok(postcard::from_bytes(body).ok()),
+        1..=FORMAT_VERSION => Ok(postcard::from_bytes(body).ok()),
         version => Err(Error::UnknownFormat { path: path.into(), version }),
     }
+}
+
+/// Whether `block` states the version that is written now.
+pub(crate) fn is_current(block: &[u8]) -> bool {
+    Header::ref_from_prefix(block).is_ok_and(|(header, _)| header.version == FORMAT_VERSION)
 }
 
 #[cfg(test)]

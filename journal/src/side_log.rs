@@ -4,7 +4,7 @@ use stowlog_disk::{Buffer, File};
 
 use crate::frame::{self, HEADER_BYTES, Stamp};
 use crate::segment::Header;
-use crate::{Class, Location, Pool, Record, Result, Segment, Value};
+use crate::{Class, Entries, Location, Pool, Record, Result, Segment, Value};
 
 /// Writes records to segments that are never replayed, such as snapshots and compacted data. They
 /// count only once a checkpoint lists them, so dropping the log frees the segments that it took.
@@ -48,6 +48,13 @@ impl SideLog {
     pub fn push(&mut self, key: &[u8], value: Value<'_>) -> Result<Location> {
         let (location, room) = self.room(Record::size(key.len(), value.bytes()))?;
         Record::encode(room, key, value);
+        Ok(location)
+    }
+
+    /// Adds a new run, whose first entry has the number `first`.
+    pub fn push_run(&mut self, key: &[u8], first: u64, entries: Entries<'_>) -> Result<Location> {
+        let (location, room) = self.room(Record::run_size(key.len(), entries.bytes()))?;
+        Record::encode_run(room, key, first, entries);
         Ok(location)
     }
 

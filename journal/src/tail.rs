@@ -114,7 +114,7 @@ impl Tail {
     }
 
     /// What is left of the segment. Its last block is kept, so that a seal never needs a new segment.
-    fn segment_room(&self) -> usize {
+    pub fn segment_room(&self) -> usize {
         (self.segment_bytes() as usize).saturating_sub(self.position.offset as usize + self.block_bytes)
     }
 

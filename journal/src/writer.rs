@@ -165,6 +165,8 @@ impl Writer {
         while self.ring.room() > 0 {
             let idle = self.in_flight.is_empty();
             let mut tail = shared.tail.lock();
+            // A caller that failed in the middle of a batch has stopped the journal before it let go of the tail.
+            self.directory.health.check()?;
             let Some(frame) = tail.next_frame(idle) else { break };
             let alone = idle && tail.closed.is_empty();
             drop(tail);

@@ -13,6 +13,8 @@ pub struct Budget {
     pub recent_bytes: usize,
     /// What read-ahead has brought back.
     pub read_bytes: usize,
+    /// The buffers of those two that batches of deliveries may keep alive.
+    pub shared_bytes: usize,
     /// Messages that skip the journal.
     pub spill_bytes: usize,
     /// Clean index pages. Those of scattered keys may take half as much again, and the share of an unused spill area.
@@ -36,6 +38,7 @@ impl Budget {
             window_bytes: eighth.min(16 << 20),
             recent_bytes: eighth,
             read_bytes: eighth,
+            shared_bytes: eighth,
             spill_bytes: eighth,
             page_bytes: eighth,
             dirty_page_bytes: bytes / 32,

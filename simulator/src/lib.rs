@@ -3,24 +3,24 @@
 //! One seed fixes the workload, the order of completions, the background work, the clock and the faults.
 //! A violation panics with the seed, and `cargo run -p stowlog-simulator -- SEED` replays it.
 
-mod dice;
+mod choices;
 mod machine;
 mod model;
 mod observe;
 mod session;
 mod workload;
 
-pub use dice::Dice;
+pub use choices::Choices;
 pub use machine::{Fault, Machine, Tally};
 
 /// Restarts in one run. Long enough for segments to be reused many times over.
 const BOOTS: usize = 40;
 
 /// Runs one store through many crashes, checks that it ends up leaking nothing, and then damages it.
-pub fn run(dice: Dice) -> Tally {
-    let mut machine = Machine::new(dice);
+pub fn run(choices: Choices) -> Tally {
+    let mut machine = Machine::new(choices);
     for _ in 0..BOOTS {
-        let (fault, bursts) = machine.roll_boot();
+        let (fault, bursts) = machine.choose_boot();
         machine.boot(fault, bursts);
     }
     machine.finish()
@@ -28,9 +28,9 @@ pub fn run(dice: Dice) -> Tally {
 
 /// [`run`] with the choices that a fuzzer makes.
 pub fn run_bytes(choices: &[u8]) -> Tally {
-    let mut machine = Machine::new(Dice::from_bytes(choices));
+    let mut machine = Machine::new(Choices::from_bytes(choices));
     for _ in 0..=choices.len() / 256 {
-        let (fault, bursts) = machine.roll_boot();
+        let (fault, bursts) = machine.choose_boot();
         machine.boot(fault, bursts);
     }
     machine.finish()

@@ -10,7 +10,7 @@ use stowlog::{Durability, Error, MessageId, Options, Result, Store, Verdict};
 use stowlog_disk::{BLOCK_BYTES, Faults, Simulation};
 use stowlog_journal::{Config, Journal};
 
-use crate::Dice;
+use crate::Choices;
 use crate::model::{Body, DEAD, Model, Write};
 use crate::observe::{Observation, cursors_of, tag_of};
 use crate::session::{Pending, Session, TICK, time_of};
@@ -85,19 +85,19 @@ pub struct Machine {
 
 impl Machine {
     /// A machine with an empty disk.
-    pub fn new(mut dice: Dice) -> Self {
-        let durability = match dice.roll(0..8) {
+    pub fn new(mut choices: Choices) -> Self {
+        let durability = match choices.number(0..8) {
             6 => Durability::ConcurrentDispatch,
             7 => Durability::Periodic(Duration::from_millis(500)),
             _ => Durability::Sync,
         };
-        let simulation = Simulation::new(dice.seed);
-        if dice.seed.is_multiple_of(8) {
+        let simulation = Simulation::new(choices.seed);
+        if choices.seed.is_multiple_of(8) {
             create_with_large_blocks(&simulation);
         }
         Self {
             simulation,
-            workload: Workload::new(dice),
+            workload: Workload::new(choices),
             durability,
             models: vec![Model::new()],
             unsynced: Vec::new(),
@@ -122,25 +122,25 @@ impl Machine {
     }
 
     /// Chooses how the next boot ends and how long it is, and now and then deletes the index.
-    pub fn roll_boot(&mut self) -> (Fault, usize) {
-        let dice = &mut self.workload.dice;
+    pub fn choose_boot(&mut self) -> (Fault, usize) {
+        let choices = &mut self.workload.choices;
         self.simulation.restart();
-        if !self.disk_is_full && dice.one_in(16) && self.simulation.disk().remove("index/tree").is_ok() {
+        if !self.disk_is_full && choices.one_in(16) && self.simulation.disk().remove("index/tree").is_ok() {
             self.tally.rebuilds += 1;
         }
-        let reach = if dice.one_in(3) { 50 } else { 400 };
-        let operations = dice.roll(1..reach) as u64;
-        let fault = match dice.roll(0..16) {
+        let reach = if choices.one_in(3) { 50 } else { 400 };
+        let operations = choices.number(1..reach) as u64;
+        let fault = match choices.number(0..16) {
             0 => Fault::None,
             1 | 2 => Fault::Errors,
             3..6 => Fault::Kill(operations),
             _ => Fault::PowerCut(operations),
         };
-        (fault, dice.roll(1..24))
+        (fault, choices.number(1..24))
     }
 
     fn options(&mut self) -> Options {
-        let checkpoint_bytes = u64::from(SEGMENT_BYTES) * self.workload.dice.roll(1..4) as u64;
+        let checkpoint_bytes = u64::from(SEGMENT_BYTES) * self.workload.choices.number(1..4) as u64;
         Options::new().durability(self.durability).tune(move |tuning| {
             let budget = &mut tuning.budget;
             (budget.slab_bytes, budget.window_bytes, budget.recent_bytes) = (32 << 10, 64 << 10, 16 << 10);
@@ -189,7 +189,7 @@ impl Machine {
             (_, Fault::None) => store.iter().for_each(|store| store.close().expect("the store closes")),
             (_, _) if interrupted => {}
             // The process outlives a failed sync, and what the sync covered may be lost all the same.
-            (Err(_), Fault::Errors) if self.workload.dice.one_in(2) => {
+            (Err(_), Fault::Errors) if self.workload.choices.one_in(2) => {
                 store.iter().for_each(|store| drop(store.close()))
             }
             (_, Fault::Kill(_)) => self.simulation.kill_after(0),
@@ -202,8 +202,7 @@ impl Machine {
             self.tally.compacted_bytes += stats.compacted_bytes;
         }
         self.models.append(&mut self.unsynced);
-        let keeps_flags = self.durability == Durability::Sync;
-        self.change_models(|model| model.restart(keeps_flags));
+        self.change_models(Model::restart);
         interrupted
     }
 
@@ -215,7 +214,7 @@ impl Machine {
         self.check(&session)?;
         for _ in 0..bursts {
             let now = UNIX_EPOCH + Duration::from_millis(self.simulation.runtime().unix_ms());
-            match self.workload.dice.roll(0..32) {
+            match self.workload.choices.number(0..32) {
                 _ if now > time_of(self.tick) + TICK / 3 => self.next_tick(&mut session)?,
                 0 => self.next_tick(&mut session)?,
                 1 => self.check(&session)?,
@@ -306,7 +305,7 @@ impl Machine {
     fn fill_disk(&mut self, session: &Session) -> Result<()> {
         self.settle(session)?;
         let used = self.simulation.disk().used_bytes()?;
-        self.simulation.set_capacity(if self.workload.dice.one_in(2) { used } else { 0 });
+        self.simulation.set_capacity(if self.workload.choices.one_in(2) { used } else { 0 });
         self.disk_is_full = true;
         Ok(())
     }
@@ -331,7 +330,8 @@ impl Machine {
         if name.0 == DEAD {
             return Ok(());
         }
-        let (count, modulus) = (self.workload.dice.roll(1..12), self.workload.dice.roll(1..3) as u64);
+        let (count, modulus) =
+            (self.workload.choices.number(1..12), self.workload.choices.number(1..3) as u64);
         let (wanted, mut consumer) =
             (move |tag: u64| tag.is_multiple_of(modulus), session.cursor(&name)?.consumer());
         if modulus > 1 {
@@ -342,8 +342,7 @@ impl Machine {
         }
         for _ in 0..count {
             let (delivery, lease) = (consumer.try_recv()?, self.workload.next_number());
-            let must_be_flagged = self.durability == Durability::Sync
-                && delivery.as_ref().is_some_and(|delivery| !delivery.redelivered());
+            let must_be_flagged = delivery.as_ref().is_some_and(|delivery| !delivery.redelivered());
             let actual = delivery.as_ref().map(|delivery| {
                 (tag_of(delivery), Body(delivery.body().clone()), delivery.failures(), false)
             });
@@ -358,7 +357,7 @@ impl Machine {
             });
             let Some(delivery) = delivery else { break };
             self.tally.deliveries += 1;
-            if self.workload.dice.one_in(6) {
+            if self.workload.choices.one_in(6) {
                 self.change_models(|model| model.give_back(&[lease]));
             } else {
                 session.leases.insert(lease, delivery.into());
@@ -372,18 +371,18 @@ impl Machine {
         let (disk, leases) = (self.simulation.disk(), session.leases.keys().copied().collect());
         let mut context =
             Context { model: &self.models[0], leases, disk: &disk, disk_is_full: self.disk_is_full };
-        let longest = if self.disk_is_full || self.workload.dice.one_in(4) { 40 } else { 6 };
-        let mut writes: Vec<_> = (0..self.workload.dice.roll(0..longest))
+        let longest = if self.disk_is_full || self.workload.choices.one_in(4) { 40 } else { 6 };
+        let mut writes: Vec<_> = (0..self.workload.choices.number(0..longest))
             .map(|_| self.workload.quick_write(&mut context))
             .collect();
-        let last = self.workload.dice.one_in(2).then(|| self.workload.last_write(&mut context));
+        let last = self.workload.choices.one_in(2).then(|| self.workload.last_write(&mut context));
         let (mut session, mut submitted) = session.submit_among_workers(&self.simulation.runtime(), &writes);
         let must_settle = last.as_ref().is_some_and(|(_, must_settle)| *must_settle);
         if let Some((write, _)) = last {
             submitted.push(session.submit(&write));
             writes.push(write);
         }
-        self.simulation.run(self.workload.dice.roll(0..8));
+        self.simulation.run(self.workload.choices.number(0..8));
         self.await_writes(&writes, submitted)?;
         if let Err(error) = session.create_destinations() {
             self.excuse(error)?;
@@ -515,8 +514,8 @@ impl Machine {
             .map(|name| format!("journal/{name}"));
         for name in journal.chain(["index/tree".into()]) {
             let bits = 8 * disk.file_len(&name).expect("the file exists") as usize;
-            if bits > 0 && self.workload.dice.one_in(3) {
-                self.simulation.flip_bit(&name, self.workload.dice.roll(0..bits) as u64);
+            if bits > 0 && self.workload.choices.one_in(3) {
+                self.simulation.flip_bit(&name, self.workload.choices.number(0..bits) as u64);
             }
         }
         let cursors = self.open().and_then(|store| cursors_of(&store)).unwrap_or_default();
@@ -537,7 +536,7 @@ impl Drop for Machine {
         if std::thread::panicking() {
             eprintln!(
                 "the simulation with seed {} has failed, after {:?}",
-                self.workload.dice.seed, self.tally
+                self.workload.choices.seed, self.tally
             );
         }
     }

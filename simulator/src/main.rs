@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
-use stowlog_simulator::{Dice, Tally, run};
+use stowlog_simulator::{Choices, Tally, run};
 
 fn main() {
     let number = |word: String| word.parse::<u64>().expect("usage: simulate SEED [CRASHES]");
@@ -15,7 +15,7 @@ fn main() {
     let work = || {
         loop {
             let seed = next.fetch_add(1, Relaxed);
-            let tally = std::panic::catch_unwind(|| run(Dice::from_seed(seed)))
+            let tally = std::panic::catch_unwind(|| run(Choices::from_seed(seed)))
                 .unwrap_or_else(|_| std::process::exit(1));
             let mut total = total.lock().expect("a failure ends the process");
             total.add(tally);

@@ -10,7 +10,7 @@ pub const PLAIN: usize = 0;
 pub const SLOW: usize = 1;
 /// Refuses past its limit.
 pub const CAPPED: usize = 2;
-/// Drops its oldest past its limit, and takes last-value keys.
+/// Drops the oldest of its lowest priority past its limit, and takes last-value keys.
 pub const RING: usize = 3;
 /// Is deleted now and then.
 pub const SCRATCH: usize = 4;
@@ -73,7 +73,7 @@ pub struct Entry {
     pub message: Send,
     pub failures: u32,
     pub delivered: bool,
-    pub resting: bool,
+    pub backs_off: bool,
     pub lease: Option<u64>,
     /// The prepared transaction that has acknowledged it.
     pub holder: Option<u64>,
@@ -92,7 +92,7 @@ pub struct Model {
 
 impl Entry {
     fn is_free(&self) -> bool {
-        self.lease.is_none() && self.holder.is_none() && !self.resting
+        self.lease.is_none() && self.holder.is_none() && !self.backs_off
     }
 }
 
@@ -203,10 +203,12 @@ impl Model {
             }
         }
         let ring = self.queue(RING);
-        while let Some(oldest) =
-            ring.iter().position(Entry::is_free).filter(|_| sent_to(RING) > 0 && ring.len() > MAX_MESSAGES)
+        while sent_to(RING) > 0
+            && ring.len() > MAX_MESSAGES
+            && let Some(first) =
+                (0..ring.len()).filter(|at| ring[*at].is_free()).min_by_key(|at| ring[*at].message.priority)
         {
-            ring.remove(oldest);
+            ring.remove(first);
         }
         Some(duplicates)
     }
@@ -246,25 +248,25 @@ impl Model {
                 message: message.clone(),
                 failures: 0,
                 delivered: false,
-                resting: false,
+                backs_off: false,
                 lease: None,
                 holder: None,
             });
         }
     }
 
-    fn bury(&mut self, message: Send) {
+    fn dead_letter(&mut self, message: Send) {
         self.arrive(Send { to: DEAD, expires: None, last_value_key: None, ..message });
     }
 
     fn reject(&mut self, lease: u64) {
         let Some(entry) = self.entries().find(|entry| entry.lease == Some(lease)) else { return };
         entry.failures += 1;
-        entry.resting = entry.message.to == SLOW;
+        entry.backs_off = entry.message.to == SLOW;
         if entry.message.to == PLAIN && entry.failures >= MAX_FAILURES {
             let message = entry.message.clone();
             self.remove(|entry| entry.lease == Some(lease));
-            self.bury(message);
+            self.dead_letter(message);
         }
     }
 
@@ -292,16 +294,15 @@ impl Model {
     }
 
     /// What is left once the store has been closed or has crashed.
-    pub fn restart(&mut self, keeps_flags: bool) {
+    pub fn restart(&mut self) {
         self.remove(|entry| entry.message.volatile);
-        self.entries()
-            .for_each(|entry| (entry.lease, entry.delivered) = (None, entry.delivered && keeps_flags));
+        self.entries().for_each(|entry| entry.lease = None);
     }
 
     /// Does all that has fallen due by `now`.
     pub fn settle(&mut self, now: u32) {
         if std::mem::replace(&mut self.now, now) < now {
-            self.entries().for_each(|entry| entry.resting = false);
+            self.entries().for_each(|entry| entry.backs_off = false);
         }
         while let Some(next) =
             self.delayed.iter_mut().filter(|send| send.due <= Some(now)).min_by_key(|send| send.due)
@@ -316,7 +317,7 @@ impl Model {
             entry.holder.is_none() && entry.message.expires.is_some_and(|expires| expires <= now)
         };
         let expired: Vec<_> = self.queue(PLAIN).extract_if(.., |entry| has_expired(entry)).collect();
-        expired.into_iter().for_each(|entry| self.bury(entry.message));
+        expired.into_iter().for_each(|entry| self.dead_letter(entry.message));
         self.remove(has_expired);
     }
 }

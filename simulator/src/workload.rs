@@ -3,7 +3,7 @@
 use stowlog::Bytes;
 use stowlog_disk::{BLOCK_BYTES, Buffer, Disk};
 
-use crate::Dice;
+use crate::Choices;
 use crate::model::*;
 
 /// Three actions with bodies this long stay one batch.
@@ -11,7 +11,7 @@ const SMALL_BODY_BYTES: usize = 600;
 
 #[derive(Clone)]
 pub struct Workload {
-    pub dice: Dice,
+    pub choices: Choices,
     /// Tags, leases and transactions are numbered from this.
     counter: u64,
 }
@@ -27,8 +27,8 @@ pub struct Context<'a> {
 }
 
 impl Workload {
-    pub fn new(dice: Dice) -> Self {
-        Self { dice, counter: 0 }
+    pub fn new(choices: Choices) -> Self {
+        Self { choices, counter: 0 }
     }
 
     pub fn next_number(&mut self) -> u64 {
@@ -37,25 +37,27 @@ impl Workload {
     }
 
     pub fn cursor(&mut self, model: &Model) -> CursorName {
-        self.dice.pick(&model.cursors.keys().cloned().collect::<Vec<_>>()).expect("the queues always exist")
+        self.choices
+            .pick(&model.cursors.keys().cloned().collect::<Vec<_>>())
+            .expect("the queues always exist")
     }
 
     /// Noise, or now and then real frames from the journal, at some offset.
     fn body(&mut self, disk: &Disk, small: bool) -> Body {
-        let bytes = match self.dice.roll(0..if small { 12 } else { 20 }) {
+        let bytes = match self.choices.number(0..if small { 12 } else { 20 }) {
             0 => 0,
-            1..12 => self.dice.roll(1..SMALL_BODY_BYTES),
-            19 if self.dice.one_in(8) => self.dice.roll(30_000..100_000),
-            _ => self.dice.roll(SMALL_BODY_BYTES..3 * BLOCK_BYTES),
+            1..12 => self.choices.number(1..SMALL_BODY_BYTES),
+            19 if self.choices.one_in(8) => self.choices.number(30_000..100_000),
+            _ => self.choices.number(SMALL_BODY_BYTES..3 * BLOCK_BYTES),
         };
         let mut body = vec![0; bytes];
         fastrand::Rng::with_seed(self.counter).fill(&mut body);
         if bytes > 2 * BLOCK_BYTES {
             let (name, mut block) =
-                (format!("journal/{:08}.seg", self.dice.roll(0..8)), Buffer::zeroed(BLOCK_BYTES));
-            let offset = (self.dice.roll(0..8) * BLOCK_BYTES) as u64;
+                (format!("journal/{:08}.seg", self.choices.number(0..8)), Buffer::zeroed(BLOCK_BYTES));
+            let offset = (self.choices.number(0..8) * BLOCK_BYTES) as u64;
             if disk.open_file(&name).and_then(|file| file.read_at(&mut block, offset)).is_ok() {
-                body[self.dice.roll(0..BLOCK_BYTES)..][..BLOCK_BYTES].copy_from_slice(&block);
+                body[self.choices.number(0..BLOCK_BYTES)..][..BLOCK_BYTES].copy_from_slice(&block);
             }
         }
         Body(Bytes::from(body))
@@ -66,37 +68,38 @@ impl Workload {
     fn send(&mut self, context: &Context<'_>, small: bool, staged: bool) -> Send {
         let (tag, now) = (self.next_number(), context.model.now);
         let targets = [PLAIN, PLAIN, SLOW, SCRATCH, TOPIC, TOPIC, CAPPED, RING];
-        let to = targets[self.dice.roll(0..if staged { 6 } else { 8 })];
-        let priority = [4, 4, 4, 0, 9][self.dice.roll(0..5)];
+        let to = targets[self.choices.number(0..if staged { 6 } else { 8 })];
+        let priority = [4, 4, 4, 0, 9][self.choices.number(0..5)];
         let mut send = Send { to, tag, body: self.body(context.disk, small), priority, ..Send::default() };
-        match self.dice.roll(0..10) {
+        match self.choices.number(0..10) {
             0..3 if !staged => send.volatile = true,
             _ if to == CAPPED || to == RING => {}
             3 => {
                 (send.due, send.repeats) =
-                    (Some(now + self.dice.roll(1..3) as u32), self.dice.roll(0..3) as u32)
+                    (Some(now + self.choices.number(1..3) as u32), self.choices.number(0..3) as u32)
             }
-            4 | 5 => send.duplicate_key = Some(self.dice.roll(0..7) as u8),
+            4 | 5 => send.duplicate_key = Some(self.choices.number(0..7) as u8),
             _ => {}
         }
         if to == RING {
-            send.last_value_key = self.dice.one_in(2).then(|| self.dice.roll(0..3) as u8);
-        } else if to != CAPPED && self.dice.one_in(5) {
-            send.expires = Some(now + self.dice.roll(1..4) as u32);
+            send.last_value_key = self.choices.one_in(2).then(|| self.choices.number(0..3) as u8);
+        } else if to != CAPPED && self.choices.one_in(5) {
+            send.expires = Some(now + self.choices.number(1..4) as u32);
         }
         send
     }
 
     fn lease(&mut self, context: &mut Context<'_>) -> Option<u64> {
-        (!context.leases.is_empty()).then(|| context.leases.remove(self.dice.roll(0..context.leases.len())))
+        (!context.leases.is_empty())
+            .then(|| context.leases.remove(self.choices.number(0..context.leases.len())))
     }
 
     pub fn actions(&mut self, context: &mut Context<'_>, staged: bool) -> Vec<Action> {
-        let count = self.dice.roll(0..if staged { 16 } else { 4 });
-        let mut action = |_| match self.dice.roll(0..4) {
+        let count = self.choices.number(0..if staged { 16 } else { 4 });
+        let mut action = |_| match self.choices.number(0..4) {
             0 => Action::Metadata(
-                self.dice.roll(0..4) as u8,
-                (!self.dice.one_in(3)).then(|| self.next_number()),
+                self.choices.number(0..4) as u8,
+                (!self.choices.one_in(3)).then(|| self.next_number()),
             ),
             1 if !context.leases.is_empty() => Action::Ack(self.lease(context).expect("there is a lease")),
             _ => Action::Send(self.send(context, !staged, staged)),
@@ -106,27 +109,27 @@ impl Workload {
 
     /// A write that never blocks its caller, and whose effect does not depend on when it is submitted.
     pub fn quick_write(&mut self, context: &mut Context<'_>) -> Write {
-        match self.dice.roll(0..24) {
+        match self.choices.number(0..24) {
             0..8 if !context.leases.is_empty() => Write::Ack(self.lease(context).expect("there is a lease")),
             8..12 if !context.leases.is_empty() && !context.disk_is_full => {
                 Write::Reject(self.lease(context).expect("there is a lease"))
             }
-            12 if self.dice.one_in(2) => Write::Purge(self.cursor(context.model)),
+            12 if self.choices.one_in(2) => Write::Purge(self.cursor(context.model)),
             _ => Write::Send(self.send(context, false, false)),
         }
     }
 
     /// A write that ends a burst, and whether background work has to follow it.
     pub fn last_write(&mut self, context: &mut Context<'_>) -> (Write, bool) {
-        let (model, subscription) = (context.model, format!("s{}", self.dice.roll(0..3)));
-        let xid = self.dice.pick(&model.prepared.keys().copied().collect::<Vec<_>>());
-        let delayed = self.dice.pick(&model.delayed).map(|send| send.tag);
-        match (self.dice.roll(0..16), xid, delayed) {
+        let (model, subscription) = (context.model, format!("s{}", self.choices.number(0..3)));
+        let xid = self.choices.pick(&model.prepared.keys().copied().collect::<Vec<_>>());
+        let delayed = self.choices.pick(&model.delayed).map(|send| send.tag);
+        match (self.choices.number(0..16), xid, delayed) {
             (0 | 1, ..) => (Write::Subscribe(subscription), false),
-            (2, ..) if self.dice.one_in(2) => (Write::Unsubscribe(subscription), false),
-            (3, ..) if self.dice.one_in(2) => (Write::DeleteScratch, false),
+            (2, ..) if self.choices.one_in(2) => (Write::Unsubscribe(subscription), false),
+            (3, ..) if self.choices.one_in(2) => (Write::DeleteScratch, false),
             (4, _, Some(tag)) => (Write::Cancel(tag), false),
-            (5..8, Some(xid), _) => (Write::Decide(xid, !self.dice.one_in(3)), true),
+            (5..8, Some(xid), _) => (Write::Decide(xid, !self.choices.one_in(3)), true),
             (8 | 9, ..) => {
                 // One that is overdue at the commit would arrive at no set place among the others.
                 let mut actions = self.actions(context, true);

@@ -1,6 +1,6 @@
 //! The power fails at every I/O of a short run, and again at every I/O of each recovery.
 
-use stowlog_simulator::{Dice, Fault, Machine};
+use stowlog_simulator::{Choices, Fault, Machine};
 
 const SEED: u64 = 11;
 const BURSTS: usize = 12;
@@ -10,7 +10,7 @@ fn nor_does_a_second_crash_during_each_recovery() {
     let (mut crashes, mut first) = (0, 0);
     loop {
         first += 1;
-        let mut machine = Machine::new(Dice::from_seed(SEED));
+        let mut machine = Machine::new(Choices::from_seed(SEED));
         if !machine.boot(Fault::PowerCut(first), BURSTS) {
             let tally = machine.tally();
             assert!(

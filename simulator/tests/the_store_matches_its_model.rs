@@ -1,11 +1,11 @@
 //! Every feature, mixed with every fault.
 
-use stowlog_simulator::{Dice, Tally, run, run_bytes};
+use stowlog_simulator::{Choices, Tally, run, run_bytes};
 
 #[test]
 fn through_crashes_errors_full_disks_and_lost_indexes() {
     let mut total = Tally::default();
-    (0..16).for_each(|seed| total.add(run(Dice::from_seed(seed))));
+    (0..16).for_each(|seed| total.add(run(Choices::from_seed(seed))));
     let counts = [
         total.crashes_in_recovery,
         total.refused_as_full,
@@ -19,6 +19,6 @@ fn through_crashes_errors_full_disks_and_lost_indexes() {
 #[test]
 fn a_seed_replays_exactly() {
     let [first, second] =
-        [(); 2].map(|()| format!("{:?}", (run(Dice::from_seed(99)), run_bytes(b"any bytes will do"))));
+        [(); 2].map(|()| format!("{:?}", (run(Choices::from_seed(99)), run_bytes(b"any bytes will do"))));
     assert_eq!(first, second);
 }

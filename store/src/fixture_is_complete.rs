@@ -3,13 +3,15 @@
 
 use strum::{VariantArray, VariantNames};
 
-use crate::checkpoint::snapshot::{Chain, Change, SnapshotEnd};
+use crate::checkpoint::Chain;
+use crate::format::catalog::{Kind, Phase};
+use crate::format::checkpoint::{Change, SnapshotEnd};
 use crate::format::keys::Tag;
-use crate::state::{Kind, Op, Phase};
+use crate::format::op::Op;
 use crate::{Error, Options, Store};
 
 fn fixture() -> Store {
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1");
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-2");
     Options::new().read_only(true).open(path).unwrap()
 }
 
@@ -40,7 +42,7 @@ fn every_op_is_replayed() {
 #[test]
 fn the_index_has_every_kind_of_key() {
     let store = fixture();
-    let tree = store.running.lock().state.table.tree().clone();
+    let tree = store.core().peek(|inner| inner.state.table().tree().clone());
     let tags: Vec<_> = tree.range(b"", None).map(|entry| entry.unwrap().0[0]).collect();
     let missing: Vec<_> = Tag::VARIANTS.iter().filter(|tag| !tags.contains(&(**tag as u8))).collect();
     assert!(missing.is_empty(), "the fixture lacks {missing:?}");
@@ -50,7 +52,7 @@ fn the_index_has_every_kind_of_key() {
 fn the_snapshot_has_every_kind_of_change() {
     let (store, mut changes) = (fixture(), Vec::<&str>::new());
     let (pool, (segment, end)) =
-        (store.running.journal.pool(), store.running.lock().flow.report.snapshot.unwrap());
+        (store.core().journal.pool(), store.core().peek(|inner| inner.report.snapshot).unwrap());
     let note = |change: Change<'_>| {
         changes.push(change.into());
         Ok(())

@@ -33,34 +33,38 @@ mod types;
 mod write;
 
 pub use api::browser::{Browser, Stored};
-pub use api::consumer::{Consumer, Verdict};
-pub use api::cursor::{Cursor, CursorStats};
+pub use api::consumer::Consumer;
+pub use api::cursor::Cursor;
 pub use api::delayed::Delayed;
+pub use api::deliveries::{Deliveries, DeliveryRef};
 pub use api::delivery::{Delivery, Lease};
 pub use api::destination::Destination;
 pub use api::intent::Intent;
-#[doc(hidden)]
-pub use api::options::Tuning;
-pub use api::options::{Durability, Options};
+pub use api::payload::Payload;
 pub use api::prepared::{Heuristic, Prepared};
 pub use api::queue::Queue;
-pub use api::store::{Store, StoreStats};
+pub use api::store::Store;
 pub use api::topic::Topic;
 pub use api::transaction::Transaction;
 pub use bytes::Bytes;
-pub use engine::completion::Completion;
+pub use engine::Completion;
 pub use repair::{Loss, Repair, Repeat, Verification};
 pub use stowlog_disk::IoMode;
 pub use tools::{
     Backlog, BackupStats, DestinationReport, DiskReport, InDoubt, RecordInfo, StoreReport, SubscriberReport,
     TransferStats,
 };
-pub use types::error::{Damage, DamagedMessage, Error, Result};
+pub use types::error::{Damage, DamagedMessage, Error, Invalid, Result};
 pub use types::event::Event;
 pub use types::id::{Address, MessageId};
 pub use types::limits::{
     MAX_KEY_BYTES, MAX_MESSAGE_BYTES, MAX_NAME_BYTES, MAX_NOTE_BYTES, MAX_PRIORITY, MAX_REPORTED_SENDS,
 };
 pub use types::message::{DeadLetter, Message};
+#[doc(hidden)]
+pub use types::options::Tuning;
+pub use types::options::{Durability, Options};
 pub use types::policy::{Overflow, Policy};
-pub use write::send::Sent;
+pub use types::sent::{Sent, SentBatch};
+pub use types::stats::{Counters, CursorStats, StoreStats};
+pub use types::verdict::Verdict;

@@ -4,7 +4,7 @@
 //! stores_of_each_format_open` writes the one that [`NEWEST`] names, and `src/fixture_is_complete.rs` checks
 //! that it has every kind of record.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Once;
 use std::thread::sleep;
 use std::time::{Duration, UNIX_EPOCH};
@@ -13,13 +13,17 @@ use stowlog::{Cursor, Message, Options, Overflow, Policy, Store};
 use stowlog_disk::{Disk, DiskOptions};
 use stowlog_index::{Config, Tree};
 
-const NEWEST: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1");
+const NEWEST: u32 = 2;
 /// Long enough that nothing in a fixture ever falls due or expires.
 const AGES: Duration = Duration::from_secs(1 << 35);
-/// More than fit in one entry of the index.
+/// More messages of format 1, or runs of format 2, than fit in one entry of the index.
 const BACKLOG: usize = 100;
 /// The key that says which messages of lane 0 have yet to be swept.
 const UNSWEPT_KEY: [u8; 9] = [0x44, 0, 0, 0, 0, 0, 0, 0, 0];
+
+fn fixture(format: u32) -> PathBuf {
+    format!("{}/tests/fixtures/format-{format}", env!("CARGO_MANIFEST_DIR")).into()
+}
 
 fn copy(from: &Path, to: &Path, parts: &[&str]) {
     for part in parts {
@@ -87,7 +91,28 @@ fn write_part(store: &Store, part: &str) -> stowlog::Result<()> {
     let mut transaction = store.transaction();
     transaction.put_metadata(format!("{part} value"), "kept").and(transaction.remove_metadata("absent"))?;
     transaction.commit().wait()?;
-    write_waiting(store, part)
+    write_waiting(store, part).and_then(|()| write_format_2(store, part))
+}
+
+/// What format 1 lacks: a batch, a pause, an inherited backlog, and delayed messages that have been purged.
+fn write_format_2(store: &Store, part: &str) -> stowlog::Result<()> {
+    let topic = store.topic(&format!("{part} paused"))?;
+    let first = topic.subscribe("first").wait()?;
+    topic.send_batch(["a", "bb", "ccc"]).wait().and(first.consumer().recv()?.ack().wait())?;
+    topic.subscribe_retroactively("second", "").wait().and(topic.pause().wait())?;
+    // Each of these is a run of its own, and they are more than fit in one entry of the index.
+    let expiring = |number| Message::new("").with_expiry(UNIX_EPOCH + AGES + Duration::from_secs(number));
+    let other = store.topic(&format!("{part} runs"))?;
+    other.subscribe("all").wait().and(other.send_batch((0..BACKLOG as u64).map(expiring)).wait())?;
+    topic.send(Message::new("purged").with_delay(AGES)).wait()?;
+    topic.purge_delayed(u64::MAX).map(drop)
+}
+
+fn check_format_2(store: &Store, part: &str) {
+    let topic = store.find_topic(&format!("{part} paused")).unwrap();
+    assert_eq!(topic.subscriptions().iter().map(bodies).collect::<Vec<_>>(), [["bb", "ccc"]; 2]);
+    assert_eq!(store.find_topic(&format!("{part} runs")).unwrap().browse().count(), BACKLOG);
+    assert_eq!((topic.is_paused().unwrap(), topic.delayed().count()), (true, 0));
 }
 
 /// Leaves messages that are retained, backing off, due again, and simply waiting.
@@ -200,13 +225,13 @@ fn check_waiting(store: &Store, part: &str) {
 }
 
 /// Opens a copy of these folders of the fixture, and reads it all.
-fn check(folders: &[&str]) {
+fn check(format: u32, folders: &[&str]) {
     static WRITTEN: Once = Once::new();
     if std::env::var_os("STOWLOG_NEW_FIXTURE").is_some() {
-        WRITTEN.call_once(|| write_fixture(NEWEST.as_ref()));
+        WRITTEN.call_once(|| write_fixture(&fixture(NEWEST)));
     }
     let directory = tempfile::tempdir().unwrap();
-    copy(NEWEST.as_ref(), directory.path(), folders);
+    copy(&fixture(format), directory.path(), folders);
     let verify = || assert!(Options::new().verify(&directory, |_, _| {}).unwrap().is_sound());
     verify();
     let store = Store::open(&directory).unwrap();
@@ -218,17 +243,25 @@ fn check(folders: &[&str]) {
     for part in ["compacted", "replayed"] {
         check_part(&store, part);
         check_waiting(&store, part);
+        if format >= 2 {
+            check_format_2(&store, part);
+        }
     }
-    store.close().unwrap();
+    store.compact().wait().and_then(|()| store.close()).unwrap();
     verify();
+    // What has been written since, and what has been copied, is found without the index too.
+    let all = |store: Store| store.queues().iter().map(|queue| bodies(queue.cursor())).collect::<Vec<_>>();
+    let indexed = all(Store::open(&directory).unwrap());
+    std::fs::remove_dir_all(directory.path().join("index")).unwrap();
+    assert_eq!(all(Store::open(&directory).unwrap()), indexed);
 }
 
 #[test]
 fn with_their_index() {
-    check(&["journal", "index"]);
+    (1..=NEWEST).for_each(|format| check(format, &["journal", "index"]));
 }
 
 #[test]
 fn by_rebuilding_their_index() {
-    check(&["journal"]);
+    (1..=NEWEST).for_each(|format| check(format, &["journal"]));
 }

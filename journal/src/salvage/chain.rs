@@ -82,8 +82,7 @@ impl Inventory {
                 (0..image.len()).step_by(self.block_bytes).skip(1).find_map(|at| {
                     let id = id(Header::read_from_prefix(&image[at..]).ok()?.0.salt());
                     let frame = Header::parse(&image[at..], id.salt, at as u32)?;
-                    let has_keys =
-                        Record::peek(&image[at + HEADER_BYTES..]).is_some_and(|(key, _)| !key.is_empty());
+                    let has_keys = Record::has_key(&image[at + HEADER_BYTES..]);
                     Some((id, frame.durable() != 0, has_keys))
                 })
             };

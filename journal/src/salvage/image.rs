@@ -69,6 +69,11 @@ impl Image {
         &self.part
     }
 
+    /// The bytes at `location`, unless the file ends before they do.
+    pub fn get(&self, location: Location) -> Option<&[u8]> {
+        self.bytes.get(location.offset as usize..)?.get(..location.bytes as usize)
+    }
+
     /// Visits the pieces in order, and returns where they end. With `linked`, each frame must name the one
     /// before it, as those that are replayed do.
     pub fn walk<'a, E>(
@@ -174,8 +179,10 @@ pub fn find_intact(
     bytes: &[u8],
     plausible: impl Fn(&Record<'_>) -> bool,
 ) -> impl Iterator<Item = (u32, Record<'_>)> {
-    let intact =
-        move |at: usize| Record::parse(&bytes[at..]).filter(|record| plausible(record) && record.is_intact());
+    let intact = move |at: usize| {
+        let whole = Record::parse(&bytes[at..]).filter(|record| plausible(record) && record.is_intact());
+        whole.or_else(|| Record::salvage_run(&bytes[at..], &plausible))
+    };
     let (mut at, mut in_step) = (0, true);
     std::iter::from_fn(move || {
         while at < bytes.len() {

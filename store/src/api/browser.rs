@@ -1,14 +1,10 @@
 use std::ops::Deref;
 use std::task::{Context, Poll, Waker, ready};
 
-use crate::engine::STEPS_PER_POLL;
-use crate::engine::{Pick, Scan, View};
-use crate::format::message as codec;
-use crate::state::{Progress, State, Viewer, locations};
-use crate::types::id::CursorId;
+use crate::deliver::{Limit, PRIORITIES, Reader};
+use crate::state::Selection;
+use crate::types::id::DestinationId;
 use crate::{Error, MAX_PRIORITY, Message, MessageId, Result, Store};
-
-const PRIORITIES: usize = MAX_PRIORITY as usize + 1;
 
 /// A message that has been read without being consumed. It reads as a [`Message`].
 #[derive(Clone, Debug)]
@@ -48,36 +44,24 @@ impl From<Stored> for Message {
 /// After [`Error::Damaged`] it goes on with the next message, and after any other error it ends.
 pub struct Browser {
     store: Store,
-    cursor: CursorId,
-    progress: Progress,
-    scan: Scan,
-    by_priority: bool,
-    /// Messages from this order number on are not shown.
-    end_order: u64,
-    /// The order number, for each priority, that `progress` has yet to be moved to.
-    sought: Option<[u64; PRIORITIES]>,
+    reader: Reader,
     ended: bool,
 }
 
 impl Browser {
-    pub(crate) fn new(store: &Store, cursor: CursorId) -> Self {
-        let (end_order, progress) = (store.running.lock().state.counters.next_order, Progress::default());
+    pub(crate) fn new(store: &Store, destination: DestinationId, selection: Selection) -> Self {
         Self {
             store: store.clone(),
-            cursor,
-            progress,
-            scan: Scan::default(),
-            by_priority: true,
-            end_order,
-            sought: None,
+            reader: Reader::new(store.core(), destination, selection).like_a_consumer(),
             ended: false,
         }
     }
 
     /// Reads in the order sent, whatever the priorities.
     #[must_use]
-    pub fn in_arrival_order(self) -> Self {
-        Self { by_priority: false, ..self }
+    pub fn in_arrival_order(mut self) -> Self {
+        self.reader.by_priority = false;
+        self
     }
 
     /// Starts again, from the messages whose [order number](MessageId::order) is at least `order`. It takes
@@ -89,8 +73,8 @@ impl Browser {
     /// As [`Browser::seek`], with an order number for each priority from zero up. A reader that pages by
     /// priority resumes with it, and sees first the urgent messages that have come since its last page.
     pub fn seek_each_priority(&mut self, orders: [u64; MAX_PRIORITY as usize + 1]) {
-        self.end_order = self.store.running.lock().state.counters.next_order;
-        (self.sought, self.ended) = (Some(orders), false);
+        self.reader.seek(self.store.core(), orders);
+        self.ended = false;
     }
 
     /// As [`Iterator::next`], without blocking the thread for the disk.
@@ -100,7 +84,10 @@ impl Browser {
 
     /// The next message with all its settings, those of its delay among them.
     pub(crate) fn next_as_stored(&mut self) -> Option<Result<(MessageId, Message)>> {
-        self.store.clone().running.block_on(|waker| self.poll_as_stored(waker))
+        match self.poll_as_stored(Waker::noop()) {
+            Poll::Ready(next) => next,
+            Poll::Pending => self.store.clone().core().block_on(|waker| self.poll_as_stored(waker)),
+        }
     }
 
     fn poll_as_stored(&mut self, waker: &Waker) -> Poll<Option<Result<(MessageId, Message)>>> {
@@ -113,67 +100,10 @@ impl Browser {
     }
 
     fn poll_message(&mut self, waker: &Waker) -> Poll<Result<Option<(MessageId, Message)>>> {
-        let core = &*self.store.running.core.clone();
-        for _ in 0..STEPS_PER_POLL {
-            let mut inner = core.lock();
-            core.check(&inner)?;
-            let next_order = inner.state.counters.next_order;
-            let below_order = inner.flow.visible_below(next_order).min(self.end_order);
-            let (lane, place) =
-                match self.pick(&inner.state, below_order).map_err(|error| core.notice(error))? {
-                    Pick::Found(lane, place) => (lane, place),
-                    Pick::Again => continue,
-                    // Those sent before browsing began are waited for, so that a sender sees its own.
-                    Pick::Later if below_order < self.end_order => {
-                        ready!(inner.flow.poll_visible(waker));
-                        continue;
-                    }
-                    Pick::Later | Pick::Nothing => return Poll::Ready(Ok(None)),
-                };
-            let loaded = self.scan.bytes(core, lane, &place);
-            drop(inner);
-            let decoded = match loaded {
-                Some((bytes, read_on)) => {
-                    if read_on {
-                        self.scan.read_on(core, lane, &place);
-                    }
-                    codec::decode(lane, &place, &bytes)
-                }
-                None => match ready!(self.scan.poll_fetch(core, lane, &place, waker))
-                    .map_err(|error| core.notice(error))?
-                {
-                    Some(cause) => Err(cause),
-                    None => continue,
-                },
-            };
-            self.progress.lane(lane).pass(place.sequence);
-            let decoded = decoded
-                .map_err(|cause| core.damaged(lane, &place, cause))
-                .inspect_err(|error| core.report(error));
-            return Poll::Ready(decoded.map(|(message, _)| Some((place.id(lane), message))));
-        }
-        waker.wake_by_ref();
-        Poll::Pending
-    }
-
-    fn pick(&mut self, state: &State, below_order: u64) -> Result<Pick> {
-        let ((destination, cursor), table) = (state.cursor(self.cursor)?, &state.table);
-        if let Some(orders) = self.sought.take() {
-            for lane in &destination.lanes {
-                let order = orders[usize::from(lane.id.priority())];
-                self.progress.lane(lane.id).next = locations::seek(table.tree(), lane, order)?;
-            }
-        }
-        let (lanes, tracks) = (&destination.lanes[..], &cursor.tracks[..]);
-        let view = View {
-            table,
-            lanes,
-            tracks,
-            viewer: Viewer::Browser,
-            by_priority: self.by_priority,
-            below_order,
-        };
-        self.scan.pick(&self.store.running, &view, &mut self.progress)
+        let core = self.store.core();
+        let loaded = ready!(self.reader.poll_next(core, waker, Limit::ONE))?;
+        let message = loaded.iter().flat_map(|loaded| loaded.messages(core)).next().transpose()?;
+        Poll::Ready(Ok(message.map(|message| (message.id(), message.decode().0))))
     }
 }
 
@@ -187,6 +117,6 @@ impl Iterator for Browser {
 
 impl std::fmt::Debug for Browser {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Browser").field("by_priority", &self.by_priority).finish_non_exhaustive()
+        f.debug_struct("Browser").field("by_priority", &self.reader.by_priority).finish_non_exhaustive()
     }
 }

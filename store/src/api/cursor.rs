@@ -1,13 +1,14 @@
 use std::sync::Arc;
 
-use stowlog_journal::Class;
-
-use crate::engine::Reading;
-use crate::state::{Op, Viewer};
+use super::transaction::ACTION_BYTES;
+use crate::state::{Selection, Viewer};
 use crate::types::id::{AckStateId, CursorId};
-use crate::{Browser, Completion, Consumer, Destination, Error, Message, MessageId, Result, Store, Stored};
+use crate::{
+    Browser, Completion, Consumer, CursorStats, Destination, Error, Invalid, Lease, Message, MessageId,
+    Result, Store, Stored,
+};
 
-/// A move or a copy commits after this many messages, or when its transaction is half full.
+/// A move or a copy commits after this many messages, or sooner if they are large.
 const MESSAGES_PER_STEP: u64 = 4096;
 
 /// A durable position in a destination: a queue's only one, or one subscription to a topic. It knows
@@ -26,27 +27,8 @@ pub(crate) struct Subscription {
     pub ends: Option<(Store, CursorId)>,
 }
 
-/// The backlog of a cursor. It counts the writes that have been submitted, durable yet or not.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct CursorStats {
-    /// The unacknowledged messages, those in flight and those held among them.
-    pub messages: u64,
-    /// The sum of their [sizes](Message::size).
-    pub bytes: u64,
-    /// How many of them consumers have.
-    pub in_flight: u64,
-    /// How many of them large or prepared transactions have acknowledged.
-    pub held: u64,
-    /// The open consumers.
-    pub consumers: usize,
-}
-
 fn unsubscribe(store: &Store, id: CursorId) -> Completion<()> {
-    store.running.submit(None, move |sequencer| {
-        sequencer.state.cursor(id)?;
-        sequencer.write(Class::Release, &Op::Unsubscribe { id })
-    })
+    store.core().submit_removal(id, move |sequencer| sequencer.unsubscribe(id))
 }
 
 impl Cursor {
@@ -84,63 +66,69 @@ impl Cursor {
 
     /// Reads the messages that are here now, without consuming them.
     pub fn browse(&self) -> Browser {
-        Browser::new(self.store(), self.id)
+        Browser::new(self.store(), self.id.destination, Selection::Cursor(self.id.number))
     }
 
     /// The exact depth and bytes, in constant time.
     pub fn stats(&self) -> Result<CursorStats> {
-        self.store().running.with(|inner| {
+        self.store().core().inspect(|inner| {
             let (destination, cursor) = inner.state.cursor(self.id)?;
-            let (messages, bytes) = destination.backlog(cursor);
-            let in_flight = cursor.tracks.iter().map(|track| track.leased.len()).sum();
-            let held = cursor.tracks.iter().map(|track| track.held).sum();
-            Ok(CursorStats { messages, bytes, in_flight, held, consumers: cursor.consumers.len() })
+            let ((messages, bytes), (consumers, in_flight)) =
+                (destination.backlog(cursor), inner.dispatch.load(self.id));
+            let next_order = inner.state.counters().next_order;
+            Ok(CursorStats { messages, bytes, in_flight, held: cursor.held(), consumers, next_order })
         })
     }
 
-    /// The message with this id, unless it has been acknowledged or a transaction holds it.
+    /// The message with this id, unless it has been acknowledged or a transaction holds it. It blocks for the disk.
     pub fn get(&self, id: MessageId) -> Result<Option<Stored>> {
-        let (core, mut reading) = (&self.store().running, Reading::default());
-        core.with(|inner| {
-            inner.state.cursor(self.id)?;
-            let place = inner.state.find_message(self.id, Viewer::Browser, id)?;
-            place.inspect(|place| reading.add_under_lock(core, inner, id.lane, *place));
-            Ok(())
-        })?;
-        Ok(reading.message(core)?.map(|message| Stored::new(id, message)))
+        self.destination.warm_location(id);
+        Ok(self
+            .store()
+            .core()
+            .read_message(self.id, Viewer::Browser, id)?
+            .map(|message| Stored::new(id, message)))
     }
 
-    /// Acknowledges a message by its id, whoever has it. It does nothing where [`Cursor::get`] would find nothing.
+    /// Whether the message with this id has yet to be acknowledged here, even if a transaction holds it.
+    pub fn contains(&self, id: MessageId) -> Result<bool> {
+        self.store().core().inspect(|inner| {
+            inner.state.cursor(self.id)?;
+            Ok(inner.state.find_message(self.id, Viewer::All, id)?.is_some())
+        })
+    }
+
+    /// Whether a consumer has the message with this id now.
+    pub fn is_in_flight(&self, id: MessageId) -> bool {
+        let at = AckStateId::new(self.id, id.lane);
+        at.cursor() == self.id
+            && self.store().core().peek(|inner| inner.dispatch.leased(at).contains(id.sequence))
+    }
+
+    /// Acknowledges a message by its id, whoever has it. It does nothing if the message is gone already.
     pub fn ack(&self, id: MessageId) -> Completion<()> {
         let cursor = self.id;
-        self.store().running.submit(None, move |sequencer| {
-            sequencer.state.cursor(cursor)?;
-            let Some(place) = sequencer.state.find_message(cursor, Viewer::Browser, id)? else {
-                return Ok(());
-            };
-            sequencer.acknowledge(AckStateId::new(cursor, id.lane), id.sequence, place.size)
-        })
+        self.store().core().submit(None, move |sequencer| sequencer.acknowledge_id(cursor, id))
     }
 
     /// Acknowledges every message but those that a transaction holds, and returns how many that was.
     /// It writes a few bytes, whatever the depth. Delayed messages go on waiting.
     pub fn purge(&self) -> Completion<u64> {
         let id = self.id;
-        self.store().running.submit(None, move |sequencer| {
-            let (destination, cursor) = sequencer.state.cursor(id)?;
-            let count =
-                destination.backlog(cursor).0 - cursor.tracks.iter().map(|track| track.held).sum::<u64>();
-            sequencer.write(Class::Release, &Op::Purge { id }).map(|()| count)
-        })
+        self.store().core().submit(None, move |sequencer| sequencer.purge(id))
+    }
+
+    /// As [`Cursor::purge`], for the messages whose [order number](MessageId::order) is below `order`. It blocks,
+    /// and works in steps, so after a failure or a crash some may be left.
+    pub fn purge_before(&self, order: u64) -> Result<u64> {
+        self.store().purge_before(self.id, order)
     }
 
     /// Ends a subscription, and frees the messages that only it was keeping.
     pub fn unsubscribe(&self) -> Completion<()> {
         match self.subscription {
             Some(_) => unsubscribe(self.store(), self.id),
-            None => Completion::refused(Error::Invalid(
-                "a queue's cursor is not a subscription; delete the queue",
-            )),
+            None => Completion::refused(Invalid::NotASubscription.into()),
         }
     }
 
@@ -190,10 +178,10 @@ impl Cursor {
                 let Some(lease) = self.lease(id)? else { continue };
                 step.ack(lease)?;
             }
-            bytes += message.size() + crate::api::transaction::ACTION_BYTES * 2;
+            bytes += message.size() + ACTION_BYTES * 2;
             step.send(&target, message)?;
             count += 1;
-            if count % MESSAGES_PER_STEP == 0 || bytes >= store.running.tuning.transaction_bytes / 2 {
+            if count % MESSAGES_PER_STEP == 0 || bytes >= store.core().small_batch_bytes() {
                 // The next step is read while this one is written, but not submitted until it has succeeded.
                 previous.take().map(Completion::wait).transpose()?;
                 (previous, bytes) = (Some(std::mem::replace(&mut step, store.transaction()).commit()), 0);
@@ -204,16 +192,9 @@ impl Cursor {
     }
 
     /// Takes a message from the consumers without delivering it.
-    fn lease(&self, id: MessageId) -> Result<Option<crate::Lease>> {
-        let (core, track) = (&self.store().running.core, AckStateId::new(self.id, id.lane));
-        core.with(|inner| {
-            let place = inner.state.find_message(self.id, Viewer::Consumer, id)?;
-            let taken = place.zip(inner.state.track_mut(track)).map(|(place, found)| {
-                found.leased.insert(id.sequence);
-                place.size
-            });
-            Ok(taken.map(|size| crate::Lease::new(core.clone(), self.id.number, id, size)))
-        })
+    fn lease(&self, id: MessageId) -> Result<Option<Lease>> {
+        let (core, at) = (self.store().shared_core(), AckStateId::new(self.id, id.lane));
+        Ok(core.lease_undelivered(self.id, id)?.map(|size| Lease::new(core.clone(), at.cursor, id, size)))
     }
 }
 

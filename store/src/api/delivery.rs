@@ -1,15 +1,14 @@
 use std::ops::Deref;
 use std::sync::Arc;
-use std::time::Duration;
 
-use crate::engine::{Core, DeadLettering, Halt, Need, Reading, Sequencer};
-use crate::format::message::Outgoing;
-use crate::state::{Op, State, Viewer};
-use crate::types::id::{AckStateId, CursorId};
-use crate::types::time::millis;
-use crate::{Completion, Error, MAX_KEY_BYTES, Message, MessageId, Result};
-
-const REST_ON_A_FULL_DISK: Duration = Duration::from_secs(5);
+use crate::deliver::Taken;
+use crate::engine::Core;
+use crate::format::message::StoredMessage;
+use crate::format::op::Span;
+use crate::state::Viewer;
+use crate::types::id::AckStateId;
+use crate::write::Rejection;
+use crate::{Completion, Message, MessageId, Result};
 
 /// A message that a consumer has received, and that no other gets meanwhile. It reads as a [`Message`].
 ///
@@ -17,10 +16,10 @@ const REST_ON_A_FULL_DISK: Duration = Duration::from_secs(5);
 #[derive(Debug)]
 #[must_use = "a message that is not acknowledged is delivered again"]
 pub struct Delivery {
-    pub(crate) message: Message,
-    pub(crate) lease: Lease,
-    pub(crate) redelivered: bool,
-    pub(crate) failures: u32,
+    message: Message,
+    lease: Lease,
+    redelivered: bool,
+    failures: u32,
 }
 
 /// A [`Delivery`] without its message: the right to acknowledge or reject it. It does not keep the store open.
@@ -35,6 +34,18 @@ pub struct Lease {
 }
 
 impl Delivery {
+    /// One of the messages of `taken`, whose lease it takes over.
+    #[inline]
+    pub(crate) fn new(core: &Arc<Core>, cursor: u64, taken: &Taken, stored: StoredMessage<'_>) -> Self {
+        let lease = Lease::new(core.clone(), cursor, stored.id(), stored.size());
+        Self {
+            message: stored.decode().0.arrived(),
+            lease,
+            redelivered: taken.redelivered,
+            failures: taken.failures,
+        }
+    }
+
     /// The message's id.
     pub fn id(&self) -> MessageId {
         self.lease.id
@@ -56,11 +67,10 @@ impl Delivery {
         self.lease.ack()
     }
 
-    /// Gives the message back, and counts a failure. It then rests for its destination's back-off, or at
-    /// the [limit](crate::Policy::max_failures) moves to the dead-letter queue with `reason`. While the
-    /// disk has no room for a dead letter, it rests for five seconds instead.
+    /// Gives the message back, and counts a failure. It then waits for its destination's back-off, or at
+    /// the [limit](crate::Policy::max_failures) moves to the dead-letter queue with `reason`.
     pub fn reject(self, reason: &str) -> Completion<()> {
-        self.lease.reject_message(reason, Some(self.message))
+        self.lease.reject_with(reason, Some(self.message))
     }
 
     /// Parts the message from the lease, so that a body can be dropped before it is acknowledged.
@@ -70,27 +80,25 @@ impl Delivery {
 }
 
 impl Lease {
+    #[inline]
     pub(crate) fn new(core: Arc<Core>, cursor: u64, id: MessageId, size: u32) -> Self {
         Self { core, cursor, id, size, active: true }
     }
 
-    fn track(&self) -> AckStateId {
+    #[inline]
+    pub(crate) fn at(&self) -> AckStateId {
         AckStateId { lane: self.id.lane, cursor: self.cursor }
     }
 
-    pub(crate) fn cursor(&self) -> CursorId {
-        self.track().cursor()
+    pub(crate) fn size(&self) -> u32 {
+        self.size
     }
 
-    /// Notes that the message has been acknowledged, so that there is nothing to give back.
-    pub(crate) fn settle(&mut self) {
+    /// Notes that someone else will acknowledge the message or give it back, and returns what names it.
+    #[inline]
+    pub(crate) fn settle(&mut self) -> (AckStateId, Span) {
         self.active = false;
-    }
-
-    /// Gives the message back while the lock is held.
-    pub(crate) fn end_under_lock(&mut self, state: &mut State) {
-        state.give_back(self.track(), self.id.sequence);
-        self.settle();
+        (self.at(), Span::one(self.id.sequence, self.size))
     }
 
     /// The message's id.
@@ -98,106 +106,45 @@ impl Lease {
         self.id
     }
 
-    /// Removes the message for good. If it has been removed meanwhile, as by a purge, that succeeds too.
+    /// Removes the message for good, even if a prepared transaction has acknowledged it by its id. If it has been
+    /// removed meanwhile, as by a purge, that succeeds too.
+    #[inline]
     pub fn ack(mut self) -> Completion<()> {
-        self.core.clone().submit(None, move |sequencer| {
-            let lease = &mut self;
-            if sequencer.state.shows(lease.track(), Viewer::Browser, lease.id.sequence)? {
-                sequencer.acknowledge(lease.track(), lease.id.sequence, lease.size)?;
-                lease.settle();
-            }
-            Ok(())
-        })
+        let (at, _) = self.settle();
+        self.core.acknowledge_lease(at, self.id.sequence, self.size)
     }
 
-    /// As [`Delivery::reject`]. The rejection that dead-letters the message has to read it back first.
+    /// As [`Delivery::reject`]. To dead-letter a message that has skipped the journal, it blocks to read it back.
     pub fn reject(self, reason: &str) -> Completion<()> {
-        self.reject_message(reason, None)
-    }
-
-    fn reject_message(mut self, reason: &str, message: Option<Message>) -> Completion<()> {
-        let cut = (0..=MAX_KEY_BYTES.min(reason.len())).rfind(|at| reason.is_char_boundary(*at)).unwrap_or(0);
-        let dead_lettering = match self.dead_lettering(&reason[..cut], message) {
-            Ok(dead_lettering) => dead_lettering,
-            Err(error) => return Completion::refused(error),
-        };
-        let bytes = dead_lettering.as_ref().map(|(_, letter)| letter.message.size());
-        self.core.clone().submit(bytes, move |sequencer| {
-            let lease = &mut self;
-            lease.plan_rejection(sequencer, dead_lettering.as_ref())
-        })
-    }
-
-    /// The dead letter, if this rejection is the last that the policy allows.
-    fn dead_lettering(
-        &self,
-        reason: &str,
-        message: Option<Message>,
-    ) -> Result<Option<(DeadLettering, Outgoing)>> {
-        let (core, mut reading) = (&*self.core, Reading::default());
-        let dead_lettering = core.with(|inner| {
-            let (state, sequence) = (&mut inner.state, self.id.sequence);
-            let Some((_, track)) = state.track(self.track()) else { return Ok(None) };
-            let failures = track.failures(&state.table, sequence)?.saturating_add(1);
-            if state
-                .destination(self.id.lane.destination())?
-                .policy()
-                .max_failures
-                .is_none_or(|most| failures < most)
-            {
-                return Ok(None);
-            }
-            let Some(place) = state.find_message(self.cursor(), Viewer::Browser, self.id)? else {
-                return Ok(None);
-            };
-            if message.is_none() {
-                reading.add_under_lock(core, inner, self.id.lane, place);
-            }
-            DeadLettering::new(&inner.state, self.track(), place, failures, reason)
-        })?;
-        let Some(dead_lettering) = dead_lettering else { return Ok(None) };
-        let letter = message
-            .map_or_else(|| reading.message(core), |message| Ok(Some(message)))?
-            .map(|message| dead_lettering.letter(message));
-        Ok(letter.map(|letter| (dead_lettering, letter)))
-    }
-
-    fn plan_rejection(
-        &mut self,
-        sequencer: &mut Sequencer<'_>,
-        dead_lettering: Option<&(DeadLettering, Outgoing)>,
-    ) -> Result<(), Halt> {
-        let (track, sequence, state) = (self.track(), self.id.sequence, &*sequencer.state);
-        let Some((_, found)) = state.track(track) else { return Ok(()) };
-        if !found.shows(&state.table, Viewer::Browser, sequence)? {
-            return Ok(());
+        match self.read_if_last_failure() {
+            Ok(message) => self.reject_with(reason, message),
+            Err(error) => Completion::refused(error),
         }
-        let failures = found.failures(&state.table, sequence)?.saturating_add(1);
-        let mut rest = state.destination(track.lane.destination())?.policy().rest_after(failures);
-        if let Some((dead_lettering, letter)) = dead_lettering {
-            match sequencer.open(dead_lettering.need(letter)) {
-                // It steps aside instead, so that those behind it can be consumed and make room.
-                Err(Halt::Fail(Error::DiskFull)) => rest = rest.max(REST_ON_A_FULL_DISK),
-                opened => {
-                    opened?;
-                    sequencer.dead_letter(dead_lettering, letter)?;
-                    self.settle();
-                    return Ok(());
-                }
-            }
-        }
-        let until_ms = if rest.is_zero() { 0 } else { self.core.runtime.unix_ms() + millis(rest) };
-        sequencer.open(Need::op_in(track.lane))?;
-        sequencer.emit(&Op::Reject { track, sequence, failures, until_ms })?;
-        self.settle();
-        Ok(())
+    }
+
+    fn reject_with(mut self, reason: &str, message: Option<Message>) -> Completion<()> {
+        let (at, span) = self.settle();
+        let message = message.filter(|_| at.lane.is_volatile());
+        self.core.reject_leased(vec![Rejection { at, sequence: span.first, message }], reason)
+    }
+
+    /// The message, if a rejection now would have to copy it to the dead-letter queue.
+    fn read_if_last_failure(&self) -> Result<Option<Message>> {
+        let is_last = self.id.lane.is_volatile()
+            && self.core.inspect(|inner| {
+                let Some((_, acks)) = inner.state.ack_state(self.at()) else { return Ok(false) };
+                let failures = acks.failures(inner.state.table(), self.id.sequence)?.saturating_add(1);
+                Ok(inner.state.destination(self.id.lane.destination())?.policy().is_last_failure(failures))
+            })?;
+        if is_last { self.core.read_message(self.at().cursor(), Viewer::Browser, self.id) } else { Ok(None) }
     }
 }
 
 impl Drop for Lease {
+    #[inline]
     fn drop(&mut self) {
         if self.active {
-            self.core.lock().state.give_back(self.track(), self.id.sequence);
+            self.core.give_back([(self.at(), self.id.sequence..self.id.sequence + 1)]);
         }
     }
 }

@@ -1,12 +1,14 @@
 use std::ops::Deref;
 
-use stowlog_journal::Class;
-
-use crate::format::message::Outgoing;
-use crate::state::Op;
-use crate::types::id::DestinationId;
+use crate::format::keys;
+use crate::format::locations;
+use crate::format::outgoing::Outgoing;
+use crate::state::Viewer;
+use crate::types::id::{CursorId, DestinationId, LaneId};
 use crate::types::limits::check_name;
-use crate::{Address, Completion, Message, Policy, Result, Sent, Store};
+use crate::{
+    Address, Completion, Counters, Message, MessageId, Payload, Policy, Result, Sent, SentBatch, Store,
+};
 
 /// What a [`Queue`](crate::Queue) and a [`Topic`](crate::Topic) have in common: it can be sent to.
 #[derive(Clone)]
@@ -27,18 +29,54 @@ impl Destination {
     }
 
     fn send_message(&self, message: Message) -> Completion<Sent> {
-        let (core, id) = (&self.store.running, self.id);
-        match message.stamped(core.runtime.unix_ms()).map(|message| Outgoing::new(message, None)) {
+        let (id, bytes) = (self.id, message.size());
+        match self.outgoing(message) {
             Ok(outgoing) => {
-                core.submit(Some(outgoing.message.size()), move |sequencer| sequencer.send_one(id, &outgoing))
+                self.store.core().submit(Some(bytes), move |sequencer| sequencer.send_one(id, &outgoing))
             }
             Err(error) => Completion::refused(error),
         }
     }
 
+    /// Checks a message, fixes its times, and reads the pages of the index that its keys will need.
+    #[inline]
+    pub(crate) fn outgoing(&self, mut message: Message) -> Result<Outgoing> {
+        let (core, size) = (self.store.core(), message.size());
+        message.envelope.stamp(size, core.runtime.unix_ms())?;
+        if let Some(key) = message.duplicate_key() {
+            core.warm_index(|tree| Ok(tree.get(&keys::duplicate_key(self.id, key.as_bytes()))?));
+        }
+        if let Some(key) = message.last_value_key() {
+            let key = keys::last_value_key(LaneId::new(self.id, 0, !message.is_persistent()), key.as_bytes());
+            core.warm_index(|tree| Ok(tree.get(&key)?));
+        }
+        Ok(Outgoing::new(message))
+    }
+
+    /// Reads the page of the index that locates a message.
+    pub(crate) fn warm_location(&self, id: MessageId) {
+        self.store.core().warm_index(|tree| locations::find_entry(tree, id.lane, id.sequence));
+    }
+
+    /// Appends messages in order, all of them or none, with one completion. Bytes and text are sent as
+    /// [`Message::new`] would send them, with nothing allocated for each.
+    ///
+    /// A batch of more than a few megabytes is a large [`Transaction`](crate::Transaction): this call then blocks
+    /// while the disk is behind, and a later send can take effect before the batch's completion resolves.
+    ///
+    /// ```
+    /// # let jobs = stowlog::Store::in_memory()?.queue("jobs")?;
+    /// assert_eq!(jobs.send_batch(["resize photo 7", "resize photo 8"]).wait()?.len(), 2);
+    /// # Ok::<(), stowlog::Error>(())
+    /// ```
+    pub fn send_batch(&self, messages: impl IntoIterator<Item: Payload>) -> Completion<SentBatch> {
+        let mut transaction = self.store.transaction();
+        transaction.send_batch(self, messages).map_or_else(Completion::refused, |()| transaction.commit_as())
+    }
+
     /// Its limits, and how it treats rejected and expired messages.
     pub fn policy(&self) -> Result<Policy> {
-        self.store.running.with(|inner| Ok(inner.state.destination(self.id)?.policy().clone()))
+        self.store.core().inspect(|inner| Ok(inner.state.destination(self.id)?.policy().clone()))
     }
 
     /// Replaces the policy. Setting the same one again writes nothing.
@@ -47,24 +85,62 @@ impl Destination {
             return Completion::refused(error);
         }
         let id = self.id;
-        self.store.running.submit(None, move |sequencer| {
-            match *sequencer.state.destination(id)?.policy() == policy {
-                true => Ok(()),
-                false => {
-                    sequencer.write(Class::Release, &Op::Configure { id, policy: Box::new(policy.clone()) })
+        self.store.core().submit(None, move |sequencer| sequencer.set_policy(id, &policy))
+    }
+
+    /// Holds back its deliveries until [`Destination::resume`], across restarts too. Sends go on.
+    pub fn pause(&self) -> Completion<()> {
+        self.set_paused(true)
+    }
+
+    /// Ends a [pause](Destination::pause).
+    pub fn resume(&self) -> Completion<()> {
+        self.set_paused(false)
+    }
+
+    fn set_paused(&self, paused: bool) -> Completion<()> {
+        let id = self.id;
+        self.store.core().submit(None, move |sequencer| sequencer.set_paused(id, paused))
+    }
+
+    /// Whether it is [paused](Destination::pause).
+    pub fn is_paused(&self) -> Result<bool> {
+        self.store.core().inspect(|inner| Ok(inner.state.destination(self.id)?.paused))
+    }
+
+    /// What has happened to its messages since the store was opened.
+    pub fn counters(&self) -> Counters {
+        self.store.core().peek(|inner| inner.dispatch.counters(self.id))
+    }
+
+    /// Whether the queue, or any of the topic's subscriptions, has yet to acknowledge the message with this id.
+    pub fn contains(&self, id: MessageId) -> Result<bool> {
+        self.store.core().inspect(|inner| {
+            for (number, _) in inner.state.destination(self.id)?.readers() {
+                if inner
+                    .state
+                    .find_message(CursorId { destination: self.id, number }, Viewer::All, id)?
+                    .is_some()
+                {
+                    return Ok(true);
                 }
             }
+            Ok(false)
         })
     }
 
-    /// Deletes it, with its messages and subscriptions. That writes a few bytes, whatever its depth. Wait for
-    /// it before opening the name again.
+    /// Deletes it, with its messages and subscriptions. That writes a few bytes, whatever its depth. Opening the
+    /// name after this call makes a new one.
     pub fn delete(&self) -> Completion<()> {
         let id = self.id;
-        self.store.running.submit(None, move |sequencer| {
-            sequencer.state.destination(id)?;
-            sequencer.write(Class::Release, &Op::Destroy { id })
-        })
+        self.store.core().submit_removal(id.own_cursor(), move |sequencer| sequencer.delete(id))
+    }
+
+    /// Deletes it if nothing would be lost, and says whether it has. It stays if it has a consumer or a
+    /// subscription, any message whether delayed, retained or in a transaction, a duplicate key, or a pause.
+    pub fn delete_if_unused(&self) -> Completion<bool> {
+        let id = self.id;
+        self.store.core().submit_removal(id.own_cursor(), move |sequencer| sequencer.delete_if_unused(id))
     }
 }
 

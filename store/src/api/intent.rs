@@ -1,11 +1,9 @@
 //! Lists what a prepared transaction will do.
 
-use crate::engine::Reading;
-use crate::format::message::Step;
-use crate::state::{State, Viewer};
-use crate::types::id::AckStateId;
-use crate::write::transaction::lane_of;
-use crate::{Address, Message, MessageId, Prepared, Result};
+use crate::deliver::{Loaded, PRIORITIES, Reader};
+use crate::format::outgoing::Step;
+use crate::state::{Selection, State};
+use crate::{Address, Error, Message, MessageId, Prepared, Result};
 
 /// A send or an acknowledgement that a [`Prepared`] transaction carries out if it is committed.
 #[derive(Clone, Debug, PartialEq)]
@@ -29,64 +27,50 @@ pub enum Intent {
 }
 
 impl Prepared {
-    /// Its sends in order, and then its acknowledgements, read from the disk one at a time. Like a commit,
+    /// Its sends in order, and then its acknowledgements, read from the disk a few at a time. Like a commit,
     /// it leaves out those whose destination or subscription has been deleted.
     pub fn intents(&self) -> impl Iterator<Item = Result<Intent>> + 'static {
-        let this = self.clone();
+        let (store, id) = (self.store.clone(), self.id);
         [true, false].into_iter().flat_map(move |sends| {
-            let track = AckStateId::new(this.id.own_cursor(), lane_of(this.id, sends));
-            let (this, mut from) = (this.clone(), Some(0));
-            std::iter::from_fn(move || this.next_intent(track, &mut from).transpose())
-        })
-    }
-
-    /// `from` is the sequence to go on from, and `None` after the end or a failure.
-    fn next_intent(&self, track: AckStateId, from: &mut Option<u64>) -> Result<Option<Intent>> {
-        let core = &self.store.running;
-        while let Some(first) = from.take() {
-            let mut reading = Reading::default();
-            let next = core.with(|inner| {
-                let state = &mut inner.state;
-                let Some((lane, found)) = state.track(track) else { return Ok(None) };
-                let Some(sequence) = found.next(&state.table, Viewer::Browser, first, lane.end)? else {
-                    return Ok(None);
+            let (store, mut orders) = (store.clone(), [u64::MAX; PRIORITIES]);
+            let mut reader = Reader::new(store.core(), id, Selection::All);
+            orders[usize::from(id.staging_lane(sends).priority())] = 0;
+            reader.seek(store.core(), orders);
+            let mut reader = Some(reader);
+            let next_run = move || {
+                let loaded = reader.as_mut()?.next_run(store.core());
+                reader.take_if(|_| loaded.is_err());
+                let describe_all = |loaded: Loaded| {
+                    let describe =
+                        |(message, step)| store.core().inspect(|inner| describe(&inner.state, step, message));
+                    loaded
+                        .messages(store.core())
+                        .map(|stored| describe(stored?.decode()))
+                        .filter_map(Result::transpose)
+                        .collect()
                 };
-                let place = state.place(track.lane, sequence)?;
-                place.inspect(|place| reading.add_under_lock(core, inner, track.lane, *place));
-                Ok(Some(sequence + 1))
-            })?;
-            let read = reading.messages(core)?.pop().transpose()?;
-            let intent = match read {
-                Some((message, Some(step))) => {
-                    core.with(|inner| describe(&mut inner.state, &step, message))?
+                match loaded {
+                    // It has been decided and carried out.
+                    Err(Error::Deleted) => None,
+                    loaded => Some(loaded.transpose()?.map_or_else(|error| vec![Err(error)], describe_all)),
                 }
-                _ => None,
             };
-            *from = next;
-            if intent.is_some() {
-                return Ok(intent);
-            }
-        }
-        Ok(None)
+            std::iter::from_fn(next_run).flatten()
+        })
     }
 }
 
-fn describe(state: &mut State, step: &Step, message: Message) -> Result<Option<Intent>> {
-    Ok(match *step {
-        Step::Send { destination } => {
-            let address = state.destinations.get(&destination).and_then(|found| found.address());
-            address.map(|address| Intent::Send { destination: address.clone(), message })
+fn describe(state: &State, step: Option<Step>, message: Message) -> Result<Option<Intent>> {
+    Ok(match step {
+        Some(Step::Send { destination }) => {
+            state.address(destination).map(|address| Intent::Send { destination: address.clone(), message })
         }
-        Step::Ack { track, sequence, .. } => {
-            let Ok((owner, cursor)) = state.cursor(track.cursor()) else { return Ok(None) };
+        Some(Step::Ack { at, sequence, .. }) => {
+            let Ok((owner, cursor)) = state.cursor(at.cursor()) else { return Ok(None) };
             let (address, subscription) = (owner.address().cloned(), cursor.name.to_string());
-            let held = address.zip(state.place(track.lane, sequence)?);
-            held.map(|(destination, place)| Intent::Ack {
-                destination,
-                subscription,
-                id: place.id(track.lane),
-            })
+            let held = address.zip(state.run(at.lane, sequence..sequence + 1)?);
+            held.map(|(destination, run)| Intent::Ack { destination, subscription, id: run.id(at.lane) })
         }
-        Step::Metadata { .. } => None,
+        Some(Step::Metadata { .. }) | None => None,
     })
 }

@@ -2,14 +2,9 @@
 
 use std::sync::Arc;
 
-use stowlog_journal::Class;
-
-use crate::api::transaction::decide;
-use crate::engine::Need;
-use crate::format::keys::{Key, Tag};
-use crate::state::{OP_BYTES, Op, Phase, State};
+use crate::format::keys::Tag;
 use crate::types::id::DestinationId;
-use crate::{Completion, Error, Result, Sent, Store};
+use crate::{Completion, Result, Sent, Store};
 
 /// A transaction that has been [prepared](crate::Transaction::prepare), and is in doubt until it is
 /// committed or rolled back. Dropping the handle decides nothing: [`Store::in_doubt`] finds it again.
@@ -30,21 +25,6 @@ pub struct Heuristic {
     pub committed: bool,
 }
 
-pub(crate) fn heuristic_key(xid: &[u8]) -> Key {
-    Tag::Heuristic.key().bytes(xid)
-}
-
-fn prepared(state: &State) -> impl Iterator<Item = (DestinationId, &[u8])> {
-    state.stagings.iter().filter_map(|id| Some((*id, state.phase(*id)?.xid()?)))
-}
-
-pub(crate) fn check_unused(state: &State, xid: &[u8]) -> Result<()> {
-    match state.xids.contains(xid) || state.table.get(&heuristic_key(xid))?.is_some() {
-        true => Err(Error::Invalid("another transaction has been prepared under that id")),
-        false => Ok(()),
-    }
-}
-
 impl Prepared {
     pub(crate) fn new(store: &Store, id: DestinationId, xid: &[u8]) -> Self {
         Self { store: store.clone(), id, xid: xid.into() }
@@ -56,7 +36,7 @@ impl Prepared {
     }
 
     /// Commits it, as [`Transaction::commit`](crate::Transaction::commit) does. A full disk does not
-    /// refuse that. If it has been decided already, the result is [`Error::Deleted`].
+    /// refuse that. If it has been decided already, the result is [`Error::Deleted`](crate::Error::Deleted).
     pub fn commit(self) -> Completion<Vec<Sent>> {
         self.decide(true, false)
     }
@@ -73,21 +53,7 @@ impl Prepared {
     }
 
     fn decide(self, commit: bool, by_hand: bool) -> Completion<Vec<Sent>> {
-        let Self { store, id, xid } = self;
-        decide(&store.running, 0, move |sequencer| {
-            if !matches!(sequencer.state.phase(id), Some(Phase::Prepared { .. })) {
-                return Err(Error::Deleted.into());
-            }
-            sequencer.open(Need::release(2 * OP_BYTES + xid.len()))?;
-            sequencer.emit(&Op::Advance {
-                id,
-                phase: if commit { Phase::Committed } else { Phase::RolledBack },
-            })?;
-            if by_hand {
-                sequencer.emit(&Op::Put { key: &heuristic_key(&xid), value: &[commit.into()] })?;
-            }
-            Ok(id)
-        })
+        self.store.core().submit_decision(0, move |sequencer| sequencer.decide(self.id, commit, by_hand))
     }
 }
 
@@ -95,14 +61,19 @@ impl Prepared {
 impl Store {
     /// The transactions that have been prepared and not decided, oldest first.
     pub fn in_doubt(&self) -> Result<Vec<Prepared>> {
-        self.running
-            .with(|inner| Ok(prepared(&inner.state).map(|(id, xid)| Prepared::new(self, id, xid)).collect()))
+        self.core().inspect(|inner| {
+            Ok(inner
+                .state
+                .transactions()
+                .filter_map(|(id, phase)| Some(Prepared::new(self, id, phase.xid()?)))
+                .collect())
+        })
     }
 
     /// The transactions that have been decided by hand and not forgotten.
     pub fn heuristics(&self) -> Result<Vec<Heuristic>> {
-        self.running.with(|inner| {
-            let entries = inner.state.table.with_prefix(&Tag::Heuristic.key());
+        self.core().inspect(|inner| {
+            let entries = inner.state.table().with_prefix(&Tag::Heuristic.key());
             entries
                 .map(|entry| {
                     entry.map(|(key, value)| Heuristic { xid: key[1..].into(), committed: *value == [1] })
@@ -113,10 +84,7 @@ impl Store {
 
     /// Drops the record of a transaction that was decided by hand. The result says whether there was one.
     pub fn forget(&self, xid: impl AsRef<[u8]>) -> Completion<bool> {
-        let key = heuristic_key(xid.as_ref());
-        self.running.submit(None, move |sequencer| match sequencer.state.table.get(&key)?.is_some() {
-            true => sequencer.write(Class::Release, &Op::Delete { key: &key }).map(|()| true),
-            false => Ok(false),
-        })
+        let xid = xid.as_ref().to_vec();
+        self.core().submit(None, move |sequencer| sequencer.forget(&xid))
     }
 }

@@ -1,12 +1,15 @@
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
-use crate::engine::{Need, Report};
-use crate::open::running::Running;
+use crate::engine::{Core, Inner, Report};
+use crate::format::keys::metadata_key;
+use crate::open::Running;
+use crate::types::id::CursorId;
 use crate::types::limits::check_name;
-use crate::write::transaction::metadata_key;
-use crate::{Address, Completion, Destination, Error, Options, Queue, Result, Topic, Transaction};
+use crate::{
+    Address, Completion, Cursor, Destination, Error, Invalid, Lease, Options, Queue, Result, StoreStats,
+    Topic, Transaction,
+};
 
 /// An open directory of queues and topics.
 ///
@@ -14,36 +17,7 @@ use crate::{Address, Completion, Destination, Error, Options, Queue, Result, Top
 /// were submitted.
 #[derive(Clone)]
 pub struct Store {
-    pub(crate) running: Arc<Running>,
-}
-
-/// The size and the counters of a store.
-#[derive(Clone, Copy, Debug, Default)]
-#[non_exhaustive]
-pub struct StoreStats {
-    /// The length of all the files, which is what [`Options::max_disk`] limits. It counts some that no other
-    /// field does, such as a freed segment that a reader still holds, and what a repair has set aside.
-    pub disk_bytes: u64,
-    /// The bytes of the live messages on the disk, as of the last checkpoint.
-    pub live_bytes: u64,
-    /// The length of the segment files in use.
-    pub journal_bytes: u64,
-    /// The length of the spare segment files, the reserves for a full disk among them.
-    pub spare_bytes: u64,
-    /// The length of the index's file.
-    pub index_bytes: u64,
-    /// The length of the spill files.
-    pub spill_bytes: u64,
-    /// What has been added to the journal since opening, padding included.
-    pub appended_bytes: u64,
-    /// How much of that is not yet confirmed.
-    pub unconfirmed_bytes: u64,
-    /// What compaction has copied since opening.
-    pub compacted_bytes: u64,
-    /// The checkpoints since opening.
-    pub checkpoints: u64,
-    /// How often a damaged message has been met since opening.
-    pub damaged_messages: u64,
+    running: Arc<Running>,
 }
 
 impl Store {
@@ -61,9 +35,21 @@ impl Store {
         Self { running: Arc::new(running) }
     }
 
+    #[inline]
+    pub(crate) fn core(&self) -> &Core {
+        &self.running.core
+    }
+
+    /// The core, for a lease, which does not keep the store open.
+    #[inline]
+    pub(crate) fn shared_core(&self) -> &Arc<Core> {
+        &self.running.core
+    }
+
     /// Opens or creates a queue. The name is any text of 1 to [`MAX_NAME_BYTES`](crate::MAX_NAME_BYTES) bytes.
     ///
-    /// It does not wait for the disk. A new queue is durable by the time any later write is.
+    /// It does not wait for the disk, unless a [delete](Destination::delete) of this name is queued behind other
+    /// writes. A new queue is durable by the time any later write is. The name of a temporary queue is refused.
     pub fn queue(&self, name: &str) -> Result<Queue> {
         self.find_or_create(name, false, false).map(Queue::new)
     }
@@ -103,30 +89,81 @@ impl Store {
         self.list(true).map(Topic::new).collect()
     }
 
+    /// The durable subscriptions with this name, whatever their topics.
+    pub fn subscriptions_named(&self, name: &str) -> Vec<Cursor> {
+        let topics: Vec<_> = self.core().peek(|inner| {
+            inner
+                .state
+                .topics_subscribed_as(name)
+                .filter_map(|id| Some((id, inner.state.address(id)?.clone())))
+                .collect()
+        });
+        let open = |(id, address)| Topic::new(Destination::new(self, id, address)).subscription(name);
+        topics.into_iter().filter_map(open).collect()
+    }
+
     fn find(&self, name: &str, topic: bool) -> Option<Destination> {
-        let inner = self.running.lock();
-        let id = inner.state.find(name, topic)?;
-        Some(Destination::new(self, id, inner.state.destinations[&id].address()?.clone()))
+        let (id, address) = self.core().after_removal(|inner| {
+            let id = inner.state.find(name, topic)?;
+            Some((id.own_cursor(), (id, inner.state.address(id)?.clone())))
+        })?;
+        Some(Destination::new(self, id, address))
     }
 
     fn find_or_create(&self, name: &str, topic: bool, temporary: bool) -> Result<Destination> {
         check_name(name)?;
-        if let Some(found) = self.find(name, topic) {
-            return Ok(found);
-        }
-        let address = Address { name: name.into(), topic, temporary };
-        let ((id, address), _) = self.running.run_now(|sequencer| sequencer.find_or_create(&address))?;
-        Ok(Destination::new(self, id, address))
+        let create = || {
+            let address = Address { name: name.into(), topic, temporary };
+            let ((id, address), _) = self.core().run_now(|sequencer| sequencer.find_or_create(&address))?;
+            Ok::<_, Error>(Destination::new(self, id, address))
+        };
+        let found = self.find(name, topic).map_or_else(create, Ok)?;
+        if found.is_temporary() && !temporary { Err(Invalid::NameIsTemporary.into()) } else { Ok(found) }
     }
 
     fn list(&self, topic: bool) -> impl Iterator<Item = Destination> {
-        let inner = self.running.lock();
-        let named =
-            inner.state.destinations.iter().filter_map(|(id, found)| Some((*id, found.address()?.clone())));
-        let mut named: Vec<_> = named.filter(|(_, address)| address.topic == topic).collect();
-        drop(inner);
+        let mut named: Vec<_> = self.core().peek(|inner| {
+            let named =
+                inner.state.destinations().filter_map(|(id, found)| Some((id, found.address()?.clone())));
+            named.filter(|(_, address)| address.topic == topic).collect()
+        });
         named.sort_unstable_by(|(_, a), (_, b)| a.name.cmp(&b.name));
         named.into_iter().map(|(id, address)| Destination::new(self, id, address))
+    }
+
+    /// Acknowledges deliveries or leases of any of its cursors, with one completion. Unlike a transaction, it
+    /// does not fail if some of the messages are gone, and a crash can leave a long list partly done.
+    pub fn ack_all(&self, leases: impl IntoIterator<Item: Into<Lease>>) -> Completion<()> {
+        let mut leases: Vec<Lease> = leases.into_iter().map(Into::into).collect();
+        match leases.iter().all(|lease| Arc::ptr_eq(&lease.core, self.shared_core())) {
+            true => self.core().acknowledge_leased(leases.iter_mut().map(Lease::settle).collect()),
+            false => Completion::refused(Invalid::OtherStore.into()),
+        }
+    }
+
+    pub(crate) fn purge_before(&self, cursor: CursorId, order: u64) -> Result<u64> {
+        let mut total = 0;
+        loop {
+            match self
+                .core()
+                .submit(None, move |sequencer| sequencer.purge_some_before(cursor, order))
+                .admission()?
+            {
+                (0, commit) => return Ok(commit.wait().map(|()| total)?),
+                (count, _) => total += count,
+            }
+        }
+    }
+
+    /// Each message that the store has taken has an [order number](crate::MessageId::order) below this, and
+    /// each later one will not.
+    pub fn next_order(&self) -> u64 {
+        self.core().peek(|inner| inner.state.counters().next_order)
+    }
+
+    /// Whether a write has been refused with [`Error::DiskFull`], and there is still no room for new data.
+    pub fn is_full(&self) -> bool {
+        self.core().peek(|inner| inner.pacing.refused && !self.core().has_room_to_grow(inner))
     }
 
     /// Begins a transaction. It costs nothing until it is used.
@@ -136,8 +173,9 @@ impl Store {
 
     /// The value that [`Transaction::put_metadata`] last gave `key`.
     pub fn metadata(&self, key: impl AsRef<[u8]>) -> Result<Option<Vec<u8>>> {
-        self.running
-            .with(|inner| Ok(inner.state.table.get(&metadata_key(key.as_ref()))?.map(|value| value.to_vec())))
+        self.core().inspect(|inner| {
+            Ok(inner.state.table().get(&metadata_key(key.as_ref()))?.map(|value| value.to_vec()))
+        })
     }
 
     /// The keys of metadata that start with `prefix`, in order, with their values.
@@ -149,9 +187,9 @@ impl Store {
         let (end, mut next) = (first.prefix_end(), Some(first));
         std::iter::from_fn(move || {
             let from = next.take()?;
-            let entry = store.running.with(|inner| {
-                let entry = inner.state.table.range(&from, &end).next().transpose()?;
-                next = entry.as_ref().map(|(key, _)| key.clone().bytes(&[0]));
+            let entry = store.core().inspect(|inner| {
+                let entry = inner.state.table().range(&from, &end).next().transpose()?;
+                next = entry.as_ref().map(|(key, _)| key.clone().successor());
                 Ok(entry.map(|(key, value)| (key[1..].to_vec(), value.to_vec())))
             });
             entry.transpose()
@@ -160,45 +198,40 @@ impl Store {
 
     /// Resolves once everything submitted before it is synced, under [`Durability::Periodic`](crate::Durability) too.
     pub fn flush(&self) -> Completion<()> {
-        self.running.submit(None, |sequencer| {
-            if matches!(sequencer.flow.durability, crate::Durability::Periodic(_)) {
-                sequencer.open(Need::release(1))?;
-                sequencer.must_sync();
-            }
-            Ok(())
-        })
+        self.core().submit(None, |sequencer| sequencer.flush())
     }
 
     /// Resolves once the writes submitted before it are no longer queued for room. Await it before
     /// taking more from a socket, and the disk sets the pace.
     pub fn ready(&self) -> impl Future<Output = Result<()>> + Send + Unpin + 'static {
-        let mut turn = self.running.submit(None, |_| Ok(()));
+        let mut turn = self.core().submit(None, |_| Ok(()));
         std::future::poll_fn(move |context| turn.poll_admitted(context.waker()))
     }
 
     /// Checkpoints, and reclaims all the space that is worth reclaiming now. The store does so by itself,
-    /// but only once garbage rivals the live data.
+    /// but only once garbage rivals the live data. The call blocks while earlier writes are queued for room.
     pub fn compact(&self) -> Completion<()> {
-        let core = &self.running;
+        let core = self.core();
         core.journal.pool().stop_large_segments();
         let (slot, completion) = core.promise(false);
-        let asked = core.submit(None, move |sequencer| {
-            sequencer.flow.pace.compactors.push(slot.clone());
-            sequencer.core.notifiers.checkpointer.notify();
-            Ok(())
-        });
-        asked.admission().map_or_else(Completion::refused, |_| completion)
+        let for_checkpointer = core.notifiers().checkpointer.clone();
+        let ask = move |inner: &mut Inner, is_admitted: bool| {
+            inner.pacing.compactors.extend(is_admitted.then_some(slot));
+            for_checkpointer.notify();
+        };
+        core.submit_then(None, |_| Ok(()), ask).admission().map_or_else(Completion::refused, |_| completion)
     }
 
     /// How the disk is reached, such as `io_uring, direct I/O`.
     pub fn io_path(&self) -> String {
-        self.running.disk.describe()
+        self.core().disk.describe()
     }
 
     /// The size and the counters.
     pub fn stats(&self) -> StoreStats {
-        let core = &self.running;
-        let Report { checkpoints, compacted_bytes, live_bytes, index_bytes, .. } = core.lock().flow.report;
+        let core = self.core();
+        let Report { checkpoints, compacted_bytes, live_bytes, index_bytes, .. } =
+            core.peek(|inner| inner.report);
         let ((journal_bytes, spare_bytes), journal) = (core.journal.pool().bytes(), core.journal.stats());
         StoreStats {
             disk_bytes: core.disk.used_bytes().unwrap_or(journal_bytes + spare_bytes + index_bytes),
@@ -211,20 +244,19 @@ impl Store {
             unconfirmed_bytes: journal.unconfirmed_bytes,
             compacted_bytes,
             checkpoints,
-            damaged_messages: core.damaged_messages.load(Ordering::Relaxed),
+            damaged_messages: core.damaged_messages(),
         }
     }
 
     /// An error if the store has stopped or been closed.
     pub fn health(&self) -> Result<()> {
-        self.running.with(|_| Ok(()))
+        self.core().inspect(|_| Ok(()))
     }
 
     /// Calls `callback` with the cause if a failure stops the open store, or has done so, even one of a
     /// write that nobody waits for. It runs on the thread that runs callbacks.
     pub fn on_stop(&self, callback: impl FnOnce(Error) + Send + 'static) {
-        self.running.lock().flow.on_stop.push(Box::new(callback));
-        self.running.notifiers.admission.notify();
+        self.core().on_stop(Box::new(callback));
     }
 
     /// Finishes the writes that were submitted, and releases the directory. Every handle then returns
@@ -234,16 +266,12 @@ impl Store {
     }
 
     pub(crate) fn check_owns(&self, other: &Store) -> Result<()> {
-        if Arc::ptr_eq(&self.running, &other.running) {
-            Ok(())
-        } else {
-            Err(Error::Invalid("the handle belongs to another store"))
-        }
+        if Arc::ptr_eq(&self.running, &other.running) { Ok(()) } else { Err(Invalid::OtherStore.into()) }
     }
 }
 
 impl std::fmt::Debug for Store {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_tuple("Store").field(&self.running.disk.path("")).finish()
+        f.debug_tuple("Store").field(&self.core().disk.path("")).finish()
     }
 }

@@ -1,55 +1,48 @@
-//! The worker that makes room and lets waiting writes in.
+//! The worker that runs the writes which had to wait for room, and makes room in the spill area.
 
 use std::task::Poll;
 use std::time::Duration;
 
 use stowlog_disk::Step;
-use stowlog_journal::Record;
+use stowlog_journal::{Location, Record};
 
 use crate::Result;
-use crate::engine::{Core, Inner, Status};
-use crate::state::{Liveness, Op, State};
+use crate::engine::{Core, Status};
+use crate::format::record::{Logged, decode};
+use crate::state::{Liveness, State};
+use crate::types::id::LaneId;
 
 const RETRY_SPILL_AFTER: Duration = Duration::from_millis(200);
 
 pub(crate) fn step(core: &Core) -> Step {
-    if core.lock().flow.status == Status::Closed {
+    if core.peek(|inner| inner.status) == Status::Closed {
         return Step::Done;
     }
-    let stopped = core.journal.poll_stopped(&core.admission_waker).is_ready();
+    let stopped = core.journal.poll_stopped(core.admission_waker()).is_ready();
     let spilled = if stopped { Ok(false) } else { spill_one_unit(core) };
     let mut inner = core.lock();
-    inner.flow.spill_refusal = spilled.clone().err();
+    inner.writes.spill_refusal = spilled.clone().err();
     if stopped {
-        release_everyone(&mut inner);
-        core.notifiers.checkpointer.notify();
+        inner.wake_everyone();
+        core.notifiers().checkpointer.notify();
     }
-    let on_stop = if stopped { std::mem::take(&mut inner.flow.on_stop) } else { Vec::new() };
+    let on_stop = if stopped { std::mem::take(&mut inner.on_stop) } else { Vec::new() };
     drop(inner);
     for callback in on_stop {
         let cause = core.journal.health().expect_err("the journal has stopped").into();
         core.journal.callbacks().push(async move { callback(cause) });
     }
-    match (core.admit(&core.admission_waker), spilled) {
+    match (core.admit(), spilled) {
         (Poll::Ready(true), _) | (_, Ok(true)) => Step::Again,
         (_, Ok(false)) => Step::Idle,
         (_, Err(_)) => Step::Sleep(RETRY_SPILL_AFTER),
     }
 }
 
-/// Wakes all who wait for something that a stopped or closing store will never do.
-pub(crate) fn release_everyone(inner: &mut Inner) {
-    let Inner { state, flow } = inner;
-    for destination in state.destinations.values_mut() {
-        state.wake.extend(std::mem::take(&mut destination.sleepers).into_values());
-    }
-    state.wake.extend(std::mem::take(&mut flow.finishing).into_values().map(|finishing| finishing.resolve()));
-}
-
 /// Returns whether a unit has left memory.
 fn spill_one_unit(core: &Core) -> Result<bool> {
     let Some((unit, records)) = core.spill.next_to_leave() else { return Ok(false) };
-    let live = holds_a_live_message(&core.lock().state, &records);
+    let live = core.peek(|inner| holds_a_live_message(&inner.state, &records));
     match live.map_err(|error| core.notice(error))? {
         true => core.spill.write_out(unit)?,
         false => core.spill.discard(unit),
@@ -58,19 +51,18 @@ fn spill_one_unit(core: &Core) -> Result<bool> {
 }
 
 fn holds_a_live_message(state: &State, records: &[u8]) -> Result<bool> {
-    let mut ids = Record::sequence(records)
-        .filter_map(|record| match Op::from_record(record)? {
-            Op::Append { id, .. } => Some(id),
-            _ => None,
-        })
-        .peekable();
-    while let Some(lane) = ids.peek().map(|id| id.lane) {
-        let tracks = state.tracks_of(lane);
-        let mut liveness = Liveness::new(&state.table, &tracks);
-        while let Some(id) = ids.next_if(|id| id.lane == lane) {
-            if liveness.is_live(id.sequence)? {
-                return Ok(true);
-            }
+    let runs = Record::sequence(records).filter_map(|record| {
+        match decode(record, Location { bytes: record.as_bytes().len() as u32, ..Location::default() }, true)?
+        {
+            Logged::Append { lane, run, .. } => Some((lane, run.sequences())),
+            Logged::Op(_) => None,
+        }
+    });
+    let mut liveness = None::<(LaneId, Liveness<'_>)>;
+    for (lane, sequences) in runs {
+        liveness.take_if(|(known, _)| *known != lane);
+        if liveness.get_or_insert_with(|| (lane, state.liveness(lane))).1.next(sequences)?.is_some() {
+            return Ok(true);
         }
     }
     Ok(false)

@@ -8,13 +8,14 @@ use std::time::Duration;
 use stowlog_disk::Step;
 use stowlog_pager::Spill;
 
-use crate::checkpoint::LastCheckpoint;
-use crate::checkpoint::compaction::{COLD_CLASS, Compaction, Urgency};
-use crate::engine::{Core, Inner, Status, Watch};
+use super::next::until;
+use crate::checkpoint::{COLD_CLASS, Compaction, LastCheckpoint, Urgency};
+use crate::engine::{Core, IndexRoom, Inner, Status, Watch};
 use crate::{Error, Result};
 
 /// Checkpoints for the sake of expiry, which sees only what the index holds, are no closer than this.
 const EXPIRY_INTERVAL: Duration = Duration::from_millis(250);
+const LONGEST_WAIT_FOR_EXPIRY: Duration = Duration::from_secs(1);
 const RETRY_AFTER: Duration = Duration::from_millis(250);
 /// A write that found the disk full waits for no more rounds than this.
 const MAX_RECLAIM_ROUNDS: u32 = 8;
@@ -40,7 +41,7 @@ pub(crate) struct Checkpointer {
     dirty_since: Option<Duration>,
     last_round: Duration,
     /// Unhurried work waits until this time, so that it takes no more than a share of the disk.
-    rest_until: Duration,
+    idle_until: Duration,
     reclaim_rounds: u32,
     failures: u32,
 }
@@ -48,7 +49,7 @@ pub(crate) struct Checkpointer {
 impl Checkpointer {
     pub fn new(core: Arc<Core>, last: LastCheckpoint) -> Result<Self> {
         let start_segment = core.journal.chain().first().map_or(0, |segment| segment.id().number);
-        let (spared, last_round, rest_until) = Default::default();
+        let (spared, last_round, idle_until) = Default::default();
         let mut this = Self {
             core,
             last,
@@ -60,7 +61,7 @@ impl Checkpointer {
             reserved_for: 0,
             dirty_since: None,
             last_round,
-            rest_until,
+            idle_until,
             reclaim_rounds: 0,
             failures: 0,
         };
@@ -70,14 +71,14 @@ impl Checkpointer {
 
     pub fn step(&mut self) -> Step {
         let (core, now) = (self.core.clone(), self.core.runtime.elapsed());
-        let has_shrunk = core.journal.poll_shrunk(&core.notifiers.checkpointer.waker()).is_ready();
+        let has_shrunk = core.journal.poll_shrunk(&core.notifiers().checkpointer.waker()).is_ready();
         if self.reserved_for != core.journal.pool().segment_bytes() {
             self.keep_index_reserve().map_err(|error| core.stop(error)).ok();
-            core.notifiers.admission.notify();
+            core.notifiers().admission.notify();
         }
         self.shrinking |= has_shrunk;
         let mut inner = core.lock();
-        let closed = inner.flow.status == Status::Closed;
+        let closed = inner.status == Status::Closed;
         if let Err(error) = core.journal.health() {
             answer_compactors(&mut inner, Err(error.into()));
             return if closed { Step::Done } else { Step::Idle };
@@ -91,18 +92,18 @@ impl Checkpointer {
             dirty.then(|| self.round().ok());
             return Step::Done;
         }
-        let pace = &inner.flow.pace;
-        let eager = pace.reclaim_wanted || !pace.compactors.is_empty();
-        let (compactors, releases) = (pace.compactors.len(), inner.state.releases);
+        let pacing = &inner.pacing;
+        let eager = pacing.reclaim_wanted || !pacing.compactors.is_empty();
+        let (compactors, releases) = (pacing.compactors.len(), inner.pacing.releases);
         let wait = if eager { Some(Duration::ZERO) } else { self.time_until_round(&inner, now) };
         if wait != Some(Duration::ZERO) {
-            let (dirty, short) = (inner.state.dirty_bytes() > 0, inner.flow.pace.index_is_short);
-            inner.flow.pace.watch =
+            let (dirty, short) = (inner.state.dirty_bytes() > 0, inner.pacing.index_room != IndexRoom::Whole);
+            inner.pacing.watch =
                 if dirty { Watch::Due(inner.state.first_fresh_expiry_ms()) } else { Watch::AnyChange };
             drop(inner);
             if short {
                 self.keep_index_reserve().map_err(|error| core.stop(error)).ok();
-                core.notifiers.admission.notify();
+                core.notifiers().admission.notify();
                 return Step::Sleep(wait.unwrap_or(RETRY_AFTER).min(RETRY_AFTER));
             }
             return wait.map_or(Step::Idle, Step::Sleep);
@@ -111,67 +112,71 @@ impl Checkpointer {
 
         let outcome = self.round();
         self.last_round = core.runtime.elapsed();
-        self.rest_until = self.last_round + 3 * self.last_round.saturating_sub(now);
+        self.idle_until = self.last_round + 3 * self.last_round.saturating_sub(now);
         match &outcome {
             Ok(()) => self.plan_compaction(if eager { Urgency::Eager } else { Urgency::Routine }),
             Err(error) => self.recover_from(error),
         }
         let finished = outcome.is_err() || !self.has_unfinished_work();
         let mut inner = core.lock();
-        inner.flow.pace.stalled = matches!(outcome, Err(Error::DiskFull));
+        inner.pacing.stalled = matches!(outcome, Err(Error::DiskFull));
         self.reclaim_rounds = if eager { self.reclaim_rounds + 1 } else { 0 };
         if eager && (finished || self.reclaim_rounds >= MAX_RECLAIM_ROUNDS) {
-            (inner.flow.pace.reclaim_wanted, inner.flow.pace.reclaimed, self.reclaim_rounds) =
+            (inner.pacing.reclaim_wanted, inner.pacing.reclaimed, self.reclaim_rounds) =
                 (false, Some(releases), 0);
         }
         if finished && compactors > 0 {
-            let later = inner.flow.pace.compactors.split_off(compactors);
+            let later = inner.pacing.compactors.split_off(compactors);
             answer_compactors(&mut inner, outcome);
-            inner.flow.pace.compactors = later;
+            inner.pacing.compactors = later;
         }
         drop(inner);
-        core.notifiers.admission.notify();
-        core.notifiers.timers.notify();
+        core.notifiers().admission.notify();
+        core.notifiers().timers.notify();
         Step::Again
     }
 
     fn has_unfinished_work(&self) -> bool {
-        self.compaction.is_some() || self.shrinking || !self.last.unswept.is_empty()
+        self.compaction.is_some()
+            || self.shrinking
+            || !self.last.unswept.is_empty()
+            || self.last.usage.has_emptied()
     }
 
     /// `None` while there is nothing to do.
     fn time_until_round(&mut self, inner: &Inner, now: Duration) -> Option<Duration> {
-        let (Inner { state, flow }, tuning) = (inner, &self.core.tuning);
+        let (Inner { state, pacing, .. }, tuning) = (inner, &self.core.tuning);
         let retry_at = self.last_round + RETRY_AFTER;
-        if self.failures > 0 || flow.pace.stalled {
+        if self.failures > 0 || pacing.stalled {
             return Some(retry_at.saturating_sub(now));
         }
-        if flow.pace.checkpoint_is_due(state, tuning) {
+        if pacing.checkpoint_is_due(state, tuning) {
             return Some(Duration::ZERO);
         }
         if state.dirty_bytes() > 0 {
             self.dirty_since.get_or_insert(now);
         }
-        let until = |unix_ms: u64| Duration::from_millis(unix_ms.saturating_sub(self.core.runtime.unix_ms()));
+        // The wall clock may be set forward meanwhile.
+        let until = |unix_ms: u64| until(&self.core, unix_ms).min(LONGEST_WAIT_FOR_EXPIRY);
         let expiry = state
             .first_fresh_expiry_ms()
             .map(|unix_ms| (now + until(unix_ms)).max(self.last_round + EXPIRY_INTERVAL));
         let stale = self.dirty_since.map(|since| since.saturating_add(tuning.checkpoint_after));
-        let unfinished = self.has_unfinished_work().then_some(self.rest_until);
+        let unfinished = self.has_unfinished_work().then_some(self.idle_until);
         [expiry, stale, unfinished].into_iter().flatten().min().map(|at| at.saturating_sub(now))
     }
 
     /// One checkpoint, with a step of compaction if one is under way.
     fn round(&mut self) -> Result<()> {
         let core = &*self.core;
-        let (mut frozen, at, commit, current_unit) = core.block_on(|waker| {
-            let Inner { state, flow } = &mut *core.lock();
+        let (frozen, at, commit, current_unit) = core.block_on(|waker| {
+            let Inner { state, pacing, .. } = &mut *core.lock();
             core.journal.health()?;
             let (at, commit) = ready!(core.journal.poll_cut(waker))?;
             let frozen = state.freeze(&self.last.unswept);
-            flow.pace.end_bytes = flow.pace.replayed_bytes + core.journal.stats().appended_bytes;
-            (flow.pace.frozen_at_bytes, flow.pace.frozen_bytes) = (flow.pace.end_bytes, frozen.bytes);
-            flow.pace.frozen_lanes = frozen.lanes.len();
+            pacing.end_bytes = pacing.replayed_bytes + core.journal.stats().appended_bytes;
+            (pacing.frozen_at_bytes, pacing.frozen_bytes) = (pacing.end_bytes, frozen.bytes);
+            pacing.frozen_lanes = frozen.lanes.len();
             Poll::Ready(Ok::<_, Error>((frozen, at, commit, core.spill.current_unit())))
         })?;
         self.dirty_since = None;
@@ -179,23 +184,23 @@ impl Checkpointer {
         let written =
             written.and_then(|()| self.last.checkpoint(core, &frozen, at, self.compaction.as_mut()));
         let mut inner = core.lock();
-        inner.flow.pace.frozen_bytes = 0;
+        inner.pacing.frozen_bytes = 0;
         let freed = match written {
             Ok(freed) => freed,
             Err(error) => {
-                inner.flow.pace.frozen_at_bytes = inner.flow.pace.finished_at_bytes;
+                inner.pacing.frozen_at_bytes = inner.pacing.finished_at_bytes;
                 inner.state.thaw(frozen);
                 return Err(error);
             }
         };
-        inner.state.publish(&mut frozen, self.last.tree.snapshot());
-        inner.flow.pace.finished_at_bytes = inner.flow.pace.frozen_at_bytes;
-        inner.flow.report.checkpoints += 1;
-        inner.flow.report.compacted_bytes +=
+        inner.state.publish(&frozen, self.last.tree.snapshot());
+        inner.pacing.finished_at_bytes = inner.pacing.frozen_at_bytes;
+        inner.report.checkpoints += 1;
+        inner.report.compacted_bytes +=
             self.compaction.as_mut().map_or(0, |step| std::mem::take(&mut step.copied_bytes));
         drop(inner);
         self.last.free(core, freed, self.closed_unit..current_unit);
-        core.notifiers.admission.notify();
+        core.notifiers().admission.notify();
         drop(frozen);
         (self.closed_unit, self.start_segment, self.failures) = (current_unit, at.segment, 0);
         self.keep_index_reserve()
@@ -238,6 +243,8 @@ impl Checkpointer {
                 self.failures = 0;
                 self.core.journal.pool().release_spares().ok();
             }
+            // Descriptors or the kernel's memory have run short, which passes.
+            Error::Io(cause) if cause.kind() == std::io::ErrorKind::ResourceBusy => self.failures = 1,
             Error::Io(_) if self.failures < MAX_FAILURES => {
                 tracing::warn!("a checkpoint has failed, and will be tried again: {error}")
             }
@@ -258,19 +265,25 @@ impl Checkpointer {
         if matches!(reserved, Err(stowlog_index::Error::Full)) && self.core.journal.pool().release_spares()? {
             reserved = tree.reserve(reserve);
         }
+        let free_bytes = tree.stats().file_bytes.saturating_sub(tree.stats().used_bytes);
+        let index_room = match reserved {
+            Err(stowlog_index::Error::Full) if free_bytes < reserve / 2 => IndexRoom::Low,
+            Err(stowlog_index::Error::Full) => IndexRoom::Short,
+            reserved => reserved.map(|()| IndexRoom::Whole)?,
+        };
         let mut inner = self.core.lock();
-        self.last.report(&mut inner.flow.report);
-        inner.flow.pace.index_is_short = matches!(reserved, Err(stowlog_index::Error::Full));
-        if reserved.is_ok() || !(1..dirty_limit).contains(&inner.flow.pace.dirty_limit) {
-            inner.flow.pace.dirty_limit = dirty_limit;
+        self.last.report(&mut inner.report);
+        inner.pacing.index_room = index_room;
+        if index_room == IndexRoom::Whole || !(1..dirty_limit).contains(&inner.pacing.dirty_limit) {
+            inner.pacing.dirty_limit = dirty_limit;
         }
-        if inner.flow.pace.index_is_short { Ok(()) } else { Ok(reserved?) }
+        Ok(())
     }
 }
 
 fn answer_compactors(inner: &mut Inner, outcome: Result<()>) {
-    for slot in std::mem::take(&mut inner.flow.pace.compactors) {
-        let commit = inner.flow.last_commit.clone().expect("opening has written a batch");
-        inner.state.wake.push(slot.fill(outcome.clone().map(|()| ((), commit))));
+    for slot in std::mem::take(&mut inner.pacing.compactors) {
+        let commit = inner.visibility.last_commit();
+        inner.dispatch.wake.push(slot.fill(outcome.clone().map(|()| ((), commit))));
     }
 }

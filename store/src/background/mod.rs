@@ -1,14 +1,22 @@
-//! The workers.
+//! The store's four workers.
+//!
+//! | worker | what it does |
+//! |---|---|
+//! | [`admission`] | runs the writes that had to wait for room, and writes spill files |
+//! | [`Timers`] | does what falls due: delays, back-offs, expiry, retention, and decided transactions |
+//! | [`Checkpointer`] | decides when to checkpoint and to compact |
+//! | [`Scrubber`] | reads stored data back, to find rot |
 
 pub(crate) mod admission;
-pub(crate) mod checkpointer;
-pub(crate) mod delays;
-pub(crate) mod expiry;
-pub(crate) mod retention;
-pub(crate) mod scrub;
-pub(crate) mod timers;
-pub(crate) mod transactions;
+mod checkpointer;
+mod delays;
+mod expiry;
+mod next;
+mod retention;
+mod scrub;
+mod timers;
+mod transactions;
 
-pub(crate) use self::delays::{Schedule, repeat_key};
+pub(crate) use self::checkpointer::Checkpointer;
 pub(crate) use self::scrub::Scrubber;
 pub(crate) use self::timers::Timers;

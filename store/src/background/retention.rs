@@ -1,33 +1,23 @@
-//! Keeps consumed messages for a time or a size.
+//! Finds the consumed messages that a policy retains, and those that it has retained for long enough.
 //!
-//! A hidden cursor, the retainer, keeps them alive. Once every other cursor has passed a message, this chore
-//! has the retainer hold it, and notes the time. It later acknowledges them in the order of those notes.
+//! A hidden cursor, the retainer, keeps them alive. A pass looks for those that every other cursor has passed.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
-use super::timers::Next;
-use crate::deliver::walk::{Selection, sequences};
-use crate::engine::{Core, Halt, Need, Sequencer};
-use crate::format::keys::{self, Key, Tag};
-use crate::state::bits::{CHUNK, Chunk};
-use crate::state::{OP_BYTES, Op, State, table};
-use crate::types::id::{AckStateId, CursorId, DestinationId, LaneId};
+use super::next::{Next, until};
+use crate::Result;
+use crate::engine::{Core, Inner};
+use crate::format::encoding::decode;
+use crate::format::keys;
+use crate::state::{CHUNK, Chunk, Selection, State};
+use crate::types::id::{AckStateId, DestinationId, LaneId};
 use crate::types::time::millis;
-use crate::{Error, Result};
+use crate::write::{RetentionStep, is_over_retained_size, retained_key};
 
 /// The time between passes, and so the precision of the notes.
-const INTERVAL_MS: u64 = 1000;
+const INTERVAL: Duration = Duration::from_secs(1);
 const CHUNKS_PER_TURN: usize = 256;
-/// The most that a note takes, with its key.
-const NOTE_BYTES: usize = OP_BYTES + 256;
-
-fn retainer(destination: DestinationId) -> CursorId {
-    CursorId { destination, number: CursorId::RETAINER }
-}
-
-fn notes_key(destination: DestinationId) -> Key {
-    Tag::Retained.key().number(destination.0)
-}
 
 #[derive(Default)]
 struct LaneSearch {
@@ -37,83 +27,81 @@ struct LaneSearch {
     pass: Option<(u64, u64)>,
 }
 
-/// One batch: some messages of one chunk, and the note that lists them.
-enum Work {
-    Note(AckStateId, u64, Chunk),
-    Trim(Key, AckStateId, u64, Chunk),
-}
-
 #[derive(Default)]
-pub(crate) struct Retention {
+pub(super) struct Retention {
     /// The destinations that the current pass has yet to finish, each with the lanes that it has finished.
     pass: BTreeMap<DestinationId, usize>,
-    last_pass_ms: u64,
+    last_pass: Option<Duration>,
     /// When the oldest note of a destination runs out.
     alarms: BTreeSet<(u64, DestinationId)>,
     lanes: BTreeMap<LaneId, LaneSearch>,
 }
 
 impl Retention {
-    pub fn next(&mut self, core: &Core, now_ms: u64) -> Result<Next> {
-        let work = core.with(|inner| {
-            if self.pass.is_empty()
-                && let Some(wait) = self.begin_pass(&mut inner.state, now_ms)
-            {
-                return Ok(Err(wait));
-            }
-            Ok(self.search(&inner.state, now_ms)?.ok_or(Next::At(now_ms)))
-        })?;
-        Ok(work.map_or_else(
+    pub fn next(&mut self, core: &Core) -> Result<Next> {
+        let now_ms = core.runtime.unix_ms();
+        let step =
+            core.with(|inner| match self.pass.is_empty().then(|| self.begin_pass(core, inner)).flatten() {
+                Some(wait) => Ok(Err(wait)),
+                None => Ok(self.search(&inner.state, now_ms)?.ok_or(Next::NOW)),
+            })?;
+        Ok(step.map_or_else(
             |next| next,
-            |work| Next::After(core.submit(None, move |sequencer| work.plan(sequencer, now_ms))),
+            |step| Next::After(core.submit(None, move |sequencer| sequencer.retain(&step, now_ms))),
         ))
     }
 
     /// Returns how long to wait, if it is not time for one.
-    fn begin_pass(&mut self, state: &mut State, now_ms: u64) -> Option<Next> {
-        let due_ms =
-            if state.consumed.is_empty() { self.alarms.first().map(|(at_ms, _)| *at_ms) } else { Some(0) };
-        match due_ms.map(|due_ms| due_ms.max(self.last_pass_ms.min(now_ms) + INTERVAL_MS)) {
+    fn begin_pass(&mut self, core: &Core, inner: &mut Inner) -> Option<Next> {
+        let (consumed, now) = (&mut inner.timers.consumed, core.runtime.elapsed());
+        let due_ms = if consumed.is_empty() { self.alarms.first().map(|(at_ms, _)| *at_ms) } else { Some(0) };
+        let earliest = self.last_pass.map_or(Duration::ZERO, |last| (last + INTERVAL).saturating_sub(now));
+        match due_ms.map(|due_ms| until(core, due_ms).max(earliest)) {
             None => return Some(Next::Never),
-            Some(at_ms) if at_ms > now_ms => return Some(Next::At(at_ms)),
-            Some(_) => self.last_pass_ms = now_ms,
+            Some(Duration::ZERO) => self.last_pass = Some(now),
+            Some(wait) => return Some(Next::In(wait)),
         }
-        let later = self.alarms.split_off(&(now_ms + 1, DestinationId(0)));
+        let later = self.alarms.split_off(&(core.runtime.unix_ms() + 1, DestinationId(0)));
         let due = std::mem::replace(&mut self.alarms, later).into_iter().map(|(_, id)| id);
-        self.pass = due.chain(std::mem::take(&mut state.consumed)).map(|id| (id, 0)).collect();
+        self.pass = due.chain(std::mem::take(consumed)).map(|id| (id, 0)).collect();
         None
     }
 
     /// Takes the pass one step further.
-    fn search(&mut self, state: &State, now_ms: u64) -> Result<Option<Work>> {
+    fn search(&mut self, state: &State, now_ms: u64) -> Result<Option<RetentionStep>> {
         let Some(mut entry) = self.pass.first_entry() else { return Ok(None) };
-        let (id, table) = (*entry.key(), &state.table);
-        let Ok((owner, cursor)) = state.cursor(retainer(id)) else {
+        let (id, table) = (*entry.key(), state.table());
+        let Ok((owner, cursor)) = state.cursor(id.retainer()) else {
             entry.remove();
             self.lanes.retain(|lane, _| lane.destination() != id);
             return Ok(None);
         };
-        let oldest = table.with_prefix(&notes_key(id)).next().transpose()?;
+        let oldest = table.with_prefix(&retained_key(id)).next().transpose()?;
         let lifetime_ms = owner.policy().retain_for.map(millis);
         let ends_ms = oldest.as_ref().zip(lifetime_ms).map(|((key, _), ms)| keys::numbers::<2>(key)[1] + ms);
         if let Some((key, value)) =
-            oldest.filter(|_| ends_ms.is_some_and(|at| at <= now_ms) || is_over_size(state, id))
+            oldest.filter(|_| ends_ms.is_some_and(|at| at <= now_ms) || is_over_retained_size(state, id))
         {
             let [_, _, lane, first] = keys::numbers(&key);
-            let track = AckStateId::new(retainer(id), LaneId(lane));
-            return Ok(Some(Work::Trim(key, track, first / CHUNK, Chunk(table::decode(&value)?))));
+            let at = AckStateId::new(id.retainer(), LaneId(lane));
+            return Ok(Some(RetentionStep {
+                at,
+                index: first / CHUNK,
+                chunk: Chunk(decode(&value)?),
+                trims: Some(key),
+            }));
         }
         let at = *entry.get();
-        let Some(track) = cursor.tracks.get(at) else {
+        let Some(acks) = cursor.lanes.get(at) else {
             entry.remove();
             self.alarms.extend(ends_ms.map(|at_ms| (at_ms, id)));
             return Ok(None);
         };
-        let lane = self.lanes.entry(track.id().lane).or_default();
+        let lane = self.lanes.entry(acks.id.lane).or_default();
         if lane.pass.is_none() {
             let mut floor = owner.lanes[at].end;
             for (_, reader) in owner.readers() {
-                floor = floor.min(reader.tracks[at].unacked.skip_acknowledged(table, 0)?);
+                floor = floor.min(reader.lanes[at].unacked().skip_acknowledged(table, 0)?);
             }
             lane.pass = Some((lane.settled, floor));
         }
@@ -125,59 +113,13 @@ impl Retention {
                 break;
             };
             // The chunk is looked at again after its note, which a full disk may refuse.
-            let new = consumed.without(track.held().chunk(table, index)?);
+            let new = consumed.without(acks.held_chunk(table, index)?);
             if new != Chunk::EMPTY {
-                *from = (*from).max(sequences(index, new).next().unwrap_or_default());
-                return Ok(Some(Work::Note(track.id(), index, new)));
+                *from = (*from).max(new.sequences(index).next().unwrap_or_default());
+                return Ok(Some(RetentionStep { at: acks.id, index, chunk: new, trims: None }));
             }
             *from = (index + 1) * CHUNK;
         }
         Ok(None)
-    }
-}
-
-fn is_over_size(state: &State, id: DestinationId) -> bool {
-    state.cursor(retainer(id)).is_ok_and(|(owner, cursor)| {
-        let bytes = cursor.tracks.iter().map(|track| track.held_bytes).sum::<u64>();
-        owner.policy().retain_bytes.is_some_and(|most| bytes > most)
-    })
-}
-
-impl Work {
-    fn plan(&self, sequencer: &mut Sequencer<'_>, now_ms: u64) -> Result<(), Halt> {
-        let (&Self::Note(track, index, chunk) | &Self::Trim(_, track, index, chunk)) = self;
-        let (state, id, mut messages) = (&mut *sequencer.state, track.lane.destination(), Vec::new());
-        let lifetime_ms = state.cursor(track.cursor())?.0.policy().retain_for.map(millis);
-        for sequence in sequences(index, chunk) {
-            let Some((_, found)) = state.track(track) else { break };
-            if found.unacked.contains(&state.table, sequence)? {
-                let place = state.place(track.lane, sequence)?;
-                messages.push((
-                    sequence,
-                    place.ok_or_else(|| Error::bad_index("it has no location for a retained message"))?.size,
-                ));
-            }
-        }
-        sequencer.open(Need::release(messages.len() * OP_BYTES + NOTE_BYTES))?;
-        match self {
-            Self::Note(..) => {
-                let Some(&(first, _)) = messages.first() else { return Ok(()) };
-                for (sequence, size) in messages {
-                    sequencer.emit(&Op::Hold { track, sequence, size })?;
-                }
-                let key = notes_key(id).number(now_ms).number(track.lane.0).number(first);
-                Ok(sequencer.emit(&Op::Put { key: &key, value: &table::encode(&chunk.0) })?)
-            }
-            Self::Trim(key, ..) => {
-                let is_old = lifetime_ms.is_some_and(|ms| keys::numbers::<2>(key)[1] + ms <= now_ms);
-                for (sequence, size) in messages {
-                    if !is_old && !is_over_size(sequencer.state, id) {
-                        return Ok(());
-                    }
-                    sequencer.emit(&Op::Ack { track, sequence, size })?;
-                }
-                Ok(sequencer.emit(&Op::Delete { key })?)
-            }
-        }
     }
 }

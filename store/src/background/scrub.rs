@@ -7,11 +7,10 @@ use std::time::Duration;
 use stowlog_disk::Step;
 use stowlog_journal::{Found, Scanner, SegmentId};
 
-use crate::checkpoint::places::Entry;
-use crate::engine::{Core, Reading, Status};
+use crate::deliver::Fetch;
+use crate::engine::{Core, Status};
 use crate::format::keys::{Key, Tag};
-use crate::format::message as codec;
-use crate::state::Liveness;
+use crate::format::locations::Entry;
 use crate::{Error, Result};
 
 const BYTES_PER_STEP: usize = 2 << 20;
@@ -41,7 +40,7 @@ impl Scrubber {
 
     pub fn step(&mut self) -> Step {
         let (core, now) = (self.core.clone(), self.core.runtime.elapsed());
-        if core.lock().flow.status != Status::Open || core.journal.health().is_err() {
+        if core.peek(|inner| inner.status) != Status::Open || core.journal.health().is_err() {
             return Step::Done;
         }
         if now < self.due {
@@ -51,10 +50,7 @@ impl Scrubber {
         self.next = match std::mem::replace(&mut self.next, Next::Begin) {
             Next::Begin => {
                 self.pass_began = now;
-                core.lock()
-                    .flow
-                    .report
-                    .snapshot
+                core.peek(|inner| inner.report.snapshot)
                     .map_or_else(first_message, |(id, end)| Next::Snapshot(id, end))
             }
             Next::Snapshot(id, end) => {
@@ -90,50 +86,42 @@ fn check_snapshot(core: &Core, id: SegmentId, end: u32) -> Option<(SegmentId, u3
         Err(error) => error.to_string(),
     };
     tracing::warn!("the snapshot will be written afresh from the index, because of {cause}");
-    let pace = &mut core.lock().flow.pace;
-    (pace.snapshot_is_damaged, pace.reclaim_wanted) = (true, true);
-    core.notifiers.checkpointer.notify();
+    let pacing = &mut core.lock().pacing;
+    (pacing.snapshot_is_damaged, pacing.reclaim_wanted) = (true, true);
+    core.notifiers().checkpointer.notify();
     None
 }
 
 fn check_messages(core: &Core, mut from: Key, mut first: u64) -> Result<Next> {
-    let (mut reading, mut is_over) = (Reading::default(), false);
+    let (mut fetch, mut is_over, most_bytes) =
+        (Fetch::default(), false, BYTES_PER_STEP.min(core.tuning.budget.read_bytes / 4));
     for _ in 0..ENTRIES_PER_STEP {
         // The index is read outside the lock, and its entry is used only if it is still the current one.
-        let (tree, generation) = {
-            let table = &core.lock().state.table;
-            (table.tree().clone(), table.generation())
-        };
+        let (tree, generation) =
+            core.peek(|inner| (inner.state.table().tree().clone(), inner.state.table().generation()));
         let end = Tag::LastLocations.key().prefix_end();
         let Some((key, value)) = tree.seek(&from)?.filter(|(key, _)| key[..] < end[..]) else {
             is_over = true;
             break;
         };
-        let Entry { lane, mut places, .. } = Entry::decode(&key, &value)?;
-        places.retain(|place| place.sequence >= first || key[..] != from[..]);
+        let Entry { lane, mut runs, .. } = Entry::decode(&key, &value)?;
+        runs.retain(|run| run.end() > first || key[..] != from[..]);
         let state = &core.lock().state;
-        if state.table.generation() != generation {
+        if state.table().generation() != generation {
             continue;
         }
-        Liveness::new(&state.table, &state.tracks_of(lane)).retain(&mut places)?;
-        let mut places = places.into_iter().peekable();
-        while let Some(place) =
-            places.next_if(|_| reading.bytes() < BYTES_PER_STEP.min(core.tuning.budget.read_bytes / 4))
-        {
-            reading.add(core, lane, place);
+        let mut runs = state.liveness(lane).retain(&runs)?.into_iter().peekable();
+        while let Some(run) = runs.next_if(|_| fetch.bytes() < most_bytes) {
+            fetch.add(core, lane, run);
         }
-        if let Some(unread) = places.peek() {
+        if let Some(unread) = runs.peek() {
             (from, first) = (Key::from(&key[..]), unread.sequence);
             break;
         }
-        (from, first) = (Key::from(&key[..]).bytes(&[0]), 0);
+        (from, first) = (Key::from(&key[..]).successor(), 0);
     }
-    let records = reading.records(core).inspect_err(|error| tracing::error!("the scrub has met {error}"));
-    for (lane, place, bytes) in records.unwrap_or_default() {
-        let verified = bytes
-            .ok_or("its file is missing or cut short")
-            .and_then(|bytes| codec::verify(lane, &place, &bytes).map(drop));
-        verified.unwrap_or_else(|cause| core.report(&core.damaged(lane, &place, cause)));
-    }
+    let loaded = fetch.load(core).inspect_err(|error| tracing::error!("the scrub has met {error}"));
+    // Going through the messages reports those that are damaged.
+    loaded.iter().flatten().flat_map(|loaded| loaded.messages(core)).for_each(drop);
     Ok(if is_over { Next::Begin } else { Next::Messages(from, first) })
 }

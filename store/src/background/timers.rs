@@ -1,5 +1,5 @@
-//! The timers: the worker that does what falls due, in small batches through the sequencer like any
-//! other writer. It never blocks on a write, so no chore holds up another.
+//! The worker that does what falls due, in small batches through the sequencer like any other writer. It
+//! never blocks on a write, so no task holds up another.
 
 use std::sync::Arc;
 use std::task::{Poll, Waker};
@@ -7,78 +7,68 @@ use std::time::Duration;
 
 use stowlog_disk::Step;
 
+use super::delays;
 use super::expiry::Expiry;
+use super::next::Next;
 use super::retention::Retention;
 use super::transactions::Transactions;
-use super::{delays, transactions};
-use crate::engine::{Core, Need, Status};
-use crate::state::OP_BYTES;
+use crate::engine::{Core, Status};
 use crate::{Completion, Error, Result};
 
-/// The most messages in one batch.
-pub(super) const BATCH_MESSAGES: usize = 1024;
-const RETRY_AFTER_MS: u64 = 250;
-/// Sleeps are no longer than this, since the wall clock may be set meanwhile.
-const LONGEST_SLEEP_MS: u64 = 10_000;
-
-/// What a chore has come to.
-pub(crate) enum Next {
-    /// Ask again once this has been admitted.
-    After(Completion<()>),
-    /// Ask again at this time.
-    At(u64),
-    Never,
-}
+const RETRY_AFTER: Duration = Duration::from_millis(250);
+/// Sleeps are no longer than this, since the wall clock may be set forward meanwhile.
+const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy)]
 enum Task {
-    Finish,
-    Deliver,
-    /// The index of the timer.
-    Rouse(usize),
+    FinishTransactions,
+    DeliverDue,
+    EndBackOffs { volatile: bool },
     Expire,
-    DropOldest,
+    DropOverflow,
     Retain,
-    RemoveOrphans,
+    RemoveOrphanedTimers,
+}
+
+struct Scheduled {
+    task: Task,
+    /// The batch that it waits for.
+    batch: Option<Completion<()>>,
+    /// After a failure, it has no turn before this.
+    retry_at: Duration,
 }
 
 pub(crate) struct Timers {
     core: Arc<Core>,
     waker: Waker,
-    /// Each with the batch that it waits for, and the time before which it rests after a failure.
-    chores: [(Task, Option<Completion<()>>, u64); 8],
-    finisher: Transactions,
+    tasks: [Scheduled; 8],
+    transactions: Transactions,
     expiry: Expiry,
     retention: Retention,
 }
 
 impl Timers {
     pub fn new(core: Arc<Core>) -> Self {
-        let chores = [
-            Task::Finish,
-            Task::Deliver,
-            Task::Rouse(1),
-            Task::Rouse(2),
+        let tasks = [
+            Task::FinishTransactions,
+            Task::DeliverDue,
+            Task::EndBackOffs { volatile: false },
+            Task::EndBackOffs { volatile: true },
             Task::Expire,
-            Task::DropOldest,
+            Task::DropOverflow,
             Task::Retain,
-            Task::RemoveOrphans,
+            Task::RemoveOrphanedTimers,
         ];
-        let (waker, chores) = (core.notifiers.timers.waker(), chores.map(|chore| (chore, None, 0)));
-        Self {
-            core,
-            waker,
-            chores,
-            finisher: Transactions::default(),
-            expiry: Expiry::default(),
-            retention: Retention::default(),
-        }
+        let tasks = tasks.map(|task| Scheduled { task, batch: None, retry_at: Duration::ZERO });
+        let (waker, (transactions, expiry, retention)) =
+            (core.notifiers().timers.waker(), Default::default());
+        Self { core, waker, tasks, transactions, expiry, retention }
     }
 
-    /// Carries out the transactions that a crash interrupted, so that nobody sees part of one. What a full
-    /// disk has no room for is left to the worker.
+    /// Carries out the transactions that a crash interrupted, so that nobody sees part of one. Only if the disk
+    /// has no room even for acknowledgements is the rest left to the worker.
     pub fn finish_transactions(&mut self) -> Result<()> {
-        while let Next::After(batch) = self.finisher.next(&self.core)? {
+        while let Next::After(batch) = self.transactions.next(&self.core)? {
             match batch.admission() {
                 Err(Error::DiskFull) => break,
                 admission => drop(admission?),
@@ -88,71 +78,59 @@ impl Timers {
     }
 
     pub fn step(&mut self) -> Step {
-        if self.core.lock().flow.status != Status::Open {
+        if self.core.peek(|inner| inner.status) != Status::Open {
             return Step::Done;
         }
         if self.core.journal.health().is_err() {
             return Step::Idle;
         }
-        let now_ms = self.core.runtime.unix_ms();
-        match (0..self.chores.len()).filter_map(|chore| self.turn(chore, now_ms)).min() {
-            Some(at_ms) if at_ms <= now_ms => Step::Again,
-            Some(at_ms) => Step::Sleep(Duration::from_millis((at_ms - now_ms).min(LONGEST_SLEEP_MS))),
+        match (0..self.tasks.len()).filter_map(|task| self.turn(task)).min() {
+            Some(Duration::ZERO) => Step::Again,
+            Some(wait) => Step::Sleep(wait.min(LONGEST_SLEEP)),
             None => Step::Idle,
         }
     }
 
-    /// Gives a chore its turn, and returns the time of its next.
-    fn turn(&mut self, at: usize, now_ms: u64) -> Option<u64> {
-        let (core, (chore, batch, rest_until_ms)) = (&*self.core, &mut self.chores[at]);
+    /// Gives a task its turn, and returns how long it is until its next.
+    fn turn(&mut self, at: usize) -> Option<Duration> {
+        let (core, Scheduled { task, batch, retry_at }) = (&*self.core, &mut self.tasks[at]);
         let Poll::Ready(last) =
             batch.as_mut().map_or(Poll::Ready(Ok(())), |batch| batch.poll_admitted(&self.waker))
         else {
             return None;
         };
         *batch = None;
-        if now_ms < *rest_until_ms && *rest_until_ms <= now_ms + RETRY_AFTER_MS {
-            return Some(*rest_until_ms);
+        if let Some(wait) = retry_at.checked_sub(core.runtime.elapsed()).filter(|wait| !wait.is_zero()) {
+            return Some(wait);
         }
-        let next = last.and_then(|()| match *chore {
-            Task::Finish => self.finisher.next(core),
-            Task::Deliver => delays::deliver(core, now_ms),
-            Task::Rouse(timer) => delays::rouse(core, timer, now_ms),
-            Task::Expire => self.expiry.next(core, now_ms),
-            Task::DropOldest => Ok(drop_oldest(core)),
-            Task::RemoveOrphans => Ok(delays::remove_orphans(core)),
-            Task::Retain => self.retention.next(core, now_ms),
+        let next = last.and_then(|()| match *task {
+            Task::FinishTransactions => self.transactions.next(core),
+            Task::DeliverDue => delays::deliver_due(core),
+            Task::EndBackOffs { volatile } => delays::end_back_offs(core, volatile),
+            Task::Expire => self.expiry.next(core),
+            Task::DropOverflow => Ok(drop_overflow(core)),
+            Task::Retain => self.retention.next(core),
+            Task::RemoveOrphanedTimers => Ok(delays::remove_orphaned_timers(core)),
         });
         match next {
             Ok(Next::After(submitted)) => {
                 *batch = Some(submitted);
-                Some(now_ms)
+                Some(Duration::ZERO)
             }
-            Ok(Next::At(at_ms)) => Some(at_ms),
+            Ok(Next::In(wait)) => Some(wait),
             Ok(Next::Never) => None,
             Err(error) => {
-                match (*chore, core.notice(error)) {
-                    (Task::Finish, Error::DiskFull) => transactions::answer_now(core),
-                    (_, error @ Error::Io(_)) => {
-                        tracing::warn!("background work has failed, and will be tried again: {error}")
-                    }
-                    _ => {}
+                if let error @ Error::Io(_) = core.notice(error) {
+                    tracing::warn!("background work has failed, and will be tried again: {error}");
                 }
-                *rest_until_ms = now_ms + RETRY_AFTER_MS;
-                Some(*rest_until_ms)
+                *retry_at = core.runtime.elapsed() + RETRY_AFTER;
+                Some(RETRY_AFTER)
             }
         }
     }
 }
 
-fn drop_oldest(core: &Core) -> Next {
-    let Some(&id) = core.lock().flow.overfull.first() else { return Next::Never };
-    Next::After(core.submit(None, move |sequencer| {
-        sequencer.open(Need::release(BATCH_MESSAGES / 4 * OP_BYTES))?;
-        sequencer.flow.overfull.remove(&id);
-        if sequencer.state.destinations.contains_key(&id) {
-            sequencer.drop_oldest(id)?;
-        }
-        Ok(())
-    }))
+fn drop_overflow(core: &Core) -> Next {
+    let Some(id) = core.peek(|inner| inner.timers.overfull.first().copied()) else { return Next::Never };
+    Next::After(core.submit(None, move |sequencer| sequencer.drop_overflow(id)))
 }

@@ -1,158 +1,160 @@
-//! Carries out the steps of decided transactions, a batch of each in turn. Each batch also removes its
-//! steps from the hidden queue, so after a crash the work goes on where it had got to.
+//! Reads the steps of decided transactions, a batch of each in turn, for the write path to carry out.
 
-use super::timers::{BATCH_MESSAGES, Next};
-use crate::engine::{Core, Halt, Inner, Need, Reading, Sent, Sequencer, Status};
-use crate::format::message::{Outgoing, Step};
-use crate::state::{OP_BYTES, Op, Phase, Place, Viewer};
-use crate::types::id::{AckStateId, DestinationId};
-use crate::write::transaction::{lane_of, need_for_metadata};
-use crate::{Error, MAX_REPORTED_SENDS, Result};
+use super::next::Next;
+use crate::deliver::{Fetch, Loaded};
+use crate::engine::{Core, Finishing, Inner, Status};
+use crate::format::catalog::Phase;
+use crate::format::message::envelope;
+use crate::format::op::{OP_BYTES, Span};
+use crate::format::outgoing::{Outgoing, PLAIN_OVERHEAD, Step};
+use crate::format::run::{Note, Run};
+use crate::state::Viewer;
+use crate::types::id::{AckStateId, DestinationId, LaneId};
+use crate::write::{Action, Steps};
+use crate::{Error, MAX_KEY_BYTES, MessageId, Result};
+
+/// The most that a step which has been read takes in the journal, beyond its message.
+const STEP_BYTES: usize = 6 * OP_BYTES + 2 * MAX_KEY_BYTES;
 
 #[derive(Default)]
 pub(super) struct Transactions {
     last: Option<DestinationId>,
 }
 
-/// The next steps of one transaction.
+/// The next runs of one transaction's hidden queue.
 struct Batch {
     staging: DestinationId,
     committed: bool,
-    /// These are the last.
+    lane: LaneId,
+    runs: Vec<Run>,
+    /// Those of them that [need reading](unread_target).
+    fetch: Fetch,
     is_final: bool,
-    track: AckStateId,
-    /// A step that is damaged has been reported, and is `None`.
-    steps: Vec<(Place, Option<(Step, Outgoing)>)>,
+}
+
+/// Where the messages of `run` go, if that is all there is to know to move them.
+fn unread_target(run: &Run) -> Option<DestinationId> {
+    let Some(&Note::Waiting { destination, .. }) = run.shared.note.as_deref() else { return None };
+    (run.shared.persistent && run.shared.overhead == PLAIN_OVERHEAD).then_some(destination)
 }
 
 impl Transactions {
     pub fn next(&mut self, core: &Core) -> Result<Next> {
-        let mut reading = Reading::default();
-        let Some(mut batch) = core.with(|inner| self.choose(core, inner, &mut reading))? else {
-            return Ok(Next::Never);
-        };
-        for ((_, step), read) in batch.steps.iter_mut().zip(reading.messages(core)?) {
-            *step = read.ok().and_then(|(message, step)| Some((step?, Outgoing::new(message, None))));
-        }
-        let (staging, is_final) = (batch.staging, batch.is_final);
+        let Some(batch) = core.with(|inner| self.choose(core, inner))? else { return Ok(Next::Never) };
+        let (staging, is_final, mut steps) = (batch.staging, batch.is_final, batch.into_steps(core)?);
         let (slot, completion) = core.promise(false);
         let mut inner = core.lock();
-        if inner.flow.status != Status::Open {
+        if inner.status != Status::Open {
             return Err(Error::Closed);
         }
         core.enqueue(
             &mut inner,
             0,
-            move |sequencer| batch.plan(sequencer),
+            move |sequencer| sequencer.carry_out(&mut steps),
             move |admission, inner| {
                 if let (Ok((sent, commit)), Some(finishing)) =
-                    (&admission, inner.flow.finishing.get_mut(&staging))
+                    (&admission, inner.writes.finishing.get_mut(&staging))
                 {
-                    finishing.sent.extend(sent.iter().take(MAX_REPORTED_SENDS - finishing.sent.len()));
+                    finishing.sent.append(sent);
                     finishing.commit = commit.clone();
                     if is_final {
-                        inner.state.wake.extend(
-                            inner.flow.finishing.remove(&staging).map(|finishing| finishing.resolve()),
-                        );
+                        inner
+                            .dispatch
+                            .wake
+                            .extend(inner.writes.finishing.remove(&staging).map(Finishing::resolve));
                     }
                 }
-                inner.state.wake.push(slot.fill(admission.map(|(_, commit)| ((), commit))));
+                inner.dispatch.wake.push(slot.fill(admission.map(|(_, commit)| ((), commit))));
             },
         );
         Ok(Next::After(completion))
     }
 
-    fn choose(&mut self, core: &Core, inner: &mut Inner, reading: &mut Reading) -> Result<Option<Batch>> {
+    fn choose(&mut self, core: &Core, inner: &mut Inner) -> Result<Option<Batch>> {
         let state = &inner.state;
         let decided = || {
-            state
-                .stagings
-                .iter()
-                .copied()
-                .filter(|id| matches!(state.phase(*id), Some(Phase::Committed | Phase::RolledBack)))
+            state.transactions().filter(|(_, phase)| matches!(phase, Phase::Committed | Phase::RolledBack))
         };
-        let Some(staging) = decided().find(|id| Some(*id) > self.last).or_else(|| decided().next()) else {
+        let Some((staging, phase)) =
+            decided().find(|(id, _)| Some(*id) > self.last).or_else(|| decided().next())
+        else {
             return Ok(None);
         };
         self.last = Some(staging);
-        let committed = state.phase(staging) == Some(&Phase::Committed);
-        let [others, sends] =
-            [false, true].map(|sends| AckStateId::new(staging.own_cursor(), lane_of(staging, sends)));
-        let depth = |id: AckStateId| state.track(id).map_or(0, |(lane, track)| track.depth(lane.end));
-        // The acknowledgements go first, since they need no room and may make some.
-        let (track, left) = match (depth(others), if committed { depth(sends) } else { 0 }) {
+        let (committed, [others, sends]) =
+            (*phase == Phase::Committed, [false, true].map(|sends| staging.staging_lane(sends)));
+        let depth =
+            |lane| state.ack_state(AckStateId::own(lane)).map_or(0, |(lane, acks)| acks.depth(lane.end));
+        // The acknowledgements go first, since they may make room. A rollback leaves the sends unread.
+        let (lane, mut left) = match (depth(others), if committed { depth(sends) } else { 0 }) {
             (0, left) if committed => (sends, left),
             (first, then) => (others, first + then),
         };
-        let (mut steps, mut from) = (Vec::new(), 0);
-        while reading.len() < BATCH_MESSAGES && reading.bytes() < core.tuning.transaction_bytes / 2 {
-            let state = &mut inner.state;
-            let next = state
-                .track(track)
-                .map(|(lane, found)| found.next(&state.table, Viewer::Browser, from, lane.end));
-            let Some(sequence) = next.transpose()?.flatten() else { break };
-            let place = state
-                .place(track.lane, sequence)?
-                .ok_or_else(|| Error::bad_index("it has no location for a staged step"))?;
-            reading.add_under_lock(core, inner, track.lane, place);
-            steps.push((place, None));
-            from = sequence + 1;
+        let (mut runs, mut fetch, mut room) =
+            (Vec::<Run>::new(), Fetch::default(), core.small_batch_bytes() / 2);
+        while room > 0 && fetch.bytes() < core.small_batch_bytes() / 2 {
+            let (view, from) = (inner.view(AckStateId::own(lane), Viewer::All), runs.last().map(Run::end));
+            let next = view.map_or(Ok(None), |view| view.next(from.unwrap_or(0)..u64::MAX))?;
+            // Only a repair leaves gaps between steps, and one batch takes those on one side.
+            let Some(range) = next.filter(|range| from.is_none_or(|from| from == range.start)) else { break };
+            let mut run = inner.state.live_run(lane, range)?;
+            if unread_target(&run).is_none() {
+                run = run.first((room / STEP_BYTES) as u64).first_within(room as u64);
+                room = room.saturating_sub(run.count() as usize * STEP_BYTES);
+                fetch.add_under_lock(core, inner, lane, run.clone());
+            }
+            (room, left) = (room.saturating_sub(2 * OP_BYTES), left - run.count());
+            runs.push(run);
         }
-        Ok(Some(Batch { staging, committed, is_final: steps.len() as u64 == left, track, steps }))
+        Ok(Some(Batch { staging, committed, lane, runs, fetch, is_final: left == 0 }))
     }
 }
 
 impl Batch {
-    fn plan(&self, sequencer: &mut Sequencer<'_>) -> Result<Vec<Sent>, Halt> {
-        let steps = || self.steps.iter().filter_map(|(_, step)| step.as_ref());
-        let (mut need, mut sent, mut targets) =
-            (Need::release((self.steps.len() + 1) * OP_BYTES), Vec::new(), Vec::new());
-        for (step, outgoing) in steps() {
-            need += match step {
-                Step::Send { destination } => {
-                    sequencer.need_to_send(*destination, outgoing).unwrap_or(Need::NOTHING)
+    fn into_steps(self, core: &Core) -> Result<Steps> {
+        let Self { staging, committed, lane, runs, fetch, is_final } = self;
+        let (mut loaded, mut actions) = (fetch.load(core)?.into_iter(), Vec::new());
+        for run in &runs {
+            match unread_target(run) {
+                Some(target) => {
+                    actions.push(Action::Send(target, Outgoing::stored(lane, run, envelope(lane, run))))
                 }
-                Step::Ack { track, .. } => Need::op_in(track.lane),
-                Step::Metadata { key, value } => need_for_metadata(key, value.as_deref()),
-            };
-        }
-        sequencer.open(need)?;
-        // What has been deleted since the step was staged is left out.
-        for (step, outgoing) in steps() {
-            match *step {
-                Step::Send { destination } if sequencer.state.destinations.contains_key(&destination) => {
-                    sent.push(sequencer.send(destination, outgoing)?);
-                    targets.push(destination);
-                }
-                Step::Ack { track, sequence, size } if sequencer.state.is_held(track, sequence)? => {
-                    sequencer.emit(&if self.committed {
-                        Op::Ack { track, sequence, size }
-                    } else {
-                        Op::Release { track, sequence, size }
-                    })?;
-                }
-                Step::Metadata { ref key, ref value } if self.committed => {
-                    sequencer.set_metadata(key, value.as_deref())?
-                }
-                Step::Send { .. } | Step::Ack { .. } | Step::Metadata { .. } => {}
+                None => actions.extend(
+                    loaded.next().into_iter().flat_map(|loaded| read_actions(core, &loaded, committed)),
+                ),
             }
         }
-        if self.is_final {
-            sequencer.flow.staged.remove(&self.staging);
-            sequencer.emit(&Op::Destroy { id: self.staging })?;
-        } else {
-            for (place, _) in &self.steps {
-                sequencer.emit(&Op::Ack { track: self.track, sequence: place.sequence, size: place.size })?;
-            }
-        }
-        targets.dedup();
-        targets.into_iter().try_for_each(|target| sequencer.drop_oldest(target))?;
-        Ok(sent)
+        let done = runs.iter().map(Span::of).reduce(|all, next| all.joined(next).unwrap_or(all));
+        Ok(Steps { staging, actions, done: done.filter(|_| !is_final).map(|span| (lane, span)) })
     }
 }
 
-/// Tells those who wait that their transactions are decided, though there is no room to finish them yet.
-pub(super) fn answer_now(core: &Core) {
-    let Inner { state, flow } = &mut *core.lock();
-    state.wake.extend(std::mem::take(&mut flow.finishing).into_values().map(|finishing| finishing.resolve()));
+fn read_actions(core: &Core, loaded: &Loaded, committed: bool) -> Vec<Action> {
+    let action = |(index, run): (u64, Run)| {
+        let (message, step) = match (loaded.check(index), run.shared.note.as_deref()) {
+            (Ok(message), _) => message.decode(),
+            // A damaged message is moved as it is, and its consumer is told of the damage.
+            (Err(_), Some(&Note::Waiting { destination, .. })) => {
+                return Some(Action::Send(
+                    destination,
+                    Outgoing::stored(loaded.lane, &run, envelope(loaded.lane, &run)),
+                ));
+            }
+            (Err(cause), _) => {
+                loaded.report(core, index, cause);
+                return None;
+            }
+        };
+        Some(match step? {
+            Step::Send { destination } => {
+                Action::Send(destination, core.peek(|inner| core.to_move(inner, loaded.lane, &run, message)))
+            }
+            Step::Ack { at, sequence, size } if committed => {
+                Action::Ack { at, id: MessageId { order: 0, lane: at.lane, sequence }, size: Some(size) }
+            }
+            Step::Ack { at, sequence, size } => Action::Release { at, span: Span::one(sequence, size) },
+            Step::Metadata { key, value } => committed.then_some(Action::Metadata(key, value))?,
+        })
+    };
+    (0..).zip(loaded.run.messages()).filter_map(action).collect()
 }

@@ -8,12 +8,15 @@ use std::collections::BTreeSet;
 use stowlog_journal::{Class, SideLog};
 use stowlog_pager::Spill;
 
-use super::places::{Entry, Places};
+use super::locations::LocationWriter;
 use super::usage::{Usage, Use};
 use crate::Result;
-use crate::engine::{Core, Reading};
+use crate::deliver::{Fetch, Loaded};
+use crate::engine::Core;
 use crate::format::keys::{Key, Tag};
-use crate::format::message as codec;
+use crate::format::locations::Entry;
+use crate::format::record::{copy_run, run_key, stored_entries};
+use crate::format::run::Run;
 
 /// One step looks at no more entries than this.
 const ENTRIES_PER_STEP: usize = 4096;
@@ -54,31 +57,31 @@ impl Compaction {
     ) -> Option<Self> {
         let (pool, live) = (core.journal.pool(), usage.live_bytes());
         let segment_bytes = u64::from(pool.segment_bytes());
-        let closed = || usage.0.iter().filter(|(number, _)| is_closed(**number));
+        let closed = || usage.0.iter().filter(|(number, used)| is_closed(**number) && used.live_bytes > 0);
         let garbage: u64 =
-            closed().map(|(_, used)| u64::from(used.bytes.saturating_sub(used.live_bytes))).sum();
+            closed().map(|(_, used)| u64::from(used.bytes).saturating_sub(used.live_bytes)).sum();
         if urgency == Urgency::Routine && garbage <= live / 4 * 3 + 2 * segment_bytes {
             return None;
         }
         // Room that was left because the next message did not fit would be left again.
-        let percent = |used: &Use, of: u32| u64::from(used.live_bytes) * 100 / u64::from(of.max(1));
+        let percent = |used: &Use, of: u64| used.live_bytes * 100 / of.max(1);
         let dense = if urgency == Urgency::Eager { 80 } else { 60 };
         let mut sparse: Vec<_> = closed()
             .filter(|(_, used)| {
                 // What compaction has packed would pack no better, until some of it has died.
                 let repacks = percent(used, used.packed_bytes) < 80
                     || used.packed_bytes == 0
-                    || percent(used, used.bytes) < 25;
-                repacks && (percent(used, used.end) < dense || percent(used, used.bytes) < 40)
+                    || percent(used, used.bytes.into()) < 25;
+                repacks && (percent(used, used.end.into()) < dense || percent(used, used.bytes.into()) < 40)
             })
             .collect();
-        sparse.sort_by_key(|(_, used)| percent(used, used.bytes));
+        sparse.sort_by_key(|(_, used)| percent(used, used.bytes.into()));
         let most = (live / 8).max(4 * segment_bytes).min(room);
         let (mut victims, mut copied, mut freed) = (BTreeSet::new(), 0, 0);
         for (number, used) in sparse {
-            if copied + u64::from(used.live_bytes) <= most {
+            if copied + used.live_bytes <= most {
                 victims.insert(*number);
-                (copied, freed) = (copied + u64::from(used.live_bytes), freed + u64::from(used.bytes));
+                (copied, freed) = (copied + used.live_bytes, freed + u64::from(used.bytes));
             }
         }
         let tags = [Tag::LastLocations, Tag::Locations];
@@ -101,84 +104,95 @@ impl Compaction {
 
     /// What it has yet to copy.
     pub fn remaining_bytes(&self, usage: &Usage) -> u64 {
-        self.victims
-            .iter()
-            .filter_map(|number| usage.0.get(number))
-            .map(|used| u64::from(used.live_bytes))
-            .sum()
+        self.victims.iter().filter_map(|number| usage.0.get(number)).map(|used| used.live_bytes).sum()
     }
 
     pub fn is_done(&self, usage: &Usage) -> bool {
-        self.remaining.is_empty() || !self.victims.iter().any(|number| usage.0.contains_key(number))
+        self.remaining.is_empty()
+            || !self.victims.iter().any(|number| usage.0.get(number).is_some_and(|used| used.live_bytes > 0))
     }
 
-    pub fn step(&mut self, core: &Core, places: &mut Places<'_>, cold: &mut SideLog) -> Result<()> {
+    /// Copies the next few runs. Returns the segments of the journal that they came from.
+    pub fn step(
+        &mut self,
+        core: &Core,
+        locations: &mut LocationWriter<'_>,
+        cold: &mut SideLog,
+    ) -> Result<BTreeSet<u64>> {
         let most_bytes = SEGMENTS_READ_PER_STEP * core.journal.pool().segment_bytes() as usize;
-        let (mut entries, mut reading, mut read_bytes) = (Vec::new(), Reading::default(), 0);
+        let (mut entries, mut fetch, mut read_bytes, mut sources) =
+            (Vec::new(), Fetch::default(), 0, BTreeSet::new());
         for _ in 0..ENTRIES_PER_STEP {
             let Some(from) = self.remaining.last_mut().filter(|_| read_bytes < most_bytes) else { break };
-            let Some((key, value)) = places.index.seek(from)?.filter(|(key, _)| key.first() == from.first())
+            let Some((key, value)) =
+                locations.index.seek(from)?.filter(|(key, _)| key.first() == from.first())
             else {
                 self.remaining.pop();
                 continue;
             };
             let entry = Entry::decode(&key, &value)?;
-            let mut moving =
-                entry.places.iter().filter(|place| self.victims.contains(&place.location.segment)).peekable();
+            let mut moving = entry.runs.iter().filter(|run| self.victims.contains(&run.segment)).peekable();
             let (lane, wanted) = (entry.lane, moving.peek().is_some());
-            while let Some(place) = moving.next_if(|_| reading.bytes() < core.tuning.budget.read_bytes / 4) {
-                reading.add(core, lane, *place);
+            while let Some(run) = moving.next_if(|_| fetch.bytes() < core.tuning.budget.read_bytes / 4) {
+                sources.extend((run.segment < Spill::FIRST_UNIT).then_some(run.segment));
+                fetch.add(core, lane, run.clone());
             }
             // An entry with more to move than can be read at once is come back to.
             let unfinished = moving.peek().is_some();
-            *from = Key::from(&key[..]).bytes(if unfinished { &[] } else { &[0] });
+            *from = if unfinished { Key::from(&key[..]) } else { Key::from(&key[..]).successor() };
             entries.extend(wanted.then_some(entry));
             if unfinished {
-                read_bytes += reading.bytes();
-                self.copy(core, places, cold, std::mem::take(&mut entries), std::mem::take(&mut reading))?;
+                read_bytes += fetch.bytes();
+                self.copy(core, locations, cold, std::mem::take(&mut entries), std::mem::take(&mut fetch))?;
             }
         }
-        self.copy(core, places, cold, entries, reading)
+        self.copy(core, locations, cold, entries, fetch).map(|()| sources)
     }
 
     fn copy(
         &mut self,
         core: &Core,
-        places: &mut Places<'_>,
+        locations: &mut LocationWriter<'_>,
         cold: &mut SideLog,
         entries: Vec<Entry>,
-        reading: Reading,
+        fetch: Fetch,
     ) -> Result<()> {
-        let mut records = reading.records(core)?.into_iter().peekable();
+        let mut loaded = fetch.load(core)?.into_iter().peekable();
         for entry in entries {
-            let mut moved = entry.places.clone();
-            for place in &mut moved {
-                let Some((lane, _, bytes)) =
-                    records.next_if(|(lane, read, _)| (*lane, read) == (entry.lane, place))
+            let mut moved = entry.runs.clone();
+            for run in &mut moved {
+                let Some(loaded) = loaded.next_if(|loaded| (loaded.lane, &loaded.run) == (entry.lane, run))
                 else {
                     continue;
                 };
-                let record = bytes.as_ref().ok_or("its file is missing or cut short");
-                place.location = match record.and_then(|bytes| codec::verify(lane, place, bytes)) {
-                    Ok(record) if place.location.segment < Spill::FIRST_UNIT => cold.copy(record)?,
-                    Ok(record) => core.spill_record(record.as_bytes().len(), |room| {
-                        room.copy_from_slice(record.as_bytes())
-                    }),
-                    Err(cause) => {
-                        // A spilled message that has died since the freeze is dropped from memory unwritten.
-                        if bytes.is_some() || !lane.is_volatile() {
-                            core.report(&core.damaged(lane, place, cause));
-                        }
-                        self.spared.insert(place.location.segment);
-                        self.victims.remove(&place.location.segment);
-                        continue;
+                match copy_intact(core, cold, &loaded)? {
+                    Some(copy) => {
+                        self.copied_bytes += u64::from(copy.location().bytes);
+                        self.filled.insert(copy.segment);
+                        *run = copy;
                     }
-                };
-                self.copied_bytes += u64::from(place.location.bytes);
-                self.filled.insert(place.location.segment);
+                    None => {
+                        self.spared.insert(run.segment);
+                        self.victims.remove(&run.segment);
+                    }
+                }
             }
-            places.replace(&entry, &moved)?;
+            locations.replace(&entry, &moved)?;
         }
         Ok(())
     }
+}
+
+/// Writes a run's messages again as they are, and returns the copy. A run with a damaged message stays where it is.
+fn copy_intact(core: &Core, cold: &mut SideLog, loaded: &Loaded) -> Result<Option<Run>> {
+    let Loaded { lane, run, bytes } = loaded;
+    // A spilled message that has been acknowledged since the freeze is dropped from memory unwritten.
+    let is_dropped = bytes.is_none() && lane.is_volatile();
+    let is_intact = !is_dropped && loaded.messages(core).filter(Result::is_err).count() == 0;
+    let Some(bytes) = bytes.as_deref().filter(|_| is_intact) else { return Ok(None) };
+    let record = match lane.is_volatile() {
+        true => core.spill_run(&run_key(*lane, run), run.stored_order, stored_entries(run, bytes)),
+        false => copy_run(cold, *lane, run, bytes)?,
+    };
+    Ok(Some(run.clone().ending_with(record)))
 }

@@ -4,71 +4,15 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize, Serializer};
 use stowlog_index::Transaction;
-use stowlog_journal::{Found, Pool, Scanner, Segment, SegmentId, SideLog, Value};
+use stowlog_journal::{Found, Pool, Scanner, Segment, SideLog, Value};
 
+use crate::format::checkpoint::{Change, SnapshotEnd};
 use crate::format::keys;
 use crate::{Error, Result};
 
 /// Changes are packed into records of about this size, which is what one damaged byte costs a repair.
 const RECORD_BYTES: usize = 128;
-
-#[derive(Serialize, Deserialize)]
-#[cfg_attr(test, derive(strum::VariantNames, strum::IntoStaticStr))]
-pub(crate) enum Change<'a> {
-    Put {
-        #[serde(borrow, serialize_with = "as_bytes")]
-        key: Cow<'a, [u8]>,
-        #[serde(borrow, serialize_with = "as_bytes")]
-        value: Cow<'a, [u8]>,
-    },
-    Delete {
-        #[serde(borrow, serialize_with = "as_bytes")]
-        key: Cow<'a, [u8]>,
-    },
-    Clear {
-        from: &'a [u8],
-        to: &'a [u8],
-    },
-}
-
-/// Serde would otherwise hand a slice over a byte at a time.
-fn as_bytes<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.serialize_bytes(bytes)
-}
-
-impl<'a> Change<'a> {
-    /// The change at the start of `bytes`, and the rest. No key is empty, but release 0.1 wrote only such keys where
-    /// the file system reported blocks above 64 KiB. That snapshot is damaged, and is not that of an empty store.
-    pub fn take(bytes: &'a [u8]) -> Option<(Self, &'a [u8])> {
-        let taken = postcard::take_from_bytes(bytes).ok();
-        taken.filter(|(change, _)| !matches!(change, Self::Put { key, .. } if key.is_empty()))
-    }
-
-    pub fn apply(&self, index: &mut Transaction<'_>) -> Result<()> {
-        Ok(match self {
-            Self::Put { key, value } => index.put(key, value),
-            Self::Delete { key } => index.delete(key),
-            Self::Clear { from, to } => index.delete_range(from, to),
-        }?)
-    }
-
-    fn is_logged(&self) -> bool {
-        keys::is_logged(match self {
-            Self::Put { key, .. } | Self::Delete { key } => key,
-            Self::Clear { from, .. } => from,
-        })
-    }
-}
-
-/// Where the snapshot ends, and how much of it is the base.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub(crate) struct SnapshotEnd {
-    pub segment: SegmentId,
-    pub end: u32,
-    pub base_bytes: u64,
-}
 
 /// The segments of a snapshot, oldest first, with their ends.
 #[derive(Clone)]

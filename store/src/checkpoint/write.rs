@@ -8,13 +8,15 @@ use stowlog_journal::{Position, SideLog};
 use stowlog_pager::Spill;
 
 use super::compaction::{COLD_CLASS, Compaction};
-use super::places::Places;
-use super::snapshot::{Change, SnapshotWriter};
-use super::{Anchor, LastCheckpoint};
+use super::last::LastCheckpoint;
+use super::locations::LocationWriter;
+use super::snapshot::SnapshotWriter;
 use crate::Result;
 use crate::engine::Core;
+use crate::format::checkpoint::{Anchor, Change};
+use crate::format::encoding::encode;
 use crate::format::keys::Tag;
-use crate::state::{Frozen, Liveness, table};
+use crate::state::{Frozen, Liveness};
 use crate::types::id::LaneId;
 
 /// One checkpoint sweeps no more entries than this beyond what its acknowledgements touched, so that a
@@ -32,15 +34,15 @@ impl LastCheckpoint {
         compaction: Option<&mut Compaction>,
     ) -> Result<Vec<u64>> {
         let (pool, index_bytes) = (core.journal.pool(), self.tree.stats().used_bytes);
-        let mut places = Places::new(self.tree.begin());
-        frozen.changes.cleared.iter().try_for_each(|(from, to)| places.index.delete_range(from, to))?;
+        let mut locations = LocationWriter::new(self.tree.begin());
+        frozen.changes.cleared.iter().try_for_each(|(from, to)| locations.index.delete_range(from, to))?;
         let keys = frozen.changes.keys.iter().map(|(key, value)| (&key[..], value.as_deref()));
-        places.index.apply_sorted(keys, |tree| {
-            let before = core.lock().state.table.preview(tree);
+        locations.index.apply_sorted(keys, |tree| {
+            let before = core.lock().state.preview(tree);
             drop(before);
             core.runtime.yield_point();
         })?;
-        let unswept = write_places(&mut places, frozen, &self.unswept)?;
+        let unswept = write_locations(&mut locations, frozen, &self.unswept)?;
         core.runtime.yield_point();
 
         let mut written: Vec<_> = core
@@ -53,26 +55,29 @@ impl LastCheckpoint {
                 (segment, end)
             })
             .collect();
-        let (mut cold_number, mut cold) = (self.anchor.cold, None);
+        let (mut cold_number, mut cold, mut copied_from) = (self.anchor.cold, None, BTreeSet::new());
         if let Some(compaction) = compaction {
             let resume =
                 cold_number.and_then(|number| Some((pool.get(number)?, self.usage.0.get(&number)?.end)));
             let log = cold.insert(SideLog::new(pool, resume)?.with_class(COLD_CLASS));
-            compaction.step(core, &mut places, log)?;
+            copied_from = compaction.step(core, &mut locations, log)?;
             let filled = log.sync()?;
             cold_number = filled.last().map(|(segment, _)| segment.id().number);
             written.extend(filled);
             core.runtime.yield_point();
         }
 
-        let Places { mut index, tally, .. } = places;
-        let revision = self.usage.revise(tally, &written, core.tuning.budget.slab_bytes as u32)?;
+        let (mut index, tally, aliases) = locations.finish()?;
+        let revision =
+            self.usage.revise(tally, &written, &copied_from, core.tuning.budget.slab_bytes as u32)?;
         let listing = self.usage.write(&revision, &mut index)?;
-        index.put(&Tag::Start.key(), &table::encode(&at))?;
-        let rewrite = core.lock().flow.pace.snapshot_is_damaged;
+        index.put(&Tag::Start.key(), &encode(&at))?;
+        let rewrite = core.lock().pacing.snapshot_is_damaged;
         let (snapshot, chain) =
             match self.chain.as_ref().filter(|chain| !rewrite && !chain.is_outgrown(pool, index_bytes)) {
-                Some(chain) => SnapshotWriter::extend(pool, chain, changes(frozen).chain(listing))?,
+                Some(chain) => {
+                    SnapshotWriter::extend(pool, chain, changes(frozen).chain(listing).chain(aliases))?
+                }
                 None => SnapshotWriter::rebase(pool, &mut index)?,
             };
         core.runtime.yield_point();
@@ -90,7 +95,7 @@ impl LastCheckpoint {
 
         // From here on the head may name these segments, whether or not its write is seen to succeed.
         cold.into_iter().chain([snapshot]).for_each(SideLog::keep);
-        let replayed = core.journal.checkpoint(at, &table::encode(&anchor))?;
+        let replayed = core.journal.checkpoint(at, &encode(&anchor))?;
 
         let kept: BTreeSet<_> = chain.segments.iter().map(|(segment, _)| segment.id().number).collect();
         let old_snapshot =
@@ -101,7 +106,7 @@ impl LastCheckpoint {
             .copied()
             .filter(|number| *number != at.segment && !is_listed(*number));
         let freed = passed.chain(old_snapshot.filter(|number| !kept.contains(number))).collect();
-        core.lock().flow.pace.snapshot_is_damaged &= !rewrite;
+        core.lock().pacing.snapshot_is_damaged &= !rewrite;
         self.usage.apply(&revision);
         (self.anchor, self.chain, self.unswept) = (anchor, Some(chain), unswept);
         Ok(freed)
@@ -128,31 +133,28 @@ fn changes(frozen: &Frozen) -> impl Iterator<Item = Change<'_>> {
     }))
 }
 
-/// Removes the places of the dead and adds those of the living. Returns what is left to sweep.
-fn write_places(
-    places: &mut Places<'_>,
+/// Removes the locations of acknowledged messages, and adds those of new ones that are live. Returns what is left to sweep.
+fn write_locations(
+    locations: &mut LocationWriter<'_>,
     frozen: &Frozen,
     was_unswept: &BTreeMap<LaneId, Range<u64>>,
 ) -> Result<BTreeMap<LaneId, Range<u64>>> {
-    let (mut unswept, mut budget) = (BTreeMap::new(), PURGED_ENTRIES_PER_CHECKPOINT + frozen.bytes / 64);
-    let mut live_places = Vec::new();
+    let (mut unswept, mut budget) = (BTreeMap::new(), PURGED_ENTRIES_PER_CHECKPOINT + frozen.bytes / 16);
     for (&id, lane) in &frozen.lanes {
-        let mut live = Liveness::new(&frozen.table, &lane.tracks);
+        let mut live = Liveness::new(&frozen.table, lane.unacked.clone());
         for range in &lane.sweep {
-            let left = places.sweep(id, range.clone(), &mut live, &mut budget)?;
+            let left = locations.sweep(id, range.clone(), &mut live, &mut budget)?;
             if !left.is_empty() {
                 unswept.entry(id).or_insert(left.clone()).end = left.end;
             }
         }
         match unswept.get(&id) {
-            Some(left) => places.index.put(&Tag::Unswept.lane(id), &table::encode(left))?,
-            None if was_unswept.contains_key(&id) => places.index.delete(&Tag::Unswept.lane(id))?,
+            Some(left) => locations.index.put(&Tag::Unswept.lane(id), &encode(left))?,
+            None if was_unswept.contains_key(&id) => locations.index.delete(&Tag::Unswept.lane(id))?,
             None => {}
         }
         for fresh in lane.fresh.chunks(4096) {
-            fresh.clone_into(&mut live_places);
-            live.retain(&mut live_places)?;
-            places.append(id, &live_places)?;
+            locations.append(id, live.retain(fresh)?)?;
         }
     }
     Ok(unswept)

@@ -1,7 +1,15 @@
-//! The read path.
+//! The read path: finding messages, getting their bytes back, and handing them to consumers.
+//!
+//! A [`Scan`](scan::Scan) goes through a lane in order, with read-ahead. A [`Receiver`] uses one to consume, and a
+//! [`Reader`] to browse. A [`Fetch`] reads scattered runs at once.
 
-pub(crate) mod fetch;
-pub(crate) mod read_ahead;
-pub(crate) mod receiver;
-pub(crate) mod scan;
-pub(crate) mod walk;
+mod fetch;
+mod read_ahead;
+mod reader;
+mod receiver;
+mod scan;
+
+pub(crate) use self::fetch::{Fetch, Loaded};
+pub(crate) use self::reader::{PRIORITIES, Reader};
+pub(crate) use self::receiver::{Parts, Receiver, Taken};
+pub(crate) use self::scan::Limit;

@@ -8,17 +8,18 @@ use stowlog_pager::{Extent, Span, Spill};
 use super::fetch::span;
 use crate::Result;
 use crate::engine::Core;
-use crate::state::{Place, locations};
+use crate::format::locations;
+use crate::format::run::Run;
 use crate::types::id::LaneId;
 
 /// A new reader may want only one message, so its window starts small, and doubles as it is used.
 const FIRST_WINDOW_BYTES: usize = 32 << 10;
-const MAX_PLACES: usize = 8192;
+const MAX_RUNS: usize = 4096;
 const MAX_READS: usize = 128;
 
 /// One reader's window on one lane.
 #[derive(Default)]
-pub(crate) struct ReadAhead {
+pub(super) struct ReadAhead {
     window_bytes: usize,
     /// Reads have been started for the sequences below this.
     planned_end: u64,
@@ -27,28 +28,27 @@ pub(crate) struct ReadAhead {
 }
 
 impl ReadAhead {
-    pub fn is_triggered_by(&self, sequence: u64) -> bool {
-        sequence >= self.trigger
+    #[inline]
+    pub fn is_triggered_before(&self, end: u64) -> bool {
+        end > self.trigger
     }
 
-    /// The reader has got to `place`, in the cache, and needs the next window.
-    pub fn advance(&mut self, core: &Core, lane: LaneId, place: &Place) -> Result<()> {
+    /// The reader has found all before `end` in the cache, and needs the next window.
+    pub fn advance(&mut self, core: &Core, lane: LaneId, end: u64) -> Result<()> {
         self.window_bytes = self.doubled_window(core);
-        self.start(core, lane, place, self.planned_end.max(place.sequence + 1), Vec::new()).map(drop)
+        self.start(core, lane, self.planned_end.max(end), Vec::new()).map(drop)
     }
 
-    /// The reader has missed the cache at `place`. Returns the read that covers it, unless its file is gone.
-    pub fn miss(&mut self, core: &Core, lane: LaneId, place: &Place) -> Result<Option<Arc<Extent>>> {
+    /// The reader has missed the cache at `run`. Returns the read that covers it, unless its file is gone.
+    pub fn miss(&mut self, core: &Core, lane: LaneId, run: &Run) -> Result<Option<Arc<Extent>>> {
         // If it had been read ahead, it was evicted unused, and readers are asking for more than fits.
         // If not, the window fell short, as it does of a message larger than itself.
-        self.window_bytes = match place.sequence < self.planned_end {
-            true => self.window_bytes / 4,
-            false => self.doubled_window(core),
-        };
+        self.window_bytes =
+            if run.end() <= self.planned_end { self.window_bytes / 4 } else { self.doubled_window(core) };
         let mut reads = Vec::new();
-        core.reads.plan(&mut reads, &span(place.location));
-        let first = self.start(core, lane, place, place.sequence + 1, reads)?;
-        Ok(first.filter(|extent| extent.covers(&span(place.location))))
+        core.reads.plan(&mut reads, &span(run.location()));
+        let first = self.start(core, lane, run.end(), reads)?;
+        Ok(first.filter(|extent| extent.covers(&span(run.location()))))
     }
 
     fn doubled_window(&self, core: &Core) -> usize {
@@ -60,37 +60,39 @@ impl ReadAhead {
         &mut self,
         core: &Core,
         lane: LaneId,
-        at: &Place,
         from: u64,
         mut reads: Vec<Span>,
     ) -> Result<Option<Arc<Extent>>> {
-        let count = (self.window_bytes / at.location.bytes.max(1) as usize).min(MAX_PLACES);
         let (mut bytes, mut covered) = (0, None::<Arc<Extent>>);
         (self.trigger, self.planned_end) = (from, from);
-        for place in upcoming(core, lane, from, count)? {
-            let span = span(place.location);
-            if bytes + span.range.len() > self.window_bytes || reads.len() == MAX_READS {
+        for run in upcoming(core, lane, from, self.window_bytes as u64)? {
+            // The window ends between runs, so that one read holds all of a batch, unless one run would fill it.
+            let count = if bytes == 0 { run.count_within(self.window_bytes as u64) } else { run.count() };
+            let Some(run) = run.part(run.sequence..run.sequence + count) else { break };
+            let span = span(run.location());
+            if bytes > 0 && bytes + span.range.len() > self.window_bytes || reads.len() == MAX_READS {
                 break;
             }
-            self.planned_end = place.sequence + 1;
-            let planned = reads.last().is_some_and(|last| {
+            self.planned_end = run.end();
+            let holds = |last: &Span| {
                 last.file == span.file
-                    && last.range.contains(&span.range.start)
+                    && last.range.start <= span.range.start
                     && span.range.end <= last.range.end
-            });
-            if planned {
+            };
+            if reads.last().is_some_and(holds) {
                 continue;
             }
             if !covered.as_ref().is_some_and(|extent| extent.covers(&span)) {
-                // The newest messages are in memory, and so are all that follow them.
                 let in_memory = match span.file >= Spill::FIRST_UNIT {
                     true => core.spill.holds(span.file),
-                    false => core.journal.recent(place.location).is_some(),
+                    false => core.journal.recent(run.location()).is_some(),
                 };
-                if in_memory {
-                    break;
+                // The newest messages are in memory, and so are all that were sent after them.
+                match in_memory {
+                    true if run.stored_order == run.order => break,
+                    true => continue,
+                    false => covered = core.reads.find(&span),
                 }
-                covered = core.reads.find(&span);
             }
             bytes += if covered.is_some() { span.range.len() } else { core.reads.plan(&mut reads, &span) };
         }
@@ -99,24 +101,26 @@ impl ReadAhead {
     }
 }
 
-/// About `count` places from `from` on. The index is read without the lock, which it may be slow under.
-fn upcoming(core: &Core, lane: LaneId, from: u64, count: usize) -> Result<Vec<Place>> {
-    let mut inner = core.lock();
-    let next_order = inner.state.counters.next_order;
-    let visible = inner.flow.visible_below(next_order);
-    let destination = inner.state.destination(lane.destination())?;
-    let Some(found) = destination.lane_index(lane).map(|at| &destination.lanes[at]) else {
-        return Ok(Vec::new());
+/// The runs from `from` on, until they fill `bytes`. The index is read without the lock.
+fn upcoming(core: &Core, lane: LaneId, from: u64, bytes: u64) -> Result<Vec<Run>> {
+    let (mut runs, mut filled) = (Vec::new(), 0);
+    let mut add = |run: &Run| {
+        runs.extend(run.part(from..u64::MAX).inspect(|run| filled += run.stored_bytes(run.count())));
+        filled < bytes && runs.len() < MAX_RUNS
     };
+    let mut inner = core.lock();
+    let visible = inner.visible_below();
+    let Some(found) = inner.state.destination(lane.destination())?.lane(lane) else { return Ok(Vec::new()) };
     if from >= found.indexed_end() {
-        return Ok(found
-            .unindexed(from)
-            .take_while(|place| place.order < visible)
-            .take(count)
-            .copied()
-            .collect());
+        found.unindexed(from).take_while(|run| run.order < visible).all(add);
+        return Ok(runs);
     }
-    let tree = inner.state.table.tree().clone();
+    let tree = inner.state.table().tree().clone();
     drop(inner);
-    locations::read(&tree, lane, from, count)
+    for entry in locations::read(&tree, lane, from) {
+        if !entry?.iter().all(&mut add) {
+            break;
+        }
+    }
+    Ok(runs)
 }

@@ -39,7 +39,7 @@ impl<T> Wake for Slot<T> {
 }
 
 enum Stage<T> {
-    /// With `true`, so much was already waiting that a caller who walks away must be held back.
+    /// With `true`, so much was already waiting that a caller who ignores the outcome must be slowed down.
     Waiting(Arc<Slot<T>>, bool),
     Admitted(Admission<T>),
     Taken,
@@ -54,8 +54,8 @@ enum Stage<T> {
 /// No write blocks its caller. When the disk is behind, writes queue in memory, and a caller who awaits
 /// or waits is slowed by doing so. A sender who does neither could queue without bound, so while more
 /// than a few megabytes are queued, [`on_done`](Self::on_done) and dropping a send's completion unpolled
-/// block until the send is admitted. Async code that sends in those ways awaits
-/// [`Store::ready`](crate::Store::ready) between sends, and is never blocked.
+/// block until the send is admitted. Async code calls [`detach`](Self::detach) in place of dropping, and awaits
+/// [`Store::ready`](crate::Store::ready) between such sends.
 #[must_use = "a write is not known to have succeeded until its completion resolves"]
 pub struct Completion<T> {
     stage: Stage<T>,
@@ -92,6 +92,11 @@ impl<T> Completion<T> {
             Stage::Admitted(admission) => admission.as_ref().map(|(value, _)| value).map_err(Error::clone),
             Stage::Waiting(..) | Stage::Taken => panic!("a completion is used after it has resolved"),
         }
+    }
+
+    /// Gives up on the outcome. The write still takes effect, and unlike dropping this never blocks.
+    pub fn detach(mut self) {
+        self.stage = Stage::Taken;
     }
 
     /// Whether the outcome is known, so that neither waiting nor awaiting would pause.

@@ -9,10 +9,14 @@ use std::ops::Deref;
 
 use smallvec::SmallVec;
 
-use crate::types::id::{AckStateId, DestinationId, LaneId};
+use crate::MessageId;
+use crate::types::id::{AckStateId, CursorId, DestinationId, LaneId};
 
 const DERIVED: u8 = 0x40;
 const VOLATILE: u8 = 0x80;
+
+/// The value of a timer whose message has no repeats and no last-value key, and so need not be read.
+pub(crate) const MOVES_UNREAD: &[u8] = &[1];
 
 /// Each tag, with the rest of its key and its value.
 #[derive(Clone, Copy, PartialEq)]
@@ -22,20 +26,20 @@ pub(crate) enum Tag {
     Counters = 1,
     /// destination → its settings and lanes
     Destination,
-    /// destination, cursor → its name and tracks
+    /// destination, cursor → its name, and its counts in each lane
     Cursor,
     /// lane, cursor, chunk → the unacknowledged messages below the frontier
     Holes,
     /// lane, cursor, chunk → the messages that transactions hold
     Held,
     /// lane, cursor, chunk → the messages that are backing off
-    Resting,
+    BackingOff,
     /// lane, cursor, sequence → how often it was rejected
     Failures,
-    /// time, lane, sequence → nothing; a delayed message falls due
+    /// time, lane, sequence → [`MOVES_UNREAD`] or nothing; a delayed message falls due
     Due,
     /// time, lane, cursor, sequence → nothing; a back-off ends
-    Rouse,
+    Retry,
     /// destination, sequence → the next time and the repeats left, once a repeating message has fired
     Repeat,
     /// destination as a varint, duplicate key → the id of the first message with it
@@ -54,6 +58,8 @@ pub(crate) enum Tag {
     Segment,
     /// destination, time, lane, first sequence → the messages of a chunk that were consumed by then
     Retained,
+    /// stored order number, lane, sequence → an alias, by which a rebuild finds the messages that were moved
+    Alias,
     /// lane, a bound on the sequences → where those messages are
     Locations = DERIVED as isize,
     /// lane → where its last few messages are
@@ -89,8 +95,8 @@ impl Tag {
         self.key_for(lane).number(lane.0)
     }
 
-    pub fn track(self, track: AckStateId) -> Key {
-        self.lane(track.lane).number(track.cursor)
+    pub fn ack_state(self, id: AckStateId) -> Key {
+        self.lane(id.lane).number(id.cursor)
     }
 }
 
@@ -102,12 +108,17 @@ impl Key {
     /// A number in a byte or two, for keys that need grouping by it but no order. They are many and
     /// scattered, so their size decides how many the cache holds.
     pub fn group(self, number: u64) -> Self {
-        self.bytes(&crate::state::table::encode(&number))
+        self.bytes(&super::encoding::encode(&number))
     }
 
     pub fn bytes(mut self, bytes: &[u8]) -> Self {
         self.0.extend_from_slice(bytes);
         self
+    }
+
+    /// The first key after this one.
+    pub fn successor(self) -> Self {
+        self.bytes(&[0])
     }
 
     /// The first key after all that start with this one.
@@ -123,6 +134,43 @@ impl Key {
 
 pub(crate) fn duplicate_key(destination: DestinationId, key: &[u8]) -> Key {
     Tag::Duplicate.key().group(destination.0).bytes(key)
+}
+
+/// Lanes that skip the journal keep their last-value keys apart from those that do not.
+pub(crate) fn last_value_key(lane: LaneId, key: &[u8]) -> Key {
+    Tag::LastValue.key_for(lane).group(lane.destination().0).bytes(key)
+}
+
+pub(crate) fn due_key(at_ms: u64, id: MessageId) -> Key {
+    Tag::Due.key().number(at_ms).number(id.lane.0).number(id.sequence)
+}
+
+pub(crate) fn retry_key(at_ms: u64, id: AckStateId, sequence: u64) -> Key {
+    Tag::Retry.key_for(id.lane).number(at_ms).number(id.lane.0).number(id.cursor).number(sequence)
+}
+
+pub(crate) fn repeat_key(lane: LaneId, sequence: u64) -> Key {
+    Tag::Repeat.key().number(lane.destination().0).number(sequence)
+}
+
+pub(crate) fn alias_key(stored_order: u64, id: MessageId) -> Key {
+    Tag::Alias.key().number(stored_order).number(id.lane.0).number(id.sequence)
+}
+
+pub(crate) fn metadata_key(key: &[u8]) -> Key {
+    Tag::Metadata.key().bytes(key)
+}
+
+pub(crate) fn heuristic_key(xid: &[u8]) -> Key {
+    Tag::Heuristic.key().bytes(xid)
+}
+
+pub(crate) fn destination_key(id: DestinationId) -> Key {
+    Tag::Destination.key().number(id.0)
+}
+
+pub(crate) fn cursor_key(id: CursorId) -> Key {
+    Tag::Cursor.key().number(id.destination.0).number(id.number)
 }
 
 /// The numbers that follow a key's tag. Those that a short key lacks read as zero.

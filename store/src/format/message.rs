@@ -1,116 +1,126 @@
-//! A message as the value of a record: an envelope in postcard, then the headers, then the body.
+//! Checks and decodes the messages of a run that has been read.
 
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
-use smallvec::SmallVec;
-use stowlog_journal::{Record, Value};
+use stowlog_journal::{ENTRY_HEADER_BYTES, entry_is_intact};
 
-use crate::state::{OP_BYTES, Op, Place, table};
-use crate::types::id::{AckStateId, DestinationId, LaneId};
+use super::format1;
+use super::outgoing::{Extra, HAS_EXTRAS, Step};
+use super::run::{Note, Run};
+use crate::types::id::LaneId;
 use crate::types::message::{Envelope, Extras};
-use crate::{Error, MAX_KEY_BYTES, MAX_MESSAGE_BYTES, MAX_NAME_BYTES, MAX_PRIORITY, Message, Result};
+use crate::{MAX_PRIORITY, Message, MessageId};
 
-/// What a message in a transaction's hidden queue stands for.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) enum Step {
-    Send { destination: DestinationId },
-    Ack { track: AckStateId, sequence: u64, size: u32 },
-    Metadata { key: Vec<u8>, value: Option<Vec<u8>> },
+pub(crate) const BAD_CHECKSUM: &str = "it does not match its checksum";
+
+/// One message of a run, in the buffer that the run was read into.
+#[derive(Clone, Copy)]
+pub(crate) struct StoredMessage<'a> {
+    lane: LaneId,
+    run: &'a Run,
+    index: u64,
+    bytes: &'a [u8],
 }
 
-pub(crate) type Decoded = (Message, Option<Step>);
-
-/// A message that is ready to be written. All that takes time has been done, outside any lock.
-pub(crate) struct Outgoing {
-    pub message: Message,
-    envelope: SmallVec<[u8; 64]>,
-    checksum: u32,
+/// The messages of `run`, which takes exactly `bytes`.
+#[inline]
+pub(crate) fn messages<'a>(
+    lane: LaneId,
+    run: &'a Run,
+    bytes: &'a [u8],
+) -> impl ExactSizeIterator<Item = StoredMessage<'a>> {
+    (0..run.count() as u32).map(move |index| StoredMessage::new(lane, run, bytes, index.into()))
 }
 
-impl Message {
-    /// Checks a message that a user sends, and fixes its times.
-    pub(crate) fn stamped(mut self, now_ms: u64) -> Result<Self> {
-        Error::check_length("the message", self.size(), MAX_MESSAGE_BYTES)?;
-        if self.envelope.priority > MAX_PRIORITY {
-            return Err(Error::Invalid("a priority is from 0 to 9"));
+impl<'a> StoredMessage<'a> {
+    #[inline]
+    pub fn new(lane: LaneId, run: &'a Run, bytes: &'a [u8], index: u64) -> Self {
+        let bytes = &bytes[run.stored_bytes(index) as usize..run.stored_bytes(index + 1) as usize];
+        Self { lane, run, index, bytes }
+    }
+
+    #[inline]
+    pub fn id(&self) -> MessageId {
+        self.run.id(self.lane).plus(self.index)
+    }
+
+    #[inline]
+    pub fn size(&self) -> u32 {
+        (self.bytes.len() - self.run.shared.overhead as usize) as u32
+    }
+
+    /// Whether it matches its checksum, and is the message that the index places here.
+    #[inline]
+    pub fn is_intact(&self) -> bool {
+        let order = self.run.stored_order + self.index;
+        match self.run.shared.is_format_1 {
+            false => entry_is_intact(order, self.bytes),
+            true => format1::is_intact(order, self.bytes),
         }
-        if self.envelope.timestamp_ms == 0 {
-            self.envelope.timestamp_ms = now_ms;
-        }
-        let Some(extras) = &mut self.envelope.extras else { return Ok(self) };
-        let length = |text: &Option<String>| text.as_ref().map_or(0, String::len);
-        Error::check_length("the duplicate key", length(&extras.duplicate_key), MAX_KEY_BYTES)?;
-        Error::check_length("the last-value key", length(&extras.last_value_key), MAX_KEY_BYTES)?;
-        if let Some(dead) = &extras.dead_letter {
-            let longest = dead.origin.len().max(dead.reason.len()).max(length(&dead.subscription));
-            Error::check_length("a dead letter's origin or reason", longest, MAX_NAME_BYTES)?;
-        }
-        let at_ms = extras.deliver_at_ms.max(now_ms + std::mem::take(&mut extras.delay_ms));
-        extras.deliver_at_ms = if at_ms > now_ms || extras.repeats > 0 { at_ms } else { 0 };
-        self.envelope.persistent |= extras.duplicate_key.is_some();
-        Ok(self)
     }
 
-    /// When it is to enter its destination, if not at once.
-    pub(crate) fn due_ms(&self) -> Option<u64> {
-        self.envelope.extras.as_ref().map(|extras| extras.deliver_at_ms).filter(|at_ms| *at_ms != 0)
+    /// The encoded headers and the body. They come last in either format.
+    #[inline]
+    pub fn content(&self) -> (&'a [u8], &'a [u8]) {
+        let (prefix, content) = self.bytes.split_at(self.run.shared.overhead as usize);
+        let header_bytes = match prefix.get(ENTRY_HEADER_BYTES..) {
+            Some(&[low, high]) => u16::from_le_bytes([low, high]).into(),
+            _ => self.long_form().map_or(0, |(_, header_bytes, _)| header_bytes),
+        };
+        content.split_at(header_bytes.min(content.len()))
     }
 
-    /// The message without the settings that have done their work once it is in its destination, and
-    /// that must not act again if it is forwarded.
-    pub(crate) fn arrived(self) -> Self {
-        if self.envelope.extras.is_none() {
-            return self;
+    /// The envelope, the length of the headers and the step, of a message with more than the short prefix.
+    #[cold]
+    fn long_form(&self) -> Option<(Envelope, usize, Option<Step>)> {
+        if self.run.shared.is_format_1 {
+            return format1::envelope(self.bytes);
         }
-        self.with_extras(|extras| {
-            let Extras { last_value_key, dead_letter, .. } = std::mem::take(extras);
-            *extras = Extras { last_value_key, dead_letter, ..Extras::default() };
-        })
+        let prefix = self.bytes.get(ENTRY_HEADER_BYTES..)?.strip_prefix(&HAS_EXTRAS.to_le_bytes())?;
+        let (header_bytes, list): (_, Vec<Extra<'_>>) = postcard::from_bytes(prefix).ok()?;
+        let mut extras = (!list.is_empty()).then(Box::<Extras>::default);
+        extras
+            .iter_mut()
+            .zip([list])
+            .for_each(|(extras, list)| list.into_iter().for_each(|one| one.set(extras)));
+        Some((Envelope { extras, ..envelope(self.lane, self.run) }, header_bytes, None))
+    }
+
+    /// The message with all its settings, and the step of a transaction that it stands for. It must be intact.
+    /// The message is a copy, so that holding on to it pins none of the store's buffers.
+    #[inline]
+    pub fn decode(&self) -> (Message, Option<Step>) {
+        self.decode_with(Bytes::copy_from_slice)
+    }
+
+    /// As [`StoredMessage::decode`], with the body that `keep` makes.
+    #[inline]
+    pub fn decode_with(&self, keep: impl FnOnce(&[u8]) -> Bytes) -> (Message, Option<Step>) {
+        let is_long = self.run.shared.overhead as usize != ENTRY_HEADER_BYTES + size_of::<u16>();
+        let long_form = is_long.then(|| self.long_form()).flatten();
+        let (mut envelope, _, mut step) =
+            long_form.unwrap_or_else(|| (envelope(self.lane, self.run), 0, None));
+        let (headers, body) = self.content();
+        match self.run.shared.note.as_deref() {
+            None => {}
+            Some(&Note::Waiting { destination, .. }) => step = Some(Step::Send { destination }),
+            Some(Note::Steps) => step = postcard::from_bytes(body).ok(),
+            // A dead letter neither expires nor replaces another.
+            Some(Note::Dead(dead)) => {
+                let extras = Extras { dead_letter: Some(dead.clone()), ..Extras::default() };
+                (envelope.expires_ms, envelope.extras) = (0, Some(Box::new(extras)));
+            }
+        }
+        (Message { envelope, headers: headers.to_vec(), body: keep(body) }, step)
     }
 }
 
-impl Outgoing {
-    pub fn new(message: Message, step: Option<&Step>) -> Self {
-        let envelope = table::encode(&(&message.envelope, message.headers.len(), step));
-        let checksum = Value::checksum(&[&envelope, &message.headers, &message.body]);
-        Self { message, envelope, checksum }
-    }
-
-    pub fn envelope_bytes(&self) -> usize {
-        self.envelope.len()
-    }
-
-    /// The room to ask for.
-    pub fn record_bytes(&self) -> usize {
-        OP_BYTES + self.envelope.len() + self.message.size()
-    }
-
-    pub fn with_value<T>(&self, write: impl FnOnce(Value<'_>) -> T) -> T {
-        write(Value::with_checksum(
-            &[&self.envelope, &self.message.headers, &self.message.body],
-            self.checksum,
-        ))
-    }
-}
-
-/// The record in `bytes`, if it is intact and is the message that the index places there.
-pub(crate) fn verify<'a>(lane: LaneId, place: &Place, bytes: &'a [u8]) -> Result<Record<'a>, &'static str> {
-    let record =
-        Record::parse(bytes).filter(|record| record.as_bytes().len() == bytes.len() && record.is_intact());
-    let record = record.ok_or("the record does not match its checksum")?;
-    match Op::from_record(record) {
-        Some(Op::Append { id, .. }) if id == place.id(lane) => Ok(record),
-        _ => Err("another record is in its place"),
-    }
-}
-
-/// The message is a copy, so that holding on to it pins none of the store's buffers.
-pub(crate) fn decode(lane: LaneId, place: &Place, bytes: &[u8]) -> Result<Decoded, &'static str> {
-    const MALFORMED: &str = "the message cannot be decoded";
-    let value = verify(lane, place, bytes)?.value();
-    let ((envelope, header_bytes, step), rest): ((Envelope, usize, _), _) =
-        postcard::take_from_bytes(value).map_err(|_| MALFORMED)?;
-    let (headers, body) =
-        rest.split_at_checked(header_bytes).filter(|_| envelope.priority <= MAX_PRIORITY).ok_or(MALFORMED)?;
-    Ok((Message { envelope, headers: headers.to_vec(), body: Bytes::copy_from_slice(body) }, step))
+/// The settings that the messages of a run of `lane` share.
+#[inline]
+pub(crate) fn envelope(lane: LaneId, run: &Run) -> Envelope {
+    let (priority, expires_ms) = match run.shared.note.as_deref() {
+        Some(&Note::Waiting { priority, expires_ms, .. }) => (priority, expires_ms),
+        _ => (lane.priority(), run.shared.expires_ms),
+    };
+    let (persistent, timestamp_ms) = (run.shared.persistent, run.shared.timestamp_ms);
+    Envelope { priority: priority.min(MAX_PRIORITY), persistent, timestamp_ms, expires_ms, extras: None }
 }

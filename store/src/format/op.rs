@@ -1,34 +1,67 @@
-//! The records of the journal. Each is one change to the state, decided beforehand, so that applying
-//! it needs no clock, no message and no judgement.
+//! The changes that the journal records, apart from new messages. Each is decided beforehand, so that
+//! applying it needs no clock and reads no message. None refers to a position in the journal.
+
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 use stowlog_journal::Record;
 
+use super::catalog::{Kind, Phase, Setting};
 use super::keys;
-use crate::state::{Kind, Phase};
+use super::run::{Note, Run};
+use crate::MessageId;
 use crate::types::id::{AckStateId, CursorId, DestinationId, LaneId};
-use crate::{MessageId, Policy};
 
-/// The most that an op without names, keys or a policy takes.
-const MAX_FIXED_BYTES: usize = 64;
-/// The room to ask for, for such an op.
-pub(crate) const OP_BYTES: usize = Record::size(MAX_FIXED_BYTES, 0);
+/// The most that an op without names, keys or a policy takes, and the most that a run's header does.
+pub(crate) const OP_BYTES: usize = Record::size(112, 0);
 
-/// An op is its record's key, in postcard, and only an [`Op::Append`] has a value. One too long for a
-/// key is its record's value instead, under an empty key. The order of the variants is part of the format.
+/// Consecutive messages of a lane.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Span {
+    pub first: u64,
+    pub count: u64,
+    /// The sum of their sizes.
+    pub bytes: u64,
+}
+
+impl Span {
+    pub fn one(sequence: u64, size: u32) -> Self {
+        Self { first: sequence, count: 1, bytes: size.into() }
+    }
+
+    pub fn of(run: &Run) -> Self {
+        Self { first: run.sequence, count: run.count(), bytes: run.sizes.total() }
+    }
+
+    pub fn sequences(&self) -> Range<u64> {
+        self.first..self.first.saturating_add(self.count)
+    }
+
+    /// Both as one, if `next` follows at once.
+    pub fn joined(self, next: Self) -> Option<Self> {
+        let (count, bytes) = (self.count + next.count, self.bytes + next.bytes);
+        (self.first + self.count == next.first).then_some(Self { count, bytes, ..self })
+    }
+}
+
+/// The ids and the settings under which stored messages are part of another lane.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Alias {
+    /// The [`Run::stored_order`] of the first.
+    pub stored_order: u64,
+    pub count: u64,
+    /// The id of the first in its new lane.
+    pub id: MessageId,
+    pub expires_ms: u64,
+    pub note: Option<Note>,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[cfg_attr(test, derive(strum::VariantNames))]
 pub(crate) enum Op<'a> {
-    /// The value is the message, in which the envelope takes `envelope_bytes`.
-    Append {
-        id: MessageId,
-        expires_ms: u64,
-        envelope_bytes: u32,
-    },
     Ack {
-        track: AckStateId,
-        sequence: u64,
-        size: u32,
+        at: AckStateId,
+        span: Span,
     },
     /// Acknowledges for every cursor that no transaction holds the message for.
     Remove {
@@ -37,30 +70,30 @@ pub(crate) enum Op<'a> {
         size: u32,
     },
     Hold {
-        track: AckStateId,
-        sequence: u64,
-        size: u32,
+        at: AckStateId,
+        span: Span,
     },
     Release {
-        track: AckStateId,
-        sequence: u64,
-        size: u32,
+        at: AckStateId,
+        span: Span,
     },
-    /// The message rests until the given time, unless that is zero.
+    /// The message backs off until the given time, unless that is zero.
     Reject {
-        track: AckStateId,
+        at: AckStateId,
         sequence: u64,
         failures: u32,
         until_ms: u64,
     },
-    Rouse {
-        track: AckStateId,
+    /// Ends the back-off that lasted until `at_ms`.
+    Retry {
+        at: AckStateId,
         sequence: u64,
         at_ms: u64,
     },
-    Mark {
-        track: AckStateId,
-        mark: u64,
+    /// Sets the delivery bound.
+    Bound {
+        at: AckStateId,
+        bound: u64,
     },
     Put {
         key: &'a [u8],
@@ -85,7 +118,7 @@ pub(crate) enum Op<'a> {
     },
     Configure {
         id: DestinationId,
-        policy: Box<Policy>,
+        settings: Vec<Setting>,
     },
     Advance {
         id: DestinationId,
@@ -110,26 +143,99 @@ pub(crate) enum Op<'a> {
     Boot {
         order: u64,
     },
+    /// Adds messages to a lane without copying them. They are part of one run of `from`, starting at `first`.
+    Move {
+        from: LaneId,
+        first: u64,
+        to: Alias,
+    },
+    /// Deletes the table's keys from `from` up to `to`.
+    Clear {
+        from: &'a [u8],
+        to: &'a [u8],
+    },
+    /// Gives a new subscription all that the others have yet to acknowledge in a lane, which is `bytes` in size.
+    Inherit {
+        at: AckStateId,
+        bytes: u64,
+    },
+    Pause {
+        id: DestinationId,
+        paused: bool,
+    },
+    /// Says whether there may be timers whose messages are gone.
+    OrphanedTimers {
+        exist: bool,
+    },
 }
 
-impl<'a> Op<'a> {
-    pub fn from_record(record: Record<'a>) -> Option<Self> {
-        postcard::from_bytes(if record.key().is_empty() { record.value() } else { record.key() }).ok()
+impl Op<'_> {
+    /// The lane whose messages it concerns, if it is about messages.
+    #[inline]
+    fn lane(&self) -> Option<LaneId> {
+        match self {
+            Self::SetLastValue { id, .. } | Self::Move { to: Alias { id, .. }, .. } => Some(id.lane),
+            Self::Remove { lane, .. } => Some(*lane),
+            Self::Ack { at, .. }
+            | Self::Hold { at, .. }
+            | Self::Release { at, .. }
+            | Self::Reject { at, .. }
+            | Self::Retry { at, .. }
+            | Self::Bound { at, .. }
+            | Self::Inherit { at, .. } => Some(at.lane),
+            _ => None,
+        }
+    }
+
+    /// The destination that it concerns, if it concerns one.
+    pub fn destination(&self) -> Option<DestinationId> {
+        match self {
+            Self::Remember { destination: id, .. }
+            | Self::Create { id, .. }
+            | Self::Configure { id, .. }
+            | Self::Destroy { id }
+            | Self::Pause { id, .. } => Some(*id),
+            Self::Subscribe { id, .. } | Self::Unsubscribe { id } | Self::Purge { id } => {
+                Some(id.destination)
+            }
+            _ => self.lane().map(LaneId::destination),
+        }
     }
 
     /// Whether it concerns only messages that skip the journal, and so skips it too.
+    #[inline]
     pub fn is_volatile(&self) -> bool {
         match self {
-            Self::Append { id, .. } | Self::SetLastValue { id, .. } => id.lane.is_volatile(),
-            Self::Remove { lane, .. } => lane.is_volatile(),
-            Self::Ack { track, .. }
-            | Self::Hold { track, .. }
-            | Self::Release { track, .. }
-            | Self::Reject { track, .. }
-            | Self::Rouse { track, .. }
-            | Self::Mark { track, .. } => track.lane.is_volatile(),
-            Self::Put { key, .. } | Self::Delete { key } => keys::is_volatile(key),
-            _ => false,
+            Self::Put { key, .. } | Self::Delete { key } | Self::Clear { from: key, .. } => {
+                keys::is_volatile(key)
+            }
+            _ => self.lane().is_some_and(LaneId::is_volatile),
         }
+    }
+}
+
+impl Alias {
+    /// The alias under which `run` is part of `lane`, if it has been moved there.
+    pub fn of(lane: LaneId, run: &Run) -> Option<Self> {
+        (run.stored_order != run.order).then(|| Self {
+            stored_order: run.stored_order,
+            count: run.count(),
+            id: run.id(lane),
+            expires_ms: run.shared.expires_ms,
+            note: run.shared.note.as_deref().cloned(),
+        })
+    }
+
+    /// The messages of `stored` that this alias names, as a run of their new lane.
+    pub fn resolve(&self, stored: &Run) -> Option<Run> {
+        let first = self.stored_order.max(stored.stored_order);
+        let end = self.stored_order.saturating_add(self.count).min(stored.stored_order + stored.count());
+        let start = stored.sequence + (first - stored.stored_order).min(stored.count());
+        let mut run = stored.part(start..start + end.saturating_sub(first))?;
+        let skipped = first - self.stored_order;
+        (run.sequence, run.order) =
+            (self.id.sequence.checked_add(skipped)?, self.id.order.checked_add(skipped)?);
+        (run.shared.expires_ms, run.shared.note) = (self.expires_ms, self.note.clone().map(Into::into));
+        run.is_plausible().then_some(run)
     }
 }

@@ -1,21 +1,23 @@
-//! Makes the index again from the journal: the table from the snapshot, and the places from the
+//! Makes the index again from the journal: the table from the snapshot, and the locations from the
 //! segments that it lists.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use stowlog_index::{Tree, Version};
 use stowlog_journal::{Found, Pool, Scanner};
 
-use crate::api::options::Tuning;
-use crate::checkpoint::Anchor;
-use crate::checkpoint::places::Places;
-use crate::checkpoint::snapshot::Chain;
-use crate::checkpoint::usage::Usage;
+use crate::checkpoint::{Chain, LocationWriter, Usage, aliases_of};
+use crate::format::checkpoint::Anchor;
+use crate::format::encoding::encode;
 use crate::format::keys::Tag;
-use crate::state::{Liveness, Op, Place, State, Table, table};
+use crate::format::record::{Logged, decode};
+use crate::format::run::Run;
+use crate::state::{State, Table};
 use crate::types::id::LaneId;
-use crate::{Error, Result};
+use crate::{Error, Result, Tuning};
 
 /// Progress is logged this often.
 pub(crate) const LOG_EVERY: Duration = Duration::from_secs(1);
@@ -41,53 +43,74 @@ pub(crate) fn rebuild(
     index.commit(Version { owner: !owner, generation: 0 })?;
 
     let state = State::load(Table::new(tree.snapshot()))?;
-    let usage = Usage::load(&state.table, pool)?;
+    let usage = Usage::load(state.table(), pool)?;
     let total_bytes = done_bytes + usage.0.values().map(|used| u64::from(used.end)).sum::<u64>();
-    let (mut places, mut scanner, mut found) = (Places::new(tree.begin()), Scanner::new(pool), Vec::new());
-    let most_found = (tuning.budget.dirty_state_bytes / size_of::<(LaneId, Place)>()).max(1);
+    let has_aliases = state.table().with_prefix(&Tag::Alias.key()).next().is_some();
+    let (mut locations, mut scanner) = (LocationWriter::for_rebuild(tree.begin()), Scanner::new(pool));
+    let (mut found, mut found_bytes, mut unswept) = (Vec::new(), 0, BTreeMap::new());
     for (&number, used) in &usage.0 {
         let segment = pool.get(number).expect("a listed segment has been declared");
         scanner.scan(&segment, used.end, |item| {
-            let (record, location) = match item {
-                // Its place is known, and whoever reads it is told of the damage.
-                Found::Record(record, location) | Found::DamagedValue(record, location, _) => {
-                    (record, location)
-                }
+            let logged = match item {
+                Found::Record(record, location) => decode(record, location, true),
+                // Where its messages are is known, and whoever reads a damaged one is told.
+                Found::DamagedValue(record, location, _) => decode(record, location, false),
                 Found::Gap(damage) => return Err(Error::from(damage)),
             };
-            if let Some(Op::Append { id, expires_ms, envelope_bytes }) =
-                Op::from_record(record).filter(|_| !record.key().is_empty())
-            {
-                let size = (record.value().len() as u32).saturating_sub(envelope_bytes);
-                found.push((
-                    id.lane,
-                    Place { sequence: id.sequence, order: id.order, expires_ms, location, size },
-                ));
+            let Some(Logged::Append { lane, run, .. }) = logged else { return Ok(()) };
+            // Some record holds all the messages of an alias, and only that one is used, so that the alias and
+            // the index go on agreeing.
+            let aliases = if has_aliases { aliases_of(state.table(), &run)? } else { Vec::new() };
+            let whole = aliases.into_iter().filter(|(alias, run)| alias.count == run.count());
+            for (lane, run) in whole.map(|(alias, run)| (alias.id.lane, run)).chain([(lane, run)]) {
+                found_bytes += size_of::<Run>() + run.count() as usize * size_of::<u32>();
+                found.push((lane, run));
             }
-            if found.len() >= most_found { index_the_living(&state, &mut places, &mut found) } else { Ok(()) }
+            if found_bytes >= tuning.budget.dirty_state_bytes {
+                found_bytes = 0;
+                index_live(&state, &mut locations, std::mem::take(&mut found), &mut unswept)?;
+            }
+            Ok(())
         })?;
         done_bytes += u64::from(used.end);
         progress(done_bytes, total_bytes);
     }
-    index_the_living(&state, &mut places, &mut found)?;
+    index_live(&state, &mut locations, found, &mut unswept)?;
 
-    let Places { mut index, tally, .. } = places;
+    let (mut index, tally, _) = locations.finish()?;
+    unswept.iter().try_for_each(|(lane, range)| index.put(&Tag::Unswept.lane(*lane), &encode(range)))?;
     // A segment left with nothing live stays listed, as in the snapshot, until the next checkpoint frees it.
-    for (number, used) in
-        usage.revise(tally, &[], 0)?.into_iter().filter_map(|(number, used)| Some((number, used?)))
-    {
-        index.put(&Tag::LiveBytes.key().number(number), &table::encode(&used.live_bytes))?;
+    for (number, used) in usage.revise(tally, &[], &BTreeSet::new(), 0)? {
+        used.map(|used| index.put(&Tag::LiveBytes.key().number(number), &encode(&used.live_bytes)))
+            .transpose()?;
     }
     Ok(index.commit(anchor.version(owner))?)
 }
 
-fn index_the_living(state: &State, places: &mut Places<'_>, found: &mut Vec<(LaneId, Place)>) -> Result<()> {
-    found.sort_unstable_by_key(|(lane, place)| (*lane, place.sequence));
-    for run in found.chunk_by(|a, b| a.0 == b.0) {
-        let (lane, mut living) = (run[0].0, run.iter().map(|(_, place)| *place).collect());
-        Liveness::new(&state.table, &state.tracks_of(lane)).retain(&mut living)?;
-        places.merge(lane, &living)?;
+/// Indexes the live parts of `found`. A run that has been moved is indexed whole, as its alias has it, and is
+/// added to `unswept` for checkpoints to trim.
+fn index_live(
+    state: &State,
+    locations: &mut LocationWriter<'_>,
+    mut found: Vec<(LaneId, Run)>,
+    unswept: &mut BTreeMap<LaneId, Range<u64>>,
+) -> Result<()> {
+    found.sort_unstable_by_key(|(lane, run)| (*lane, run.sequence));
+    for runs in found.chunk_by(|a, b| a.0 == b.0) {
+        let (lane, mut liveness, mut kept) = (runs[0].0, state.liveness(runs[0].0), Vec::new());
+        for (_, run) in runs {
+            if run.stored_order == run.order {
+                liveness.live_parts(run, &mut kept)?;
+                continue;
+            }
+            if liveness.next(run.sequences())? != Some(run.sequences()) {
+                let range = unswept.entry(lane).or_insert(run.sequences());
+                *range = range.start.min(run.sequence)..range.end.max(run.end());
+            }
+            kept.push(run.clone());
+        }
+        kept.sort_by_key(|run| run.sequence);
+        locations.merge(lane, &kept)?;
     }
-    found.clear();
     Ok(())
 }

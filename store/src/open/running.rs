@@ -1,19 +1,14 @@
 //! Starts the store's workers, and stops them when it is closed or its last handle goes.
 
-use std::ops::Deref;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 
 use stowlog_disk::sync::Mutex;
 use stowlog_disk::{Notifier, Step, Worker};
 
-use crate::background::Scrubber;
-use crate::background::Timers;
-use crate::background::admission;
-use crate::background::checkpointer::Checkpointer;
+use crate::background::{Checkpointer, Scrubber, Timers, admission};
 use crate::checkpoint::LastCheckpoint;
 use crate::engine::{Core, Inner, Status};
-use crate::types::id::CursorId;
 use crate::{Completion, Result};
 
 /// What every handle shares. The workers hold only the [`Core`], so they do not keep the store open.
@@ -24,18 +19,18 @@ pub(crate) struct Running {
 }
 
 impl Running {
-    pub fn start(core: Arc<Core>, last: LastCheckpoint, chores: bool) -> Result<Self> {
+    pub fn start(core: Arc<Core>, last: LastCheckpoint, runs_timers: bool) -> Result<Self> {
         let this = Self { core: core.clone(), workers: Mutex::default() };
         if core.read_only {
-            last.report(&mut core.lock().flow.report);
+            last.report(&mut core.lock().report);
             return Ok(this);
         }
-        let (notifiers, for_clerk) = (&core.notifiers, core.clone());
+        let (notifiers, for_admission) = (core.notifiers(), core.clone());
         let mut checkpointer = Checkpointer::new(core.clone(), last)?;
         let (mut timers, mut scrubber) = (Timers::new(core.clone()), Scrubber::new(core.clone()));
-        this.spawn("stowlog-clerk", &notifiers.admission, move || admission::step(&for_clerk))?;
-        this.spawn("stowlog-upkeep", &notifiers.checkpointer, move || checkpointer.step())?;
-        if chores {
+        this.spawn("stowlog-admit", &notifiers.admission, move || admission::step(&for_admission))?;
+        this.spawn("stowlog-ckpt", &notifiers.checkpointer, move || checkpointer.step())?;
+        if runs_timers {
             timers.finish_transactions()?;
             this.spawn("stowlog-timers", &notifiers.timers, move || timers.step())?;
         }
@@ -69,21 +64,21 @@ impl Running {
     pub fn close(&self) -> Result<()> {
         let (core, mut workers) = (&*self.core, self.workers.lock());
         let mut inner = core.lock();
-        if inner.flow.status == Status::Open {
-            inner.flow.status = Status::Closing;
-            let last = (!workers.is_empty()).then(|| lower_marks(core, &mut inner));
+        if inner.status == Status::Open {
+            inner.status = Status::Closing;
+            let last = (!workers.is_empty()).then(|| lower_bounds(core, &mut inner));
             drop(inner);
-            // Marks that stay high only flag more messages as redelivered than need be.
+            // Delivery bounds that stay high only flag more messages as redelivered than need be.
             drop(last.map(Completion::admission));
             let mut inner = core.lock();
-            inner.flow.status = Status::Closed;
-            admission::release_everyone(&mut inner);
+            inner.status = Status::Closed;
+            inner.wake_everyone();
             drop(inner);
             [
-                &core.notifiers.admission,
-                &core.notifiers.checkpointer,
-                &core.notifiers.timers,
-                &core.notifiers.scrubber,
+                &core.notifiers().admission,
+                &core.notifiers().checkpointer,
+                &core.notifiers().timers,
+                &core.notifiers().scrubber,
             ]
             .into_iter()
             .for_each(|notifier| notifier.notify());
@@ -99,33 +94,22 @@ impl Running {
 }
 
 /// Queues the store's last write, behind all that users have submitted.
-fn lower_marks(core: &Core, inner: &mut Inner) -> Completion<()> {
-    let in_use = inner.state.destinations.iter().flat_map(|(&destination, owner)| {
-        let cursors = owner.cursors.iter().filter(|(_, cursor)| !cursor.consumers.is_empty());
-        cursors.map(move |(&number, _)| CursorId { destination, number })
-    });
-    let cursors: Vec<_> = in_use.collect();
+fn lower_bounds(core: &Core, inner: &mut Inner) -> Completion<()> {
+    let cursors: Vec<_> = inner.dispatch.cursors_in_use().collect();
     let (slot, completion) = core.promise(false);
-    let deliver = move |admission, inner: &mut Inner| inner.state.wake.push(slot.fill(admission));
-    core.enqueue(inner, 0, move |sequencer| sequencer.lower_marks(&cursors), deliver);
+    let deliver = move |admission, inner: &mut Inner| inner.dispatch.wake.push(slot.fill(admission));
+    core.enqueue(inner, 0, move |sequencer| sequencer.lower_bounds(&cursors), deliver);
     completion
-}
-
-impl Deref for Running {
-    type Target = Core;
-
-    fn deref(&self) -> &Core {
-        &self.core
-    }
 }
 
 impl Drop for Running {
     fn drop(&mut self) {
         let mut workers = self.workers.lock();
-        // The clerk drops the results that nobody waited for, and closing has to wait for the clerk.
+        // The admission worker drops the results that nobody waited for, and closing has to wait for that worker.
         if workers.iter().any(Worker::is_current) {
-            let heir = Self { core: self.core.clone(), workers: Mutex::new(std::mem::take(&mut workers)) };
-            return self.core.journal.callbacks().push(async move { drop(heir) });
+            let successor =
+                Self { core: self.core.clone(), workers: Mutex::new(std::mem::take(&mut workers)) };
+            return self.core.journal.callbacks().push(async move { drop(successor) });
         }
         drop(workers);
         // A failure has been logged, and has reached every write that it affects.

@@ -8,11 +8,11 @@ use stowlog_journal::{Position, Record, SegmentId};
 
 use super::context::Context;
 use super::reconstruct::reconstruct;
-use crate::checkpoint::Anchor;
-use crate::checkpoint::snapshot::Change;
+use crate::format::checkpoint::{Anchor, Change};
 use crate::format::directory::INDEX_FILE;
+use crate::format::encoding::decode;
 use crate::format::keys::Tag;
-use crate::state::{State, Table, table};
+use crate::state::{State, Table};
 use crate::{Damage, Error, Result};
 
 pub(super) struct Base {
@@ -48,7 +48,7 @@ impl Base {
         let start = head
             .as_ref()
             .map(|(start, _)| *start)
-            .or_else(|| table::decode(&indexed.as_ref()?.get(&Tag::Start.key()).ok()??).ok());
+            .or_else(|| decode(&indexed.as_ref()?.get(&Tag::Start.key()).ok()??).ok());
 
         let mut scratch = context.scratch_tree("snapshot")?;
         let (parts, snapshot_is_whole) = read_snapshot(context, anchor, &mut scratch)?;
@@ -94,8 +94,8 @@ pub(super) fn note(context: &Context<'_>, name: &str, offset: u64, cause: &'stat
 
 fn load_state(tree: Snapshot) -> Result<(State, Vec<Part>)> {
     let state = State::load(Table::new(tree))?;
-    let listed = state.table.with_prefix(&Tag::Segment.key());
-    let listed = listed.map(|entry| table::decode::<(SegmentId, u32)>(&entry?.1).map(Part::up_to));
+    let listed = state.table().with_prefix(&Tag::Segment.key());
+    let listed = listed.map(|entry| decode::<(SegmentId, u32)>(&entry?.1).map(Part::up_to));
     let listed = listed.collect::<Result<_>>()?;
     Ok((state, listed))
 }

@@ -11,7 +11,8 @@ use stowlog_journal::{DIRECTORY, Location, Record};
 use stowlog_pager::PageCache;
 use tempfile::TempDir;
 
-use crate::state::{Op, Place};
+use crate::format::record::{Logged, decode};
+use crate::format::run::Run;
 use crate::types::id::LaneId;
 use crate::{Damage, Error, Options, Result, Tuning};
 
@@ -119,35 +120,40 @@ impl<'a> Context<'a> {
     }
 }
 
-/// The intact ops in a piece of segment number `segment`.
-pub(super) fn ops_in<'a>(
-    segment: u64,
-    piece: &Piece<'a>,
-) -> impl Iterator<Item = (Record<'a>, Location)> + use<'a> {
+/// What can be decoded in a piece of segment number `segment`. A run may have damaged messages.
+pub(super) fn logged_in<'a>(segment: u64, piece: &Piece<'a>) -> impl Iterator<Item = Logged<'a>> + use<'a> {
     let (whole, start, damaged) = match *piece {
-        Piece::Record(record, location) => (Some((record, location)), 0, &[][..]),
+        Piece::Record(record, location) => (decode(record, location, true), 0, &[][..]),
+        Piece::DamagedValue(record, location) => (decode(record, location, false), 0, &[][..]),
         Piece::DamagedRange { offset, bytes, .. } => (None, offset, bytes),
-        Piece::DamagedValue(..) | Piece::DamagedHeader(_) => (None, 0, &[][..]),
+        Piece::DamagedHeader(_) => (None, 0, &[][..]),
     };
-    let locate = move |(at, record): (u32, Record<'a>)| {
-        (record, Location { segment, offset: start + at, bytes: record.as_bytes().len() as u32 })
+    let decode_at = move |at: u32, record: Record<'a>, is_intact| {
+        decode(
+            record,
+            Location { segment, offset: start + at, bytes: record.as_bytes().len() as u32 },
+            is_intact,
+        )
     };
-    whole.into_iter().chain(find_intact(damaged, is_plausible).map(locate))
+    let is_plausible = |record: &Record<'_>| {
+        let location = Location { bytes: record.as_bytes().len() as u32, ..Location::default() };
+        record.run().is_some() || decode(*record, location, true).is_some()
+    };
+    let found = find_intact(damaged, is_plausible);
+    whole.into_iter().chain(found.filter_map(move |(at, record)| decode_at(at, record, record.is_intact())))
 }
 
-fn is_plausible(record: &Record<'_>) -> bool {
-    let encoded = if record.key().is_empty() { record.value() } else { record.key() };
-    postcard::take_from_bytes::<Op<'_>>(encoded).is_ok_and(|(op, rest)| {
-        rest.is_empty()
-            && (matches!(op, Op::Append { .. }) || record.key().is_empty() || record.value().is_empty())
-    })
-}
-
-/// The lane and the place of the message in a record whose key is intact.
-pub(super) fn message_in(record: Record<'_>, location: Location) -> Option<(LaneId, Place)> {
-    let Op::Append { id, expires_ms, envelope_bytes } = postcard::from_bytes(record.key()).ok()? else {
-        return None;
-    };
-    let size = (record.value().len() as u32).saturating_sub(envelope_bytes);
-    Some((id.lane, Place { sequence: id.sequence, order: id.order, expires_ms, location, size }))
+/// The messages in a piece of segment number `segment`, as runs that are intact and single ones that are not.
+pub(super) fn runs_in(segment: u64, piece: &Piece<'_>) -> Vec<(LaneId, Run, bool)> {
+    let mut all = Vec::new();
+    for logged in logged_in(segment, piece) {
+        let Logged::Append { lane, run, damaged } = logged else { continue };
+        let mut from = run.sequence;
+        for sequence in damaged.into_iter().chain([run.end()]) {
+            all.extend(run.part(from..sequence).map(|part| (lane, part, true)));
+            all.extend(run.part(sequence..sequence + 1).map(|part| (lane, part, false)));
+            from = sequence + 1;
+        }
+    }
+    all
 }

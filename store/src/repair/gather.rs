@@ -5,21 +5,25 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use stowlog_index::{Snapshot, Tree, Version};
 use stowlog_journal::salvage::{Image, Part, Piece};
-use stowlog_journal::{Record, SegmentId, SideLog};
+use stowlog_journal::{SegmentId, SideLog};
 
-use super::context::{Context, message_in, ops_in};
+use super::context::{Context, runs_in};
+use super::lanes::gaps;
 use super::replay::Replayed;
 use crate::Result;
-use crate::background::Schedule;
-use crate::checkpoint::places::Places;
-use crate::format::keys::Key;
-use crate::format::message::{self as codec, Step};
-use crate::state::{Kind, Liveness, Place, State, locations};
+use crate::checkpoint::{LocationWriter, aliases_of};
+use crate::format::catalog::Kind;
+use crate::format::keys::{Key, due_key};
+use crate::format::message::messages;
+use crate::format::outgoing::Step;
+use crate::format::record::copy_run;
+use crate::format::run::Run;
+use crate::state::State;
 use crate::types::id::LaneId;
-use crate::write::send::due_key;
+use crate::write::Schedule;
 
 pub(super) struct Gathered {
-    places: Tree,
+    locations: Tree,
     /// The segments that stay, with their ends.
     pub kept: Vec<(SegmentId, u32)>,
     /// The lane, the cursor and the sequence of each message that a transaction's surviving steps hold.
@@ -36,7 +40,7 @@ impl Gathered {
         mut copies: Option<&mut SideLog>,
     ) -> Result<Self> {
         let (kept, holds, timers) = Default::default();
-        let mut this = Self { places: context.scratch_tree("places")?, kept, holds, timers };
+        let mut this = Self { locations: context.scratch_tree("locations")?, kept, holds, timers };
         // The segment that replay starts in may be listed too, with an earlier end.
         let needed = replayed.base.listed.iter().chain(&replayed.tail);
         let needed: BTreeMap<_, _> = needed.map(|part| (part.id.number, *part)).collect();
@@ -46,65 +50,75 @@ impl Gathered {
         for (parts, may_stay) in [(&needed, true), (&orphans.copied().collect(), false)] {
             context.read(parts, |image| {
                 let may_stay = may_stay && context.inventory.previous(image.part().id).is_ok();
-                this.take(replayed.state(), image, may_stay, copies.as_deref_mut())
+                this.take(replayed, image, may_stay, copies.as_deref_mut())
             })?;
         }
         Ok(this)
     }
 
-    /// Where the messages were found.
-    pub fn places(&self) -> Snapshot {
-        self.places.snapshot()
+    /// Where the messages were found, and the aliases of those that have been moved.
+    pub fn locations(&self) -> Snapshot {
+        self.locations.snapshot()
     }
 
     fn take(
         &mut self,
-        state: &State,
+        replayed: &Replayed,
         image: &Image,
         mut stays: bool,
         mut copies: Option<&mut SideLog>,
     ) -> Result<()> {
-        let (id, earlier, mut found) = (image.part().id, self.places(), Vec::new());
+        let (state, id, earlier) = (replayed.state(), image.part().id, self.locations());
+        let (mut stored, mut found) =
+            (replayed.located.get(&id.number).cloned().unwrap_or_default(), Vec::new());
         let end = image.walk(false, |piece| -> Result<()> {
             stays &= matches!(piece, Piece::Record(..));
-            let messages =
-                ops_in(id.number, &piece).filter_map(|(record, at)| Some((message_in(record, at)?, record)));
-            found.extend(messages);
+            let intact = runs_in(id.number, &piece).into_iter().filter(|(_, _, is_intact)| *is_intact);
+            stored.extend(intact.map(|(lane, run, _)| (lane, run)));
             Ok(())
         })?;
-        found.sort_by_key(|((lane, place), _)| (*lane, place.sequence));
-        found.dedup_by_key(|((lane, place), _)| (*lane, place.sequence));
+        for (lane, run) in stored {
+            found.extend(
+                aliases_of(state.table(), &run)?.into_iter().map(|(alias, run)| (alias.id.lane, run)),
+            );
+            found.push((lane, run));
+        }
+        found.sort_by_key(|(lane, run)| (*lane, run.sequence));
 
         let mut living = Vec::new();
-        for run in found.chunk_by(|a, b| a.0.0 == b.0.0) {
-            let (lane, mut places) = (run[0].0.0, Vec::new());
-            let Some(owner) = state.destinations.get(&lane.destination()) else { continue };
-            let (lane_end, tracks) =
-                (owner.lane_index(lane).map_or(0, |at| owner.lanes[at].end), state.tracks_of(lane));
-            let mut liveness = Liveness::new(&state.table, &tracks);
-            for &((_, place), record) in run.iter().filter(|((_, place), _)| place.sequence < lane_end) {
-                let is_found = || -> Result<bool> {
-                    let next = locations::read(&earlier, lane, place.sequence, 1)?;
-                    Ok(next.first().is_some_and(|next| next.sequence == place.sequence))
-                };
-                if !liveness.is_live(place.sequence)? || !stays && is_found()? {
-                    continue;
-                }
+        for runs in found.chunk_by(|a, b| a.0 == b.0) {
+            let (lane, mut live, mut from) = (runs[0].0, Vec::new(), 0);
+            let (Ok(owner), Some(lane_end)) =
+                (state.destination(lane.destination()), state.lane(lane).map(|lane| lane.end))
+            else {
+                continue;
+            };
+            let mut liveness = state.liveness(lane);
+            for (_, run) in runs {
+                let fresh = from.max(run.sequence)..run.end().min(lane_end);
+                from = from.max(fresh.end);
+                let wanted = if stays { vec![fresh] } else { gaps(&earlier, lane, fresh)? };
+                wanted
+                    .into_iter()
+                    .filter_map(|gap| run.part(gap))
+                    .try_for_each(|run| liveness.live_parts(&run, &mut live))?;
+            }
+            for run in &live {
+                let bytes = image.get(run.location()).expect("an intact run lies within its file");
                 if let Some(copies) = copies.as_mut().filter(|_| !stays) {
-                    copies.copy(record)?;
+                    copy_run(copies, lane, run, bytes)?;
                 }
                 if owner.address().is_none() {
-                    self.note_hidden(state, &owner.kind, lane, &place, record)?;
+                    self.note_hidden(state, &owner.kind, lane, run, bytes)?;
                 }
-                places.push(place);
             }
-            living.extend((!places.is_empty()).then_some((lane, places)));
+            living.extend((!live.is_empty()).then_some((lane, live)));
         }
         if !living.is_empty() {
             self.kept.extend(stays.then_some((id, end)));
-            let mut places = Places::new(self.places.begin());
-            living.iter().try_for_each(|(lane, found)| places.merge(*lane, found))?;
-            places.index.commit(Version::default())?;
+            let mut locations = LocationWriter::new(self.locations.begin());
+            living.iter().try_for_each(|(lane, runs)| locations.merge(*lane, runs))?;
+            locations.finish()?.0.commit(Version::default())?;
         }
         Ok(())
     }
@@ -115,19 +129,20 @@ impl Gathered {
         state: &State,
         kind: &Kind,
         lane: LaneId,
-        place: &Place,
-        record: Record<'_>,
+        run: &Run,
+        bytes: &[u8],
     ) -> Result<()> {
-        match (kind, codec::decode(lane, place, record.as_bytes())) {
-            (Kind::Delayed { .. }, Ok((message, _))) => {
-                let first = Schedule::first(&message);
-                let due_ms = first.current(state, place.id(lane))?.due_ms;
-                self.timers.push(due_key(due_ms, place.id(lane)));
+        for stored in messages(lane, run, bytes) {
+            match (kind, stored.decode()) {
+                (Kind::Delayed { .. }, (message, _)) => {
+                    let due_ms = Schedule::of(&message.envelope, state, stored.id())?.due_ms;
+                    self.timers.push(due_key(due_ms, stored.id()));
+                }
+                (Kind::Staging(_), (_, Some(Step::Ack { at, sequence, .. }))) => {
+                    self.holds.insert((at.lane, at.cursor, sequence));
+                }
+                _ => {}
             }
-            (Kind::Staging(_), Ok((_, Some(Step::Ack { track, sequence, .. })))) => {
-                self.holds.insert((track.lane, track.cursor, sequence));
-            }
-            _ => {}
         }
         Ok(())
     }

@@ -2,9 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use crate::state::{AckState, ApplyError, Counters, Kind, Op, State};
+use crate::format::catalog::Kind;
+use crate::format::keys::alias_key;
+use crate::format::op::Op;
+use crate::format::record::Logged;
+use crate::format::rows::CountersRow;
+use crate::state::{AckState, ApplyError, State};
 use crate::types::id::{AckStateId, CursorId, DestinationId, LaneId};
-use crate::{Address, Result};
+use crate::{Address, MessageId, Result};
 
 /// An op that skips more of a lane than this is nonsense. Each thousand skipped takes an entry in memory.
 const MAX_SKIPPED_SEQUENCES: u64 = if cfg!(fuzzing) { 1 << 16 } else { 1 << 32 };
@@ -24,7 +29,7 @@ pub(super) struct Lenient {
     /// The names that had to be made up.
     pub renamed: Vec<String>,
     /// The state is known to hold every message, destination and cursor up to these.
-    settled: Counters,
+    settled: CountersRow,
     /// The later destinations and cursors that have been deleted.
     deleted: BTreeSet<u64>,
     is_reconstructed: bool,
@@ -32,36 +37,59 @@ pub(super) struct Lenient {
 
 impl Lenient {
     pub fn new(state: State, is_reconstructed: bool) -> Self {
-        let settled = if is_reconstructed { Counters::default() } else { state.counters };
+        let settled = if is_reconstructed { CountersRow::default() } else { *state.counters() };
         Self { state, renamed: Vec::new(), settled, deleted: BTreeSet::new(), is_reconstructed }
     }
 
     /// Notes that nothing has been missed so far.
     pub fn settle(&mut self) {
-        self.settled = self.state.counters;
+        self.settled = *self.state.counters();
+    }
+
+    pub fn replay(&mut self, logged: &Logged<'_>, trust: Trust) -> Result<()> {
+        match logged {
+            _ if logged.is_volatile() => Ok(()),
+            Logged::Append { lane, run, .. } => self.add_messages(run.id(*lane), run.count()).map(drop),
+            Logged::Op(op) => self.apply(op, trust),
+        }
+    }
+
+    /// Makes room in their lane for messages that start with `first`. Returns whether they are new to the state.
+    fn add_messages(&mut self, first: MessageId, count: u64) -> Result<bool> {
+        let (destination, end_order) = (first.lane.destination(), first.order.saturating_add(count));
+        if count == 0 || !(self.settled.next_order + 1..MAX_NUMBER).contains(&end_order) {
+            return Ok(false);
+        }
+        self.counters().next_order = self.counters().next_order.max(end_order);
+        self.supply(destination, false)?;
+        // A topic stores nothing unless it has a subscription.
+        if !self.is_reconstructed
+            && self.state.destination(destination).is_ok_and(|topic| topic.cursors.is_empty())
+        {
+            self.supply_cursor(CursorId { destination, number: self.state.counters().last_id + 1 })?;
+        }
+        Ok(self.reach(first.lane, first.sequence.saturating_add(count - 1)))
+    }
+
+    fn counters(&mut self) -> &mut CountersRow {
+        self.state.parts_for_repair().1
     }
 
     pub fn apply(&mut self, op: &Op<'_>, trust: Trust) -> Result<()> {
         match *op {
-            _ if op.is_volatile() => {}
-            Op::Append { id, .. } if (self.settled.next_order..MAX_NUMBER).contains(&id.order) => {
-                let (counters, destination) = (&mut self.state.counters, id.lane.destination());
-                counters.next_order = counters.next_order.max(id.order + 1);
-                self.supply(destination, false)?;
-                // A topic stores nothing unless it has a subscription.
-                if !self.is_reconstructed
-                    && self.state.destination(destination).is_ok_and(|topic| topic.cursors.is_empty())
-                {
-                    self.supply_cursor(CursorId { destination, number: self.state.counters.last_id + 1 })?;
+            Op::Move { ref to, .. } => {
+                let is_new = self.add_messages(to.id, to.count)?;
+                if is_new {
+                    self.state.parts_for_repair().0.write(&alias_key(to.stored_order, to.id), to);
                 }
-                self.reach(id.lane, id.sequence);
             }
-            Op::Append { .. } => {}
-            Op::Ack { track, sequence, .. } => {
-                if self.supply_cursor(track.cursor())? {
-                    self.restart(track, sequence);
+            Op::Ack { at, span } => {
+                if self.supply_cursor(at.cursor())? {
+                    self.restart(at, span.first);
                 }
-                if self.reach(track.lane, sequence) {
+                if span.count <= MAX_SKIPPED_SEQUENCES
+                    && self.reach(at.lane, span.sequences().end.saturating_sub(1))
+                {
                     self.try_apply(op)?;
                 }
             }
@@ -75,7 +103,7 @@ impl Lenient {
                 self.try_apply(op)?;
             }
             Op::Boot { order } if trust == Trust::MayBeStale => {
-                self.state.counters.next_order = self.state.counters.next_order.max(order.min(MAX_NUMBER));
+                self.counters().next_order = self.counters().next_order.max(order.min(MAX_NUMBER));
             }
             _ if trust == Trust::InOrder => self.try_apply(op)?,
             _ => {}
@@ -85,8 +113,8 @@ impl Lenient {
 
     /// An op that still does not fit concerns something that is gone.
     fn try_apply(&mut self, op: &Op<'_>) -> Result<()> {
-        match self.state.apply(op, Default::default(), 0) {
-            Ok(()) | Err(ApplyError::Misfit) => Ok(()),
+        match self.state.apply(op) {
+            Ok(()) | Err(ApplyError::Inconsistent) => Ok(()),
             Err(ApplyError::Failed(error)) => Err(error),
         }
     }
@@ -97,7 +125,7 @@ impl Lenient {
     }
 
     fn create(&mut self, id: DestinationId, kind: &Kind) -> Result<()> {
-        if self.state.destinations.contains_key(&id) || !self.may_be_missed(id.0) {
+        if self.state.destination(id).is_ok() || !self.may_be_missed(id.0) {
             return Ok(());
         }
         match kind {
@@ -110,9 +138,9 @@ impl Lenient {
             },
             Kind::Staging(_) => {}
         }
-        let last_id = std::mem::replace(&mut self.state.counters.last_id, id.0 - 1);
+        let last_id = std::mem::replace(&mut self.counters().last_id, id.0 - 1);
         self.try_apply(&Op::Create { id, kind: kind.clone() })?;
-        self.state.counters.last_id = last_id.max(id.0);
+        self.counters().last_id = last_id.max(id.0);
         Ok(())
     }
 
@@ -137,8 +165,11 @@ impl Lenient {
     }
 
     fn restart(&mut self, id: AckStateId, frontier: u64) {
-        if let Some(track) = self.state.track_mut(id).filter(|track| frontier < track.unacked.frontier) {
-            *track = AckState::new(id, frontier, 0);
+        let owner = self.state.parts_for_repair().2.get_mut(&id.lane.destination());
+        let acks = owner
+            .and_then(|owner| owner.cursors.get_mut(&id.cursor)?.lanes.iter_mut().find(|acks| acks.id == id));
+        if let Some(acks) = acks.filter(|acks| frontier < acks.frontier) {
+            *acks = AckState::new(id, frontier, 0);
         }
     }
 
@@ -149,7 +180,7 @@ impl Lenient {
 
     /// Makes a queue or a topic whose creation was missed.
     fn supply(&mut self, id: DestinationId, topic: bool) -> Result<()> {
-        if self.state.destinations.contains_key(&id) || !self.may_be_missed(id.0) {
+        if self.state.destination(id).is_ok() || !self.may_be_missed(id.0) {
             return Ok(());
         }
         let name = self.make_up_name(id.0).into();
@@ -168,7 +199,9 @@ impl Lenient {
 
     /// Makes a lane long enough to have `sequence`, and returns whether it could.
     fn reach(&mut self, id: LaneId, sequence: u64) -> bool {
-        let Some(destination) = self.state.destinations.get_mut(&id.destination()) else { return false };
+        let Some(destination) = self.state.parts_for_repair().2.get_mut(&id.destination()) else {
+            return false;
+        };
         let at = destination.lane_index(id).unwrap_or_else(|| destination.add_lane(id, 0));
         let lane = &mut destination.lanes[at];
         let is_near = sequence.saturating_sub(lane.end) <= MAX_SKIPPED_SEQUENCES && sequence < MAX_NUMBER;

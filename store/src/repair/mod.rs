@@ -1,11 +1,11 @@
-//! Finding damage and getting over it: verifying a directory, repairing one, and scrubbing a running store.
+//! Finding damage and getting over it: verifying a directory, and repairing one.
 
 mod base;
 mod context;
 mod gather;
 mod lanes;
 mod lenient;
-mod places;
+mod listed;
 mod reconstruct;
 mod recount;
 mod replay;
@@ -88,7 +88,7 @@ impl Options {
 fn examine(context: &Context<'_>) -> Result<(Verification, Replayed)> {
     let (base, state) = Base::load(context)?;
     let mut replayed = Replayed::replay(context, base, state)?;
-    let damaged_messages = places::check(context, &mut replayed)?;
+    let damaged_messages = listed::check(context, &mut replayed)?;
     Ok((
         Verification { checked_bytes: context.read_bytes(), damage: context.damage(), damaged_messages },
         replayed,

@@ -8,8 +8,11 @@ use stowlog_journal::salvage::Part;
 use super::base::apply;
 use super::context::Context;
 use crate::Result;
+use crate::format::catalog::Kind;
+use crate::format::encoding::{decode, encode};
 use crate::format::keys::{self, Key, Tag};
-use crate::state::{AckState, Counters, Cursor, Destination, Kind, Lane, State, Table, table};
+use crate::format::rows::{CountersRow, CursorRow, DestinationRow};
+use crate::state::{AckState, Destination, Lane, State, Table};
 use crate::types::id::{AckStateId, CursorId, DestinationId};
 
 /// Lays every scrap of a snapshot that can be found over the older ones, and makes the result consistent.
@@ -34,9 +37,9 @@ pub(super) fn reconstruct(context: &Context<'_>, known: Vec<Part>, tree: &mut Tr
         let (key, value) = entry?;
         let id = DestinationId(keys::numbers::<1>(&key)[0]);
         destinations.extend(
-            table::decode::<Destination>(&value)
+            DestinationRow::decode(&value)
                 .ok()
-                .map(|found| (id, Destination { delayed: None, ..found })),
+                .map(|found| (id, Destination::from(DestinationRow { delayed: None, ..found }))),
         );
     }
     for id in destinations.keys().copied().collect::<Vec<_>>() {
@@ -53,19 +56,20 @@ pub(super) fn reconstruct(context: &Context<'_>, known: Vec<Part>, tree: &mut Tr
         let owner = destinations.get_mut(&DestinationId(destination));
         owner
             .into_iter()
-            .zip(table::decode::<Cursor>(&value).ok())
-            .for_each(|(owner, cursor)| owner.insert_cursor(number, cursor));
+            .zip(decode::<CursorRow>(&value).ok())
+            .for_each(|(owner, cursor)| owner.insert_cursor(number, cursor.into()));
     }
 
     let mut transaction = tree.begin();
     transaction.delete_range(&Tag::Destination.key(), &Tag::Failures.key().prefix_end())?;
-    transaction.delete_range(&Tag::Segment.key(), &Key::from(&[u8::MAX][..]))?;
-    if found.read::<Counters>(&Tag::Counters.key()).is_err() {
+    transaction.delete_range(&Tag::Segment.key(), &Tag::Alias.key())?;
+    transaction.delete_range(&Tag::Alias.key().prefix_end(), &Key::from(&[u8::MAX][..]))?;
+    if found.read::<CountersRow>(&Tag::Counters.key()).is_err() {
         transaction.delete(&Tag::Counters.key())?;
     }
     for (id, mut destination) in destinations {
         forget_doubtful_acknowledgements(id, &mut destination);
-        for (key, value) in catalogue_entries(id, &destination) {
+        for (key, value) in catalog_entries(id, &destination) {
             transaction.put(&key, &value)?;
         }
     }
@@ -73,7 +77,7 @@ pub(super) fn reconstruct(context: &Context<'_>, known: Vec<Part>, tree: &mut Tr
     State::load(Table::new(tree.snapshot()))
 }
 
-/// A track with no holes has acknowledged all below its frontier, however old the record of it is.
+/// A cursor with no holes has acknowledged all below its frontier, however old the record of it is.
 fn forget_doubtful_acknowledgements(id: DestinationId, destination: &mut Destination) {
     destination.lanes.retain(|lane| lane.id.destination() == id);
     let implied =
@@ -81,27 +85,26 @@ fn forget_doubtful_acknowledgements(id: DestinationId, destination: &mut Destina
     for number in implied.into_iter().flatten() {
         if !destination.cursors.contains_key(&number) {
             destination.add_cursor(CursorId { destination: id, number }, "", "", false);
-            destination.cursors.entry(number).and_modify(|cursor| cursor.tracks.clear());
+            destination.cursors.entry(number).and_modify(|cursor| cursor.lanes.clear());
         }
     }
     for (&number, cursor) in &mut destination.cursors {
         let restart = |lane: &Lane| {
             let id = AckStateId { lane: lane.id, cursor: number };
-            let old =
-                cursor.tracks.iter().map(|track| track.unacked).find(|old| old.id == id && old.holes == 0);
+            let old = cursor.lanes.iter().find(|old| old.id == id && old.holes == 0);
             AckState::new(id, old.map_or(0, |old| old.frontier), 0)
         };
-        cursor.tracks = destination.lanes.iter().map(restart).collect();
+        cursor.lanes = destination.lanes.iter().map(restart).collect();
     }
 }
 
 /// The table's entries for a destination and its cursors.
-pub(super) fn catalogue_entries(
+pub(super) fn catalog_entries(
     id: DestinationId,
     destination: &Destination,
 ) -> impl Iterator<Item = (Key, Vec<u8>)> {
     let cursors = destination.cursors.iter().map(move |(number, cursor)| {
-        (Tag::Cursor.key().number(id.0).number(*number), table::encode(cursor).into_vec())
+        (keys::cursor_key(CursorId { destination: id, number: *number }), encode(&cursor.row()).into_vec())
     });
-    cursors.chain([(Tag::Destination.key().number(id.0), table::encode(destination).into_vec())])
+    cursors.chain([(keys::destination_key(id), destination.row().encode().as_ref().to_vec())])
 }

@@ -1,27 +1,24 @@
 //! Makes each cursor again from the messages that were found, so that every count is exact whatever was lost.
 
-use std::ops::Range;
-
 use super::gather::Gathered;
-use super::lanes::for_places;
+use super::lanes::for_runs;
 use crate::Result;
-use crate::format::keys::Tag;
-use crate::state::bits::StoredSet;
-use crate::state::{AckState, Liveness, Place, Table};
+use crate::format::op::Span;
+use crate::state::{AckState, Liveness, Table};
 use crate::types::id::LaneId;
 
 /// What is left of one lane.
 pub(super) struct Recounted {
     pub messages: u64,
     pub bytes: u64,
-    /// Each new track, and how many of its messages may have been acknowledged before.
-    pub tracks: Vec<(AckState, u64)>,
+    /// Each cursor's new state, and how many of its messages may have been acknowledged before.
+    pub cursors: Vec<(AckState, u64)>,
 }
 
 pub(super) struct Recount<'a> {
     pub gathered: &'a Gathered,
     pub old_table: &'a Table,
-    /// Takes the sets and the counts of failures of the new tracks.
+    /// Takes the sets and the counts of failures of the new states.
     pub new_table: &'a mut Table,
     pub doubtful_below: u64,
 }
@@ -34,55 +31,44 @@ impl Recount<'_> {
         old: impl Iterator<Item = &'t AckState>,
     ) -> Result<Recounted> {
         let (mut messages, mut bytes) = (0, 0);
-        for_places(&self.gathered.places(), lane, |places| {
-            messages += places.len() as u64;
-            bytes += places.iter().map(|place| u64::from(place.size)).sum::<u64>();
+        for_runs(&self.gathered.locations(), lane, |run| {
+            (messages, bytes) = (messages + run.count(), bytes + run.sizes.total());
             Ok(())
         })?;
-        let tracks = old.map(|old| self.track(old, end, bytes)).collect::<Result<_>>()?;
-        Ok(Recounted { messages, bytes, tracks })
+        let cursors = old.map(|old| self.cursor(old, end, bytes)).collect::<Result<_>>()?;
+        Ok(Recounted { messages, bytes, cursors })
     }
 
-    fn track(&mut self, old: &AckState, end: u64, lane_bytes: u64) -> Result<(AckState, u64)> {
-        let (id, unacked) = (old.id(), [old.unacked]);
+    fn cursor(&mut self, old: &AckState, end: u64, lane_bytes: u64) -> Result<(AckState, u64)> {
+        let (id, mut doubtful) = (old.id, 0);
         let (mut new, mut liveness) =
-            (AckState::new(id, end, lane_bytes), Liveness::new(self.old_table, &unacked));
-        let (mut run, mut doubtful) = (0..0, 0);
-        new.mark.written = old.mark.written.min(end);
-        for_places(&self.gathered.places(), id.lane, |places| {
-            for &Place { sequence, order, size, .. } in places {
-                if !liveness.is_live(sequence)? {
-                    continue;
+            (AckState::new(id, end, lane_bytes), Liveness::new(self.old_table, vec![old.unacked()]));
+        let mut unacked = Span { first: 0, count: 0, bytes: 0 };
+        new.set_bound(old.bound.min(end));
+        for_runs(&self.gathered.locations(), id.lane, |found| {
+            for run in liveness.retain(std::slice::from_ref(found))? {
+                unacked = match unacked.joined(Span::of(&run)) {
+                    Some(longer) => longer,
+                    None => new
+                        .reopen(self.new_table, unacked.sequences(), unacked.bytes)
+                        .map(|()| Span::of(&run))?,
+                };
+                let count = self.doubtful_below.saturating_sub(run.order).min(run.count());
+                if count > 0 {
+                    new.set_bound(new.bound.max(run.sequence + count));
+                    doubtful += count;
                 }
-                if sequence != run.end {
-                    self.add_holes(&mut new, std::mem::replace(&mut run, sequence..sequence))?;
+                let holds = (id.lane, id.cursor, run.sequence)..(id.lane, id.cursor, run.end());
+                for &(_, _, sequence) in self.gathered.holds.range(holds) {
+                    new.hold(self.new_table, Span::one(sequence, run.sizes.get(sequence - run.sequence)))?;
                 }
-                run.end += 1;
-                new.passed_bytes -= u64::from(size);
-                if order < self.doubtful_below {
-                    (new.mark.written, doubtful) = (new.mark.written.max(run.end), doubtful + 1);
-                }
-                if self.gathered.holds.contains(&(id.lane, id.cursor, sequence)) {
-                    new.hold(self.new_table, sequence, size)?;
-                }
-                match old.failures(self.old_table, sequence)? {
-                    0 => {}
-                    failures => new.reject(self.new_table, sequence, failures, false)?,
+                for sequence in old.failed_in(self.old_table, run.sequences())? {
+                    new.reject(self.new_table, sequence, old.failures(self.old_table, sequence)?, false)?;
                 }
             }
             Ok(())
         })?;
-        if run.end == end {
-            new.unacked.frontier = run.start;
-        } else {
-            self.add_holes(&mut new, run)?;
-        }
+        new.reopen(self.new_table, unacked.sequences(), unacked.bytes)?;
         Ok((new, doubtful))
-    }
-
-    fn add_holes(&mut self, track: &mut AckState, run: Range<u64>) -> Result<()> {
-        let holes = StoredSet { tag: Tag::Holes, track: track.id(), count: track.unacked.holes };
-        track.unacked.holes = holes.insert(self.new_table, run)?;
-        Ok(())
     }
 }

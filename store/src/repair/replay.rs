@@ -1,12 +1,17 @@
 //! Replays the journal from the checkpoint, and carries on past whatever is lost.
 
+use std::collections::BTreeMap;
+
+use stowlog_journal::DIRECTORY;
 use stowlog_journal::salvage::{Image, Part, Piece};
-use stowlog_journal::{DIRECTORY, Location, Record};
 
 use super::base::Base;
-use super::context::{Context, message_in, ops_in};
+use super::context::{Context, logged_in, runs_in};
 use super::lenient::{Lenient, Trust};
-use crate::state::{ApplyError, Op, Place, State};
+use crate::format::op::Op;
+use crate::format::record::Logged;
+use crate::format::run::Run;
+use crate::state::{ApplyError, State};
 use crate::types::id::LaneId;
 use crate::{Damage, Result};
 
@@ -20,8 +25,10 @@ pub(super) struct Replayed {
     pub tail: Vec<Part>,
     /// The other files that may hold a message, newest first. There are none unless the list is in doubt.
     pub orphans: Vec<Part>,
-    /// The messages in the tail whose keys are intact, but not their values.
-    pub damaged: Vec<(LaneId, Place, Damage)>,
+    /// The messages that are known to have been there, and fail their checksums.
+    pub damaged: Vec<(LaneId, Run, Damage)>,
+    /// The intact runs that the index has in each damaged segment.
+    pub located: BTreeMap<u64, Vec<(LaneId, Run)>>,
     pub lost_writes: Vec<Damage>,
     /// The messages before this order number may have lost their acknowledgements.
     pub doubtful_below: u64,
@@ -35,8 +42,8 @@ impl Replayed {
     pub fn replay(context: &Context<'_>, base: Base, state: State) -> Result<Self> {
         let (start, is_reconstructed) = (base.start, base.is_reconstructed);
         let (chain, has_head) = (context.inventory.chain(start)?, context.inventory.checkpoint().is_some());
-        let lanes = state.destinations.values().flat_map(|destination| &destination.lanes);
-        let (tail, orphans, damaged, lost_writes) = Default::default();
+        let lanes = state.destinations().flat_map(|(_, destination)| &destination.lanes);
+        let (tail, orphans, damaged, located, lost_writes) = Default::default();
         let mut this = Self {
             indexed_lanes: lanes.map(|lane| (lane.id, lane.end)).collect(),
             lenient: Lenient::new(state, is_reconstructed),
@@ -45,6 +52,7 @@ impl Replayed {
             tail,
             orphans,
             damaged,
+            located,
             lost_writes,
         };
         let needs_orphans = is_reconstructed || !has_head || !chain.breaks.is_empty();
@@ -101,14 +109,13 @@ impl Replayed {
 
     fn lose(&mut self, damage: Damage) {
         self.lost_writes.push(damage);
-        self.doubtful_below = self.state().counters.next_order;
+        self.doubtful_below = self.state().counters().next_order;
     }
 
     /// Takes from a file what holds true however old it is.
     fn glean(&mut self, image: &Image) -> Result<()> {
-        let mut apply =
-            |record| Op::from_record(record).map_or(Ok(()), |op| self.lenient.apply(&op, Trust::MayBeStale));
-        image.walk(false, |piece| ops_in(0, &piece).try_for_each(|(record, _)| apply(record))).map(drop)
+        let mut apply = |logged: Logged<'_>| self.lenient.replay(&logged, Trust::MayBeStale);
+        image.walk(false, |piece| logged_in(0, &piece).try_for_each(&mut apply)).map(drop)
     }
 
     fn take(
@@ -120,47 +127,55 @@ impl Replayed {
         trust: Trust,
     ) -> Result<()> {
         let id = image.part().id;
-        let (record, location) = match (&piece, damage) {
-            (&Piece::Record(record, location), _) => (record, location),
-            (&Piece::DamagedValue(record, location), Some(damage)) if !record.key().is_empty() => {
-                self.damaged.extend(message_in(record, location).map(|(lane, place)| (lane, place, damage)));
-                (record, location)
-            }
+        let mut found = logged_in(id.number, &piece).peekable();
+        if let Some(damage) = &damage {
+            let damaged = runs_in(id.number, &piece).into_iter().filter(|(_, _, is_intact)| !is_intact);
+            self.damaged.extend(damaged.map(|(lane, run, _)| (lane, run, damage.clone())));
+        }
+        let offset = match (&piece, damage) {
+            (&Piece::Record(_, location), _) => location.offset,
+            (&Piece::DamagedValue(_, location), _) if found.peek().is_some() => location.offset,
             (Piece::DamagedHeader(_), _) | (_, None) => return Ok(()),
             (_, Some(damage)) => {
-                let trust = if matches!(piece, Piece::DamagedRange { is_current: true, .. }) {
-                    trust
-                } else {
-                    Trust::MayBeStale
-                };
-                for op in ops_in(id.number, &piece).filter_map(|(record, _)| Op::from_record(record)) {
-                    self.lenient.apply(&op, trust)?;
-                }
+                let is_current = matches!(piece, Piece::DamagedRange { is_current: true, .. });
+                let trust = if is_current { trust } else { Trust::MayBeStale };
+                found.try_for_each(|logged| self.lenient.replay(&logged, trust))?;
                 self.lose(damage);
                 return Ok(());
             }
         };
+        let logged = found.next();
         if self.lost_writes.is_empty() {
-            if self.apply_strictly(record, location)? {
+            if logged.as_ref().map_or(Ok(false), |logged| self.apply_strictly(logged))? {
                 return Ok(());
             }
-            let damage = context.inventory.damage(
-                id,
-                location.offset,
-                "a record does not follow from those before it",
-            );
+            let damage =
+                context.inventory.damage(id, offset, "a record does not follow from those before it");
             context.note(damage.clone());
             self.lose(damage);
         }
-        Op::from_record(record).map_or(Ok(()), |op| self.lenient.apply(&op, trust))
+        logged.map_or(Ok(()), |logged| self.lenient.replay(&logged, trust))
     }
 
     /// As opening does. Returns whether the record fitted.
-    fn apply_strictly(&mut self, record: Record<'_>, location: Location) -> Result<bool> {
-        let Some(op) = Op::from_record(record).filter(|op| !op.is_volatile()) else { return Ok(false) };
-        match self.lenient.state.apply(&op, location, record.value().len()) {
+    fn apply_strictly(&mut self, logged: &Logged<'_>) -> Result<bool> {
+        let state = &mut self.lenient.state;
+        let applied = match logged {
+            _ if logged.is_volatile() => return Ok(false),
+            Logged::Append { lane, run, .. } => state.append(*lane, run.clone()),
+            // A state that comes from the snapshot has no locations to move, so a move only leaves its alias.
+            Logged::Op(Op::Move { to, .. }) => {
+                let follows = state.lane(to.id.lane).is_none_or(|lane| lane.end == to.id.sequence);
+                if !follows || state.destination(to.id.lane.destination()).is_err() {
+                    return Ok(false);
+                }
+                self.lenient.replay(logged, Trust::InOrder).map_err(ApplyError::from)
+            }
+            Logged::Op(op) => state.apply(op),
+        };
+        match applied {
             Ok(()) => self.lenient.settle(),
-            Err(ApplyError::Misfit) => return Ok(false),
+            Err(ApplyError::Inconsistent) => return Ok(false),
             Err(ApplyError::Failed(error)) => return Err(error),
         }
         Ok(true)

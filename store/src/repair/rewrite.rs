@@ -13,15 +13,15 @@ use stowlog_journal::{Config, SideLog, Value};
 
 use super::context::Context;
 use super::gather::Gathered;
-use super::lanes::unplaced;
-use super::reconstruct::catalogue_entries;
+use super::lanes::unlocated;
+use super::reconstruct::catalog_entries;
 use super::recount::Recount;
 use super::replay::Replayed;
-use crate::checkpoint::Anchor;
-use crate::checkpoint::snapshot::{Change, SnapshotEnd};
+use crate::format::checkpoint::{Anchor, Change, SnapshotEnd};
 use crate::format::directory::{INDEX_FILE, ORIGINALS};
+use crate::format::encoding::{decode, encode};
 use crate::format::keys::{Key, Tag};
-use crate::state::{Table, table};
+use crate::state::Table;
 use crate::types::id::{CursorId, LaneId};
 use crate::{Loss, MessageId, Repair, Repeat, Result, Verification};
 
@@ -65,7 +65,7 @@ pub(super) fn repair(
         .kept
         .iter()
         .for_each(|listed| new_table.write(&Tag::Segment.key().number(listed.0.number), listed));
-    let mut counters = replayed.state().counters;
+    let mut counters = *replayed.state().counters();
     if !replayed.lost_writes.is_empty() || context.inventory.checkpoint().is_none() {
         counters.next_order = counters.next_order.saturating_add(ORDER_JUMP);
         counters.last_id = counters.last_id.saturating_add(ID_JUMP);
@@ -78,7 +78,7 @@ pub(super) fn repair(
     // From here on the head may name these segments, whether or not its write is seen to succeed.
     [copies, snapshot].into_iter().for_each(SideLog::keep);
     let generation = replayed.base.generation.saturating_add(1);
-    rewriter.commit(&table::encode(&Anchor { generation, snapshot: Some(end), cold: None }))?;
+    rewriter.commit(&encode(&Anchor { generation, snapshot: Some(end), cold: None }))?;
     match context.disk.remove(INDEX_FILE) {
         Err(error) if error.kind() != ErrorKind::NotFound => Err(error.into()),
         _ => Ok(repair),
@@ -91,9 +91,9 @@ fn has(lost: &Lost, id: MessageId) -> bool {
 }
 
 fn count_losses(replayed: &Replayed, gathered: &Gathered, repair: &mut Repair) -> Result<Lost> {
-    let (state, places, mut lost) = (replayed.state(), gathered.places(), Lost::new());
-    for lane in state.destinations.values().flat_map(|destination| &destination.lanes) {
-        let runs = unplaced(state, &places, lane.id, lane.end)?;
+    let (state, locations, mut lost) = (replayed.state(), gathered.locations(), Lost::new());
+    for lane in state.destinations().flat_map(|(_, destination)| &destination.lanes) {
+        let runs = unlocated(state, &locations, lane.id, lane.end)?;
         lost.extend((!runs.is_empty()).then_some((lane.id, runs)));
     }
     let mut named = BTreeMap::<_, Vec<_>>::new();
@@ -102,7 +102,7 @@ fn count_losses(replayed: &Replayed, gathered: &Gathered, repair: &mut Repair) -
     }
     let mut losses = BTreeMap::new();
     for (&lane, runs) in &lost {
-        let (destination, ids) = (state.address_of(lane), named.remove(&lane).unwrap_or_default());
+        let (destination, ids) = (state.address_to_report(lane), named.remove(&lane).unwrap_or_default());
         let absent = runs.iter().map(|run| run.end - run.start).sum();
         // With the acknowledgements lost, most absent messages had been consumed and their space reclaimed.
         let messages = if replayed.base.is_reconstructed { ids.len() as u64 } else { absent };
@@ -116,27 +116,26 @@ fn count_losses(replayed: &Replayed, gathered: &Gathered, repair: &mut Repair) -
     Ok(lost)
 }
 
-/// Gives every cursor new tracks, whose entries go to `new_table`.
+/// Gives every cursor new states of acknowledgement, whose entries go to `new_table`.
 fn recount_cursors(
     replayed: &mut Replayed,
     gathered: &Gathered,
     new_table: &mut Table,
     repair: &mut Repair,
 ) -> Result<()> {
-    let state = &mut replayed.lenient.state;
-    let mut recount =
-        Recount { gathered, old_table: &state.table, new_table, doubtful_below: replayed.doubtful_below };
-    for (&id, destination) in state.destinations.iter_mut().collect::<BTreeMap<_, _>>() {
+    let (old_table, _, destinations) = replayed.lenient.state.parts_for_repair();
+    let mut recount = Recount { gathered, old_table, new_table, doubtful_below: replayed.doubtful_below };
+    for (&id, destination) in destinations.iter_mut().collect::<BTreeMap<_, _>>() {
         let mut doubtful = vec![0; destination.cursors.len()];
         for (at, lane) in destination.lanes.iter_mut().enumerate() {
-            let old = destination.cursors.values().map(|cursor| &cursor.tracks[at]);
+            let old = destination.cursors.values().map(|cursor| &cursor.lanes[at]);
             let recounted = recount.lane(lane.id, lane.end, old)?;
             lane.total_bytes = recounted.bytes;
             repair.kept_messages += recounted.messages;
-            for ((cursor, total), (track, count)) in
-                destination.cursors.values_mut().zip(&mut doubtful).zip(recounted.tracks)
+            for ((cursor, total), (acks, count)) in
+                destination.cursors.values_mut().zip(&mut doubtful).zip(recounted.cursors)
             {
-                (cursor.tracks[at], *total) = (track, *total + count);
+                (cursor.lanes[at], *total) = (acks, *total + count);
             }
         }
         let Some(address) = destination.address() else { continue };
@@ -159,23 +158,23 @@ fn write_snapshot(
 ) -> Result<SnapshotEnd> {
     let state = replayed.state();
     let mut put = |key: &[u8], value: &[u8]| {
-        let change = table::encode(&Change::Put { key: Cow::Borrowed(key), value: Cow::Borrowed(value) });
+        let change = encode(&Change::Put { key: Cow::Borrowed(key), value: Cow::Borrowed(value) });
         log.push(&[], Value::new(&[&change])).map(drop)
     };
-    for (&id, destination) in state.destinations.iter().collect::<BTreeMap<_, _>>() {
-        catalogue_entries(id, destination).try_for_each(|(key, value)| put(&key, &value))?;
+    for (id, destination) in state.destinations().collect::<BTreeMap<_, _>>() {
+        catalog_entries(id, destination).try_for_each(|(key, value)| put(&key, &value))?;
     }
     gathered.timers.iter().try_for_each(|key| put(key, &[]))?;
-    let (first, end) = (Key::default(), Tag::Locations.key());
-    for entry in new_table.range(&first, &end) {
+    let (found, end) = (Table::new(gathered.locations()), Tag::Alias.key());
+    for entry in new_table.range(&Key::default(), &end).chain(found.range(&end, &end.prefix_end())) {
         entry.map(|(key, value)| put(&key, &value))??;
     }
-    // The tags up to the timers' have been made again, and so has the list of segments.
-    for entry in state.table.range(&Tag::Rouse.key().prefix_end(), &end) {
+    // The tags up to the timers' have been made again, and so have the list of segments and the aliases.
+    for entry in state.table().range(&Tag::Retry.key().prefix_end(), &end) {
         let (key, value) = entry?;
         // A lost message has to be sent again, so its duplicate key must not turn that away.
         let is_of_lost =
-            key.starts_with(&Tag::Duplicate.key()) && table::decode(&value).is_ok_and(|id| has(lost, id));
+            key.starts_with(&Tag::Duplicate.key()) && decode(&value).is_ok_and(|id| has(lost, id));
         if !is_of_lost && !key.starts_with(&Tag::Segment.key()) {
             put(&key, &value)?;
         }

@@ -1,66 +1,70 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-use stowlog_disk::prefetch;
-
-use super::locations::Place;
+use crate::format::run::{Run, first_ending_after};
 use crate::types::id::LaneId;
 
-/// Deaths this close together are swept as one range.
+/// Acknowledgements this close together are swept as one range.
 const SWEEP_GAP: u64 = 256;
-const PREFETCH_PLACES: usize = 8;
 
-/// An ordered run of messages, numbered without gaps.
-#[derive(Clone, Serialize, Deserialize)]
+/// A destination's messages of one priority, numbered without gaps.
+#[derive(Clone)]
 pub(crate) struct Lane {
     pub id: LaneId,
     /// The next sequence.
     pub end: u64,
     /// The sizes of all the messages that it has ever taken.
     pub total_bytes: u64,
-    /// The last places, which the index lacks: those that a checkpoint is writing, then newer ones.
-    #[serde(skip)]
-    pub frozen: Option<Arc<Vec<Place>>>,
-    #[serde(skip)]
-    pub fresh: Vec<Place>,
+    /// The last runs, which the index lacks: those that a checkpoint is writing, then newer ones.
+    pub(super) frozen: Option<Arc<Vec<Run>>>,
+    pub(super) fresh: Vec<Run>,
 }
 
 impl Lane {
-    pub fn new(id: LaneId, first: u64) -> Self {
-        Self { id, end: first, total_bytes: 0, frozen: None, fresh: Vec::new() }
+    pub fn new(id: LaneId, end: u64, total_bytes: u64) -> Self {
+        Self { id, end, total_bytes, frozen: None, fresh: Vec::new() }
     }
 
-    pub fn push(&mut self, place: Place) {
-        self.fresh.push(place);
-        prefetch(self.fresh.spare_capacity_mut().get(PREFETCH_PLACES..=PREFETCH_PLACES).unwrap_or_default());
-    }
-
-    fn frozen(&self) -> &[Place] {
+    fn frozen(&self) -> &[Run] {
         self.frozen.as_deref().map_or(&[], Vec::as_slice)
     }
 
-    /// The places from here on have not been given to any checkpoint.
-    pub fn fresh_start(&self) -> u64 {
-        self.end - self.fresh.len() as u64
+    /// The last run, unless a checkpoint has been given it.
+    #[inline]
+    pub fn last_run(&self) -> Option<&Run> {
+        self.fresh.last()
     }
 
-    /// The places below this are only in the index.
+    /// The messages from here on have not been given to any checkpoint.
+    #[inline]
+    pub(super) fn fresh_start(&self) -> u64 {
+        self.fresh.first().map_or(self.end, |run| run.sequence)
+    }
+
+    /// The messages below this are only in the index.
+    #[inline]
     pub fn indexed_end(&self) -> u64 {
-        self.fresh_start() - self.frozen().len() as u64
+        self.frozen().first().map_or_else(|| self.fresh_start(), |run| run.sequence)
     }
 
-    /// The places that the index lacks, from `sequence` on.
-    pub fn unindexed(&self, sequence: u64) -> impl Iterator<Item = &Place> {
-        let skip = |start: u64| usize::try_from(sequence.saturating_sub(start)).unwrap_or(usize::MAX);
-        let frozen = self.frozen().get(skip(self.indexed_end())..).unwrap_or_default();
-        frozen.iter().chain(self.fresh.get(skip(self.fresh_start())..).unwrap_or_default())
+    /// The runs that the index lacks and that end after `sequence`.
+    #[inline]
+    pub fn unindexed(&self, sequence: u64) -> impl Iterator<Item = &Run> {
+        [self.frozen(), &self.fresh]
+            .into_iter()
+            .flat_map(move |runs| &runs[first_ending_after(runs, sequence)..])
+    }
+
+    /// The runs that the index lacks, among which `sequence` is.
+    #[inline]
+    pub(super) fn unindexed_around(&self, sequence: u64) -> &[Run] {
+        if sequence >= self.fresh_start() { &self.fresh } else { self.frozen() }
     }
 }
 
-/// The sequences of a lane among which messages may have died since their places were indexed.
+/// The sequences of a lane among which messages may have been acknowledged since they were indexed.
 #[derive(Clone, Default)]
-pub(crate) struct Sweep(Vec<Range<u64>>);
+pub(super) struct Sweep(Vec<Range<u64>>);
 
 impl Sweep {
     pub fn add(&mut self, range: Range<u64>) {

@@ -1,14 +1,11 @@
 //! The two keys that tie a message to its last-value key, which go when every cursor has passed it.
 
-use super::State;
-use crate::format::keys::{self, Key, Tag};
+use std::ops::Range;
+
+use super::machine::State;
+use crate::format::keys::{self, Tag, last_value_key};
 use crate::types::id::{AckStateId, CursorId, LaneId};
 use crate::{MessageId, Result};
-
-/// Lanes that skip the journal keep their keys apart from those that do not.
-pub(crate) fn last_value_key(lane: LaneId, key: &[u8]) -> Key {
-    Tag::LastValue.key_for(lane).group(lane.destination().0).bytes(key)
-}
 
 impl State {
     pub(super) fn set_last_value(&mut self, key: &str, id: MessageId) {
@@ -17,7 +14,7 @@ impl State {
     }
 
     /// Drops the keys of a message that `by` has passed, if it has any and no other cursor keeps it.
-    pub(super) fn forget_last_value(&mut self, by: AckStateId, sequence: u64) -> Result<()> {
+    fn forget_last_value(&mut self, by: AckStateId, sequence: u64) -> Result<()> {
         let (lane, of_message) = (by.lane, Tag::LastValueOf.lane(by.lane).number(sequence));
         let Some(by_key) = self.table.get(&of_message)?.map(|key| last_value_key(lane, &key)) else {
             return Ok(());
@@ -28,7 +25,7 @@ impl State {
         for (_, cursor) in
             destination.cursors.range(by.cursor..).chain(destination.cursors.range(..by.cursor))
         {
-            if cursor.tracks[at].unacked.contains(&self.table, sequence)? {
+            if cursor.lanes[at].unacked().contains(&self.table, sequence)? {
                 return Ok(());
             }
         }
@@ -49,22 +46,30 @@ impl State {
         if !destination.has_last_values {
             return Ok(());
         }
-        let is_empty = destination.cursors.values().all(|cursor| destination.backlog(cursor).0 == 0);
+        let is_empty = destination.is_empty();
         for (lane, from) in passed {
-            let prefix = Tag::LastValueOf.lane(lane);
             if is_empty {
                 self.table.clear(last_value_key(lane, &[]));
-                self.table.clear(prefix);
-                continue;
-            }
-            let keyed = self.table.range(&prefix.clone().number(from), &prefix.prefix_end());
-            for sequence in keyed
-                .map(|entry| entry.map(|(key, _)| keys::numbers::<2>(&key)[1]))
-                .collect::<Result<Vec<_>>>()?
-            {
-                self.forget_last_value(AckStateId::new(by, lane), sequence)?;
+                self.table.clear(Tag::LastValueOf.lane(lane));
+            } else {
+                self.forget_last_values_in(AckStateId::new(by, lane), from..u64::MAX)?;
             }
         }
         Ok(())
+    }
+
+    /// Drops the keys that nobody needs, now that `by` has passed the messages in `range`.
+    pub(super) fn forget_last_values_in(&mut self, by: AckStateId, range: Range<u64>) -> Result<()> {
+        if range.end - range.start == 1 {
+            return self.forget_last_value(by, range.start);
+        }
+        let [from, to] =
+            [range.start, range.end].map(|sequence| Tag::LastValueOf.lane(by.lane).number(sequence));
+        let keyed =
+            self.table.range(&from, &to).map(|entry| entry.map(|(key, _)| keys::numbers::<2>(&key)[1]));
+        keyed
+            .collect::<Result<Vec<_>>>()?
+            .into_iter()
+            .try_for_each(|sequence| self.forget_last_value(by, sequence))
     }
 }

@@ -14,14 +14,15 @@ use serde::de::DeserializeOwned;
 use smallvec::SmallVec;
 use stowlog_index::Snapshot;
 
+use crate::Result;
+use crate::format::encoding::{decode, encode};
 use crate::format::keys::Key;
-use crate::{Error, Result};
 
 /// About what a change costs in memory, beyond any key and value too long to lie inline.
 const CHANGE_BYTES: usize = 128;
 const KEYS_PER_FILTER_WORD: usize = 4;
 
-type Stored = SmallVec<[u8; 16]>;
+type ChangedValue = SmallVec<[u8; 16]>;
 
 /// A value from one of the layers.
 pub(crate) enum Value<'a> {
@@ -40,23 +41,11 @@ impl Deref for Value<'_> {
     }
 }
 
-pub(crate) fn decode<T: DeserializeOwned>(value: &[u8]) -> Result<T> {
-    postcard::from_bytes(value).map_err(|_| Error::bad_index("a value in it cannot be decoded"))
-}
-
-pub(crate) fn encode(value: &impl Serialize) -> SmallVec<[u8; 64]> {
-    let mut inline = [0; 64];
-    match postcard::to_slice(value, &mut inline).map(|encoded| encoded.len()) {
-        Ok(length) => SmallVec::from_buf_and_len(inline, length),
-        Err(_) => postcard::to_stdvec(value).expect("the store's own types can be encoded").into(),
-    }
-}
-
 /// One layer. Its cleared ranges apply first, and then its keys.
 #[derive(Clone, Default)]
 pub(crate) struct Changes {
     /// `None` is a deletion.
-    pub keys: BTreeMap<Key, Option<Stored>>,
+    pub keys: BTreeMap<Key, Option<ChangedValue>>,
     /// The starts and ends of ranges that do not touch.
     pub cleared: BTreeMap<Key, Key>,
     bytes: usize,
@@ -65,12 +54,12 @@ pub(crate) struct Changes {
 }
 
 impl Changes {
-    fn cost(key: &[u8], value: Option<&Stored>) -> usize {
+    fn cost(key: &[u8], value: Option<&ChangedValue>) -> usize {
         let beyond = |bytes: usize, inline: usize| if bytes > inline { bytes + 16 } else { 0 };
         CHANGE_BYTES + beyond(key.len(), 32) + beyond(value.map_or(0, |value| value.len()), 16)
     }
 
-    fn set(&mut self, key: &Key, value: Option<Stored>) {
+    fn set(&mut self, key: &Key, value: Option<ChangedValue>) {
         self.bytes += Self::cost(key, value.as_ref());
         if let Some(old) = self.keys.insert(key.clone(), value) {
             self.bytes -= Self::cost(key, old.as_ref());
@@ -146,7 +135,8 @@ impl Table {
         &self.tree
     }
 
-    fn newest_tree(&self) -> &Snapshot {
+    /// The tree that look-ups go to.
+    pub fn newest_tree(&self) -> &Snapshot {
         self.preview.as_ref().unwrap_or(&self.tree)
     }
 
@@ -174,8 +164,13 @@ impl Table {
         self.get(key)?.map(|value| decode(&value)).transpose()
     }
 
+    /// The value of a key that has been put since the last freeze, for changing it in place.
+    pub fn changed_mut(&mut self, key: &Key) -> Option<&mut [u8]> {
+        self.live.keys.get_mut(key)?.as_deref_mut()
+    }
+
     pub fn put(&mut self, key: &Key, value: &[u8]) {
-        self.live.set(key, Some(Stored::from_slice(value)));
+        self.live.set(key, Some(ChangedValue::from_slice(value)));
     }
 
     pub fn write(&mut self, key: &Key, value: &impl Serialize) {

@@ -28,6 +28,6 @@ impl Store {
 
     #[doc(hidden)]
     pub fn backup_on(&self, target: &Disk, progress: impl FnMut(u64, u64)) -> Result<BackupStats> {
-        Ok(self.running.journal.backup(target, progress)?)
+        Ok(self.core().journal.backup(target, progress)?)
     }
 }

@@ -5,14 +5,15 @@ use std::io::Write;
 
 use super::line::{Data, DestinationLine, Line, MessageLine, TransferStats, VERSION, Waiting, names};
 use super::pipeline::in_order;
-use crate::background::Schedule;
-use crate::deliver::walk::{Selection, Visited, Walk};
+use crate::deliver::{Loaded, Reader};
 use crate::engine::Core;
+use crate::format::catalog::Phase;
 use crate::format::keys::{self, Tag};
-use crate::format::message::{Decoded, Step};
-use crate::state::{self, Phase, Place, Table};
+use crate::format::outgoing::Step;
+use crate::state::{self, Selection, Table};
 use crate::types::id::{AckStateId, DestinationId, LaneId};
-use crate::{Address, Destination, Error, Result, Store};
+use crate::write::Schedule;
+use crate::{Address, Destination, Error, Invalid, Message, MessageId, Result, Store};
 
 /// Lines are gathered into writes of about this size.
 const WRITE_BYTES: usize = 256 << 10;
@@ -25,15 +26,18 @@ impl Store {
     /// The store must be [open for reading only](crate::Options::read_only), so that the lines are all of one
     /// moment. To export a running store, export its [backup](Store::backup).
     pub fn export(&self, mut out: impl Write) -> Result<TransferStats> {
-        let core = &*self.running.core;
+        let core = self.core();
         if !core.read_only {
-            return Err(Error::Invalid("only a store that is open for reading only can be exported"));
+            return Err(Invalid::NotReadOnly.into());
         }
         let output =
             Output { core, out: &mut out, pending: Lines::default(), stats: TransferStats::default() };
-        Exporter { output, holds: BTreeMap::new(), rests: BTreeMap::new() }.run(self)
+        Exporter { output, holds: BTreeMap::new(), back_offs: BTreeMap::new() }.run(self)
     }
 }
+
+/// A message, and the step of a transaction that it stands for.
+type Decoded = (Message, Option<Step>);
 
 #[derive(Default)]
 struct Lines {
@@ -77,32 +81,44 @@ impl Output<'_> {
     fn each<T: Send>(
         &mut self,
         id: DestinationId,
-        mut note: impl FnMut(&Table, &state::Destination, usize, &Place) -> Result<T>,
+        mut note: impl FnMut(&Table, &state::Destination, usize, MessageId) -> Result<T>,
         describe: impl Fn(&mut Lines, Decoded, T) -> Result<()> + Sync,
     ) -> Result<()> {
-        let (core, mut walk) = (self.core, Walk::new(self.core, id, Selection::All));
-        let encode = |batch: Visited<T>| {
+        let (core, mut reader) = (self.core, Reader::new(self.core, id, Selection::All));
+        let mut with_notes = |batch: Vec<Loaded>| {
+            core.inspect(|inner| {
+                let (owner, mut notes) = (inner.state.destination(id)?, Vec::new());
+                for Loaded { lane, run, .. } in &batch {
+                    let at = owner.lane_index(*lane).ok_or(Error::Deleted)?;
+                    for index in 0..run.count() {
+                        notes.push(note(inner.state.table(), owner, at, run.id(*lane).plus(index))?);
+                    }
+                }
+                Ok((batch, notes))
+            })
+        };
+        let encode = |(batch, notes): (Vec<Loaded>, Vec<T>)| {
             let mut lines =
-                Lines { bytes: Vec::with_capacity(batch.len() * USUAL_LINE_BYTES), ..Lines::default() };
-            for (record, noted) in batch {
-                match core.decode(record) {
-                    Ok(decoded) => describe(&mut lines, decoded, noted)?,
+                Lines { bytes: Vec::with_capacity(notes.len() * USUAL_LINE_BYTES), ..Lines::default() };
+            for (stored, noted) in batch.iter().flat_map(|loaded| loaded.messages(core)).zip(notes) {
+                match stored {
+                    Ok(stored) => describe(&mut lines, stored.decode(), noted)?,
                     Err(_) => lines.damaged += 1,
                 }
             }
             Ok::<_, Error>(lines)
         };
-        in_order(std::iter::from_fn(|| walk.batch(core, &mut note).transpose()), encode, |lines| {
-            self.write(lines?)
-        })
+        let batches =
+            std::iter::from_fn(|| Some(reader.next_batch(core).transpose()?.and_then(&mut with_notes)));
+        in_order(batches, encode, |lines| self.write(lines?))
     }
 }
 
 /// A lane, a cursor and a sequence.
 type Position = (LaneId, u64, u64);
 
-fn position(track: AckStateId, sequence: u64) -> Position {
-    (track.lane, track.cursor, sequence)
+fn position(acks: AckStateId, sequence: u64) -> Position {
+    (acks.lane, acks.cursor, sequence)
 }
 
 struct Exporter<'a> {
@@ -110,17 +126,17 @@ struct Exporter<'a> {
     /// The number of the transaction that holds a message.
     holds: BTreeMap<Position, u64>,
     /// When a message's back-off ends.
-    rests: BTreeMap<Position, u64>,
+    back_offs: BTreeMap<Position, u64>,
 }
 
 impl Exporter<'_> {
     fn run(mut self, store: &Store) -> Result<TransferStats> {
         self.output.line(&Line::Stowlog { version: VERSION })?;
         let transactions = self.declare_transactions()?;
-        self.output.core.with(|inner| {
-            for entry in inner.state.table.with_prefix(&Tag::Rouse.key()) {
+        self.output.core.inspect(|inner| {
+            for entry in inner.state.table().with_prefix(&Tag::Retry.key()) {
                 let [at_ms, lane, cursor, sequence] = keys::numbers(&entry?.0);
-                self.rests.entry((LaneId(lane), cursor, sequence)).or_insert(at_ms);
+                self.back_offs.entry((LaneId(lane), cursor, sequence)).or_insert(at_ms);
             }
             Ok(())
         })?;
@@ -146,21 +162,20 @@ impl Exporter<'_> {
 
     /// One that has been rolled back is left out, and so its holds end.
     fn declare_transactions(&mut self) -> Result<Vec<DestinationId>> {
-        let found = self.output.core.with(|inner| {
-            let phases =
-                inner.state.stagings.iter().filter_map(|id| Some((*id, inner.state.phase(*id)?.clone())));
+        let found = self.output.core.inspect(|inner| {
+            let phases = inner.state.transactions().map(|(id, phase)| (id, phase.clone()));
             Ok(phases
                 .filter(|(_, phase)| !matches!(phase, Phase::Open | Phase::RolledBack))
                 .collect::<Vec<_>>())
         })?;
         for (number, (id, phase)) in (1..).zip(&found) {
             self.output.line(&Line::Transaction { number, xid: phase.xid().map(Data::from) })?;
-            let (core, mut walk) = (self.output.core, Walk::new(self.output.core, *id, Selection::All));
-            while let Some(batch) = walk.batch(core, |_, _, _, _| Ok(()))? {
+            let (core, mut reader) = (self.output.core, Reader::new(self.output.core, *id, Selection::All));
+            while let Some(loaded) = reader.next_run(core)? {
                 // The steps are read again later, and their damage is counted then.
-                for (_, step) in batch.filter_map(|(record, ())| core.decode(record).ok()) {
-                    if let Some(Step::Ack { track, sequence, .. }) = step {
-                        self.holds.insert(position(track, sequence), number);
+                for stored in loaded.messages(core).flatten() {
+                    if let Some(Step::Ack { at: acks, sequence, .. }) = stored.decode().1 {
+                        self.holds.insert(position(acks, sequence), number);
                     }
                 }
             }
@@ -169,13 +184,13 @@ impl Exporter<'_> {
     }
 
     fn destination(&mut self, destination: &Destination) -> Result<()> {
-        let Self { output, holds, rests } = self;
+        let Self { output, holds, back_offs } = self;
         let (core, address): (_, &Address) = (output.core, destination);
         let policy = Some(Box::new(destination.policy()?)).filter(|policy| **policy != Default::default());
         let line = DestinationLine { name: address.name().into(), policy };
         output.line(&if address.topic { Line::Topic(line) } else { Line::Queue(line) })?;
         output.stats.destinations += 1;
-        let (cursors, delayed) = core.with(|inner| {
+        let (cursors, delayed) = core.inspect(|inner| {
             let owner = inner.state.destination(destination.id)?;
             for (name, number) in &owner.subscriptions {
                 let (topic, note) = (address.name().into(), owner.cursors[number].note.to_string());
@@ -189,17 +204,17 @@ impl Exporter<'_> {
             Ok((cursors, owner.delayed))
         })?;
 
-        let waiting = |table: &Table, owner: &state::Destination, at: usize, place: &Place| {
+        let waiting = |table: &Table, owner: &state::Destination, at: usize, id: MessageId| {
             let mut all = smallvec::SmallVec::<[_; 1]>::new();
             for cursor in cursors.iter().map(|number| &owner.cursors[number]) {
-                let (track, sequence) = (&cursor.tracks[at], place.sequence);
-                if track.unacked.contains(table, sequence)? {
-                    let (failures, key) = (track.failures(table, sequence)?, position(track.id(), sequence));
+                let (acks, sequence) = (&cursor.lanes[at], id.sequence);
+                if acks.unacked().contains(table, sequence)? {
+                    let (failures, key) = (acks.failures(table, sequence)?, position(acks.id, sequence));
                     let waiting = Waiting {
                         subscription: String::new(),
-                        delivered: track.was_delivered(sequence),
+                        delivered: sequence < acks.bound,
                         failures,
-                        rests_until_ms: rests.get(&key).copied().filter(|_| failures > 0).unwrap_or(0),
+                        rests_until_ms: back_offs.get(&key).copied().filter(|_| failures > 0).unwrap_or(0),
                         held_by: holds.get(&key).copied(),
                     };
                     all.push((&cursor.name, waiting));
@@ -224,27 +239,28 @@ impl Exporter<'_> {
     }
 
     fn delayed(&mut self, address: &Address, queue: DestinationId) -> Result<()> {
-        let id = |_: &Table, owner: &state::Destination, at: usize, place: &Place| {
-            Ok(place.id(owner.lanes[at].id))
-        };
         let core = self.output.core;
-        self.output.each(queue, id, |lines, (message, _), id| {
-            let schedule = core.with(|inner| Schedule::first(&message).current(&inner.state, id))?;
-            let message = message.arrived();
-            let mut line = MessageLine::new(address, &message);
-            (line.due_ms, line.period_ms, line.repeats) =
-                (schedule.due_ms, schedule.period_ms, schedule.repeats);
-            lines.push(&Line::Message(line));
-            Ok(())
-        })
+        self.output.each(
+            queue,
+            |_, _, _, id| Ok(id),
+            |lines, (message, _), id| {
+                let schedule = core.inspect(|inner| Schedule::of(&message.envelope, &inner.state, id))?;
+                let message = message.arrived();
+                let mut line = MessageLine::new(address, &message);
+                (line.due_ms, line.period_ms, line.repeats) =
+                    (schedule.due_ms, schedule.period_ms, schedule.repeats);
+                lines.push(&Line::Message(line));
+                Ok(())
+            },
+        )
     }
 
     fn duplicate_keys(&mut self, destination: &Destination) -> Result<()> {
-        self.output.core.with(|inner| {
+        self.output.core.inspect(|inner| {
             let (owner, by_age) =
                 (inner.state.destination(destination.id)?, Tag::DuplicateAge.key().number(destination.id.0));
             let oldest = owner.duplicates.end.saturating_sub(owner.policy().duplicate_window.into());
-            for entry in inner.state.table.range(&by_age.clone().number(oldest), &by_age.prefix_end()) {
+            for entry in inner.state.table().range(&by_age.clone().number(oldest), &by_age.prefix_end()) {
                 let ((_, key), (queue, topic)) = (entry?, names(destination));
                 self.output.line(&Line::DuplicateKey {
                     queue,
@@ -262,8 +278,7 @@ impl Exporter<'_> {
         let describe = |lines: &mut Lines, (message, step): Decoded, ()| {
             match step {
                 Some(Step::Send { destination }) => {
-                    let address =
-                        core.lock().state.destination(destination).ok().and_then(|to| to.address().cloned());
+                    let address = core.peek(|inner| inner.state.address(destination).cloned());
                     let Some(address) = address else { return Ok(()) };
                     let mut line = MessageLine::new(&address, &message);
                     line.transaction = transaction;

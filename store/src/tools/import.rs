@@ -41,7 +41,7 @@ impl Options {
 
         // Nothing may expire or fall due while later lines can still refer to it.
         let mut writing = self.clone().create(true);
-        writing.chores = false;
+        writing.runs_timers = false;
         let store = writing.open(scratch)?;
         let loaded = load(&store, input);
         let stats = loaded.and_then(|stats| store.flush().wait().and(store.close()).map(|()| stats))?;
@@ -66,7 +66,7 @@ fn swap(built: &Store, target: &Disk) -> Result<()> {
     target.create_dir("index")?;
     missing_is_fine(target.remove(INDEX_FILE))?;
     target.sync_dir("index")?;
-    Ok(built.running.journal.replace(target)?)
+    Ok(built.core().journal.replace(target)?)
 }
 
 fn missing_is_fine(outcome: io::Result<()>) -> io::Result<()> {

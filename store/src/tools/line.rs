@@ -16,6 +16,11 @@ pub(super) const VERSION: u32 = 1;
 /// The longest line that an import takes. JSON needs six bytes for some characters.
 pub(super) const MAX_LINE_BYTES: usize = 7 * MAX_MESSAGE_BYTES;
 
+/// The caller fills in the number of the line.
+pub(super) fn bad(cause: impl Into<String>) -> Error {
+    Error::BadLine { line: 0, cause: cause.into().into() }
+}
+
 /// What an export has written, or an import has read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
@@ -153,7 +158,7 @@ pub(super) fn destination<'a>(
 ) -> Result<(&'a str, bool), Error> {
     match (queue, topic) {
         (Some(Text(name)), None) | (None, Some(Text(name))) => Ok((name, topic.is_some())),
-        _ => Err(Error::Invalid(r#"it needs a "queue" or a "topic", and not both"#)),
+        _ => Err(bad(r#"it needs a "queue" or a "topic", and not both"#)),
     }
 }
 
@@ -213,7 +218,7 @@ impl<'a> MessageLine<'a> {
             extras: (!is_default(&extras)).then(|| Box::new(extras)),
         };
         // At the time zero, no delay has passed.
-        message.stamped(0)
+        message.envelope.stamp(message.size(), 0).map(|()| message)
     }
 }
 

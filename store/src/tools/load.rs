@@ -1,41 +1,13 @@
-//! Turns the lines of an export into ops. They bypass limits and the replacing of last values, since a store
-//! has accepted these messages once already.
+//! Turns the lines of an export into writes.
 
 use std::collections::{BTreeMap, HashMap};
 
-use stowlog_journal::Class;
-
-use super::line::{DestinationLine, Line, MessageLine, TransferStats, VERSION, Waiting, destination};
-use crate::api::prepared::{check_unused, heuristic_key};
-use crate::api::transaction::ACTION_BYTES;
-use crate::engine::{Halt, Need, Sequencer};
-use crate::format::keys::duplicate_key;
-use crate::format::message::{Outgoing, Step};
-use crate::state::{Kind, OP_BYTES, Op, Phase};
-use crate::types::id::{AckStateId, DestinationId, LaneId};
-use crate::write::transaction::{lane_of, metadata_key};
-use crate::{
-    Completion, Error, MAX_KEY_BYTES, MAX_NAME_BYTES, MAX_NOTE_BYTES, Message, MessageId, Result, Store,
-};
-
-/// The caller fills in the number of the line.
-pub(super) fn bad(cause: String) -> Error {
-    Error::BadLine { line: 0, cause: cause.into() }
-}
-
-/// Where a message goes, with all that its line refers to looked up.
-enum Placement {
-    /// The cursors that await it, each with the transaction that holds it. `None` is all of them.
-    Arrived(Option<BTreeMap<u64, (Waiting, Option<DestinationId>)>>),
-    Delayed,
-    Staged(DestinationId),
-}
-
-struct Entry {
-    to: DestinationId,
-    outgoing: Outgoing,
-    placement: Placement,
-}
+use super::line::{DestinationLine, Line, MessageLine, TransferStats, VERSION, Waiting, bad, destination};
+use crate::format::catalog::Phase;
+use crate::format::outgoing::{Outgoing, Step};
+use crate::types::id::DestinationId;
+use crate::write::{Awaiting, Halt, Imported, Placement, Sequencer};
+use crate::{Completion, Error, MAX_KEY_BYTES, MAX_NAME_BYTES, MAX_NOTE_BYTES, Result, Store};
 
 /// A destination that lines have named.
 struct Known {
@@ -48,7 +20,7 @@ struct Known {
 impl Known {
     fn check_keeps(&self) -> Result<()> {
         match self.cursors.is_empty() && !self.retains {
-            true => Err(Error::Invalid("the topic has no subscription to keep the message for")),
+            true => Err(bad("the topic has no subscription to keep the message for")),
             false => Ok(()),
         }
     }
@@ -62,7 +34,7 @@ pub(super) struct Loader<'a> {
     transactions: BTreeMap<u64, DestinationId>,
     /// An export has begun, and its last line has yet to come.
     unfinished: bool,
-    batch: Vec<Entry>,
+    batch: Vec<Imported>,
     batch_bytes: usize,
     submitted: Option<Completion<()>>,
     stats: TransferStats,
@@ -71,7 +43,7 @@ pub(super) struct Loader<'a> {
 impl<'a> Loader<'a> {
     pub fn new(store: &'a Store) -> Self {
         let (known, transactions, batch, stats) = Default::default();
-        let now_ms = store.running.runtime.unix_ms();
+        let now_ms = store.core().runtime.unix_ms();
         Self {
             store,
             now_ms,
@@ -119,13 +91,7 @@ impl<'a> Loader<'a> {
             Line::Heuristic { xid, committed } => {
                 let xid = xid.0.into_owned();
                 Error::check_length("the transaction's id", xid.len(), MAX_KEY_BYTES)?;
-                self.run(move |sequencer| {
-                    check_unused(sequencer.state, &xid)?;
-                    sequencer.write(
-                        Class::Growth,
-                        &Op::Put { key: &heuristic_key(&xid), value: &[committed.into()] },
-                    )
-                })
+                self.run(move |sequencer| sequencer.import_heuristic(&xid, committed))
             }
         }
     }
@@ -142,7 +108,7 @@ impl<'a> Loader<'a> {
 
     fn check_finished(&self) -> Result<()> {
         match self.unfinished {
-            true => Err(Error::Invalid(r#"the export is cut short: it has no {"end":{}}"#)),
+            true => Err(bad(r#"the export is cut short: it has no {"end":{}}"#)),
             false => Ok(()),
         }
     }
@@ -151,7 +117,7 @@ impl<'a> Loader<'a> {
         &self,
         plan: impl FnMut(&mut Sequencer<'_>) -> Result<T, Halt> + Send + 'static,
     ) -> Result<T> {
-        self.store.running.submit(None, plan).admission().map(|(value, _)| value)
+        self.store.shared_core().submit(None, plan).admission().map(|(value, _)| value)
     }
 
     fn open(&self, name: &str, topic: bool) -> Result<crate::Destination> {
@@ -169,10 +135,9 @@ impl<'a> Loader<'a> {
     fn destination(&mut self, line: DestinationLine, topic: bool) -> Result<()> {
         let destination = self.open(&line.name, topic)?;
         line.policy.map(|policy| destination.set_policy(*policy).admission()).transpose()?;
-        let known = self.store.running.with(|inner| {
+        let known = self.store.core().inspect(|inner| {
             let owner = inner.state.destination(destination.id)?;
-            let cursors =
-                owner.readers().map(|(number, cursor)| (cursor.name.to_string(), *number)).collect();
+            let cursors = owner.readers().map(|(number, cursor)| (cursor.name.to_string(), number)).collect();
             Ok(Known { id: destination.id, cursors, retains: owner.policy().retains() })
         })?;
         self.known[usize::from(topic)].insert(line.name, known);
@@ -182,11 +147,7 @@ impl<'a> Loader<'a> {
     fn transaction(&mut self, number: u64, xid: Option<Vec<u8>>) -> Result<()> {
         Error::check_length("the transaction's id", xid.as_ref().map_or(0, Vec::len), MAX_KEY_BYTES)?;
         let phase = xid.map_or(Phase::Committed, |xid| Phase::Prepared { xid });
-        let id = self.run(move |sequencer| {
-            phase.xid().map(|xid| check_unused(sequencer.state, xid)).transpose()?;
-            sequencer.open(Need::growth(OP_BYTES + MAX_KEY_BYTES))?;
-            Ok(sequencer.create(Kind::Staging(phase.clone()))?)
-        })?;
+        let id = self.run(move |sequencer| sequencer.import_transaction(&phase))?;
         let earlier = self.transactions.insert(number, id);
         earlier.map_or(Ok(()), |_| Err(bad(format!("there is a transaction {number} already"))))
     }
@@ -200,31 +161,17 @@ impl<'a> Loader<'a> {
 
     fn duplicate_key(&self, destination: DestinationId, key: String) -> Result<()> {
         Error::check_length("the duplicate key", key.len(), MAX_KEY_BYTES)?;
-        self.run(move |sequencer| {
-            if sequencer.state.table.get(&duplicate_key(destination, key.as_bytes()))?.is_some() {
-                return Ok(());
-            }
-            let id = MessageId { order: 0, lane: LaneId::new(destination, 0, false), sequence: 0 };
-            sequencer.write(Class::Growth, &Op::Remember { key: &key, id, destination })
-        })
+        self.run(move |sequencer| sequencer.import_duplicate_key(destination, &key))
     }
 
     fn metadata(&self, key: Vec<u8>, value: Option<Vec<u8>>, transaction: Option<u64>) -> Result<()> {
         Error::check_length("the key of metadata", key.len(), MAX_NAME_BYTES)?;
         Error::check_length("the value of metadata", value.as_ref().map_or(0, Vec::len), MAX_NOTE_BYTES)?;
         let Some(staging) = transaction.map(|number| self.staging(number)).transpose()? else {
-            let key = metadata_key(&key);
-            return self.run(move |sequencer| {
-                let op =
-                    value.as_ref().map_or(Op::Delete { key: &key }, |value| Op::Put { key: &key, value });
-                sequencer.write(Class::Growth, &op)
-            });
+            return self.run(move |sequencer| sequencer.import_metadata(&key, value.as_deref()));
         };
-        let step = Outgoing::new(Message::new(""), Some(&Step::Metadata { key, value }));
-        self.run(move |sequencer| {
-            sequencer.open(Need::growth(step.record_bytes()))?;
-            Ok(sequencer.append(lane_of(staging, false), &step, 0).map(drop)?)
-        })
+        let step = Outgoing::step(&Step::Metadata { key, value });
+        self.run(move |sequencer| sequencer.import_step(staging, &step))
     }
 
     fn message(&mut self, mut line: MessageLine<'_>) -> Result<()> {
@@ -238,7 +185,7 @@ impl<'a> Loader<'a> {
                 r#""duplicate_key" needs "transaction""#,
             ),
         ];
-        misfits.iter().find(|(found, _)| *found).map_or(Ok(()), |(_, cause)| Err(Error::Invalid(cause)))?;
+        misfits.iter().find(|(found, _)| *found).map_or(Ok(()), |(_, cause)| Err(bad(*cause)))?;
         let known = self.find(line.destination()?)?;
         is_arrived.then(|| known.check_keeps()).transpose()?;
         let (to, cursors) = (known.id, known.cursors.len());
@@ -249,35 +196,32 @@ impl<'a> Loader<'a> {
         let waiting =
             waiting.map(|all| all.into_iter().map(number).collect::<Result<Vec<_>>>()).transpose()?;
         let holder = |(number, waiting): (u64, Waiting)| {
-            waiting
-                .held_by
-                .map(|number| self.staging(number))
-                .transpose()
-                .map(|holder| (number, (waiting, holder)))
+            let Waiting { delivered, failures, rests_until_ms: backs_off_until_ms, held_by, .. } = waiting;
+            let holder = held_by.map(|number| self.staging(number)).transpose()?;
+            Ok((number, Awaiting { delivered, failures, backs_off_until_ms, holder }))
         };
-        let (placement, step) = match line.transaction {
-            Some(number) => (Placement::Staged(self.staging(number)?), Some(Step::Send { destination: to })),
-            None if line.due_ms != 0 => (Placement::Delayed, None),
-            None => (
-                Placement::Arrived(waiting.map(|all| all.into_iter().map(holder).collect()).transpose()?),
-                None,
+        let placement = match line.transaction {
+            Some(number) => Placement::Staged(self.staging(number)?),
+            None if line.due_ms != 0 => Placement::Delayed,
+            None => Placement::Arrived(
+                waiting.map(|all| all.into_iter().map(holder).collect::<Result<_>>()).transpose()?,
             ),
         };
-        let outgoing = Outgoing::new(line.into_message(self.now_ms)?, step.as_ref());
-        self.add(Entry { to, outgoing, placement }, cursors)
+        let outgoing = Outgoing::new(line.into_message(self.now_ms)?);
+        self.add(Imported { to, outgoing, placement }, cursors)
     }
 
     /// Takes a message that every cursor awaits.
     pub fn plain(&mut self, name: &str, topic: bool, outgoing: Outgoing) -> Result<()> {
         let to = self.find((name, topic)).and_then(|known| known.check_keeps().map(|()| known.id))?;
-        self.add(Entry { to, outgoing, placement: Placement::Arrived(None) }, 0)
+        self.add(Imported { to, outgoing, placement: Placement::Arrived(None) }, 0)
     }
 
-    fn add(&mut self, entry: Entry, cursors: usize) -> Result<()> {
-        self.batch_bytes += ACTION_BYTES + entry.most_bytes(cursors);
+    fn add(&mut self, entry: Imported, cursors: usize) -> Result<()> {
+        self.batch_bytes += size_of::<Imported>() + entry.journal_bytes(cursors);
         self.batch.push(entry);
         self.stats.messages += 1;
-        if self.batch_bytes >= self.store.running.tuning.transaction_bytes / 4 {
+        if self.batch_bytes >= self.store.core().tuning.transaction_bytes / 4 {
             self.submit_batch()
         } else {
             Ok(())
@@ -292,64 +236,9 @@ impl<'a> Loader<'a> {
         let room = Vec::with_capacity(self.batch.len());
         let (batch, bytes) =
             (std::mem::replace(&mut self.batch, room), std::mem::take(&mut self.batch_bytes));
-        self.submitted = Some(self.store.running.submit(None, move |sequencer| {
-            sequencer.open(Need::growth(bytes - batch.len() * ACTION_BYTES))?;
-            Ok(batch.iter().try_for_each(|entry| entry.emit(sequencer))?)
+        self.submitted = Some(self.store.shared_core().submit(None, move |sequencer| {
+            sequencer.import_messages(&batch, bytes - batch.len() * size_of::<Imported>())
         }));
-        Ok(())
-    }
-}
-
-impl Entry {
-    fn most_bytes(&self, cursors: usize) -> usize {
-        let last_value = self.outgoing.message.last_value_key().map_or(0, |key| OP_BYTES + key.len());
-        let ops = match self.placement {
-            Placement::Arrived(None) | Placement::Staged(_) => 0,
-            Placement::Arrived(Some(_)) => 5 * cursors,
-            Placement::Delayed => 2,
-        };
-        self.outgoing.record_bytes() + last_value + ops * OP_BYTES
-    }
-
-    fn emit(&self, sequencer: &mut Sequencer<'_>) -> Result<()> {
-        let Self { to, outgoing, placement } = self;
-        let message = &outgoing.message;
-        let waiting = match placement {
-            Placement::Arrived(waiting) => waiting,
-            Placement::Delayed => return sequencer.send(*to, outgoing).map(drop),
-            Placement::Staged(staging) => {
-                return sequencer.append(lane_of(*staging, true), outgoing, 0).map(drop);
-            }
-        };
-        let id = sequencer.append(
-            LaneId::new(*to, message.priority(), false),
-            outgoing,
-            message.envelope.expires_ms,
-        )?;
-        message.last_value_key().map(|key| sequencer.emit(&Op::SetLastValue { key, id })).transpose()?;
-        let Some(waiting) = waiting else { return Ok(()) };
-        let cursors: Vec<_> =
-            sequencer.state.destination(*to)?.readers().map(|(number, _)| *number).collect();
-        for cursor in cursors {
-            let (track, sequence, size) =
-                (AckStateId { lane: id.lane, cursor }, id.sequence, message.size() as u32);
-            let Some(&(Waiting { delivered, failures, rests_until_ms, .. }, holder)) = waiting.get(&cursor)
-            else {
-                sequencer.emit(&Op::Ack { track, sequence, size })?;
-                continue;
-            };
-            if delivered {
-                sequencer.emit(&Op::Mark { track, mark: sequence + 1 })?;
-            }
-            if failures > 0 || rests_until_ms > 0 {
-                sequencer.emit(&Op::Reject { track, sequence, failures, until_ms: rests_until_ms })?;
-            }
-            if let Some(staging) = holder {
-                sequencer.emit(&Op::Hold { track, sequence, size })?;
-                let step = Outgoing::new(Message::new(""), Some(&Step::Ack { track, sequence, size }));
-                sequencer.append(lane_of(staging, false), &step, 0)?;
-            }
-        }
         Ok(())
     }
 }

@@ -6,7 +6,6 @@ mod import;
 mod line;
 mod load;
 mod parse;
-mod peek;
 mod pipeline;
 mod records;
 mod replay;

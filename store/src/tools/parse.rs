@@ -4,11 +4,11 @@ use std::io::{BufRead, Read};
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::line::{Line, MAX_LINE_BYTES, TransferStats};
-use super::load::{Loader, bad};
+use super::line::{Line, MAX_LINE_BYTES, TransferStats, bad};
+use super::load::Loader;
 use super::pipeline::in_order;
-use crate::format::message::Outgoing;
-use crate::{Error, Result, Store};
+use crate::format::outgoing::Outgoing;
+use crate::{Error, Invalid, Result, Store};
 
 /// The input is cut at the first line feed after each this much.
 const BLOCK_BYTES: usize = 256 << 10;
@@ -25,7 +25,7 @@ struct Plain {
 type Parsed = Vec<Result<Plain, Range<usize>>>;
 
 pub(super) fn load(store: &Store, mut input: impl BufRead) -> Result<TransferStats> {
-    let (mut loader, mut number, now_ms) = (Loader::new(store), 0, store.running.runtime.unix_ms());
+    let (mut loader, mut number, now_ms) = (Loader::new(store), 0, store.core().runtime.unix_ms());
     let blocks = std::iter::from_fn(|| read_block(&mut input).transpose());
     let parse_block = |block: Vec<u8>| (plain_lines(&block, now_ms), block);
     let loaded = in_order(blocks, parse_block, |(lines, block)| {
@@ -38,7 +38,7 @@ pub(super) fn load(store: &Store, mut input: impl BufRead) -> Result<TransferSta
         })
     });
     if loaded.is_ok() && number == 0 {
-        return Err(Error::Invalid("the input is empty; the export may have failed"));
+        return Err(Invalid::EmptyImport.into());
     }
     loaded.and_then(|()| loader.finish()).map_err(|error| match error {
         Error::Invalid(_) | Error::TooLarge { .. } => {
@@ -60,8 +60,7 @@ fn read_block(input: &mut impl BufRead) -> Result<Option<Vec<u8>>> {
 /// `None` for a blank line.
 fn parse(bytes: &[u8]) -> Result<Option<Line<'_>>> {
     Error::check_length("the line", bytes.len(), MAX_LINE_BYTES)?;
-    let text = str::from_utf8(bytes)
-        .map_err(|_| Error::Invalid("it is not UTF-8; save the file in that encoding"))?;
+    let text = str::from_utf8(bytes).map_err(|_| bad("it is not UTF-8; save the file in that encoding"))?;
     let text = text.trim_start_matches('\u{feff}').trim_ascii_end();
     let line = (!text.is_empty()).then(|| serde_json::from_str(text)).transpose();
     line.map_err(|error| {
@@ -81,11 +80,7 @@ fn plain_lines(block: &[u8], now_ms: u64) -> Parsed {
         if *name != *found {
             name = found.into();
         }
-        Some(Plain {
-            name: name.clone(),
-            topic,
-            outgoing: Outgoing::new(line.into_message(now_ms).ok()?, None),
-        })
+        Some(Plain { name: name.clone(), topic, outgoing: Outgoing::new(line.into_message(now_ms).ok()?) })
     };
     while start < block.len() {
         let end = memchr::memchr(b'\n', &block[start..]).map_or(block.len(), |at| start + at + 1);

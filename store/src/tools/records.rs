@@ -1,9 +1,9 @@
 //! Lists what is physically in the journal.
 
 use serde::Serialize;
-use stowlog_journal::{Found, Record, Scanner};
+use stowlog_journal::{Found, Scanner};
 
-use crate::state::{Kind, Op, State};
+use crate::format::record::{Logged, decode};
 use crate::types::id::DestinationId;
 use crate::{Address, Error, Store};
 
@@ -35,28 +35,27 @@ impl Store {
         mut visit: impl FnMut(RecordInfo) -> Result<(), E>,
     ) -> Result<(), E> {
         self.health()?;
-        let (pool, mut stopped) = (self.running.journal.pool(), None);
+        let (pool, mut stopped) = (self.core().journal.pool(), None);
         let mut scanner = Scanner::new(pool);
         for segment in pool.live() {
             let scanned = scanner.scan(&segment, segment.end(), |found| {
                 let (record, offset, damaged) = match found {
-                    Found::Record(record, at) => (Some(record), at.offset.into(), false),
-                    Found::DamagedValue(record, at, _) => (Some(record), at.offset.into(), true),
+                    Found::Record(record, at) => (Some((record, at)), at.offset.into(), false),
+                    Found::DamagedValue(record, at, _) => (Some((record, at)), at.offset.into(), true),
                     Found::Gap(damage) => (None, damage.offset, true),
                 };
-                let op = record.and_then(op_in);
-                let text = op.as_ref().map(|op| format!("{op:?}"));
+                let (text, subject) =
+                    record.and_then(|(record, at)| decode(record, at, !damaged)).map(describe).unzip();
                 let text = text.as_deref().unwrap_or(if record.is_some() { "snapshot" } else { "gap" });
                 let (kind, detail) = text.split_once(' ').unwrap_or((text, ""));
                 let info = RecordInfo {
                     file: segment.file_name(),
                     offset,
-                    bytes: record.map_or(0, |record| record.as_bytes().len() as u32),
+                    bytes: record.map_or(0, |(_, at)| at.bytes),
                     kind: kind.to_lowercase(),
-                    destination: op
-                        .as_ref()
-                        .and_then(subject)
-                        .and_then(|id| address(&self.running.lock().state, id)),
+                    destination: subject
+                        .flatten()
+                        .and_then(|id| self.core().peek(|inner| inner.state.address(id).cloned())),
                     detail: detail.into(),
                     damaged,
                 };
@@ -69,34 +68,16 @@ impl Store {
     }
 }
 
-/// A snapshot's record has no key, and can decode as one of the ops that always fit in one.
-fn op_in(record: Record<'_>) -> Option<Op<'_>> {
-    let is_short = |op: &Op<'_>| matches!(op, Op::Append { .. } | Op::Ack { .. } | Op::Remove { .. });
-    Op::from_record(record).filter(|op| !record.key().is_empty() || !is_short(op))
-}
-
-fn subject(op: &Op<'_>) -> Option<DestinationId> {
-    Some(match op {
-        Op::Append { id, .. } | Op::SetLastValue { id, .. } | Op::Remember { id, .. } => {
-            id.lane.destination()
+/// The kind of a record and its fields, and the destination that it concerns.
+fn describe(logged: Logged<'_>) -> (String, Option<DestinationId>) {
+    match logged {
+        Logged::Append { lane, run, .. } => {
+            let (id, count, bytes, shared) = (run.id(lane), run.count(), run.sizes.total(), run.shared);
+            (
+                format!("Append {{ id: {id}, count: {count}, bytes: {bytes}, {shared:?} }}"),
+                Some(lane.destination()),
+            )
         }
-        Op::Remove { lane, .. } => lane.destination(),
-        Op::Ack { track, .. }
-        | Op::Hold { track, .. }
-        | Op::Release { track, .. }
-        | Op::Reject { track, .. }
-        | Op::Rouse { track, .. }
-        | Op::Mark { track, .. } => track.lane.destination(),
-        Op::Create { id, .. } | Op::Configure { id, .. } | Op::Destroy { id } => *id,
-        Op::Subscribe { id, .. } | Op::Unsubscribe { id } | Op::Purge { id } => id.destination,
-        _ => return None,
-    })
-}
-
-fn address(state: &State, id: DestinationId) -> Option<Address> {
-    match &state.destinations.get(&id)?.kind {
-        Kind::Named(address) => Some(address.clone()),
-        Kind::Delayed { target } => address(state, *target),
-        Kind::Staging(_) => None,
+        Logged::Op(op) => (format!("{op:?}"), op.destination()),
     }
 }

@@ -1,8 +1,9 @@
 use std::ops::RangeBounds;
 use std::time::SystemTime;
 
-use crate::deliver::walk::{Selection, Walk};
-use crate::{Destination, Error, Result};
+use crate::deliver::Reader;
+use crate::state::Selection;
+use crate::{Destination, Invalid, Result};
 
 impl Destination {
     /// Sends to `target` a copy of each consumed message that this destination has
@@ -13,13 +14,15 @@ impl Destination {
     /// message is reported, and left out.
     pub fn replay(&self, sent: impl RangeBounds<SystemTime>, target: &Destination) -> Result<u64> {
         if !self.policy()?.retains() {
-            return Err(Error::Invalid("the destination's policy retains no consumed messages"));
+            return Err(Invalid::NothingRetained.into());
         }
-        let (core, mut count) = (&*self.store.running.core, 0);
-        let mut walk = Walk::new(core, self.id, Selection::Consumed);
-        while let Some(batch) = walk.batch(core, |_, _, _, _| Ok(()))? {
+        let (core, mut count) = (self.store.core(), 0);
+        let mut reader = Reader::new(core, self.id, Selection::Consumed);
+        while let Some(batch) = reader.next_batch(core)? {
             let mut transaction = self.store.transaction();
-            for (message, _) in batch.filter_map(|(record, ())| core.decode(record).ok()) {
+            for (message, _) in
+                batch.iter().flat_map(|loaded| loaded.messages(core)).flatten().map(|stored| stored.decode())
+            {
                 if sent.contains(&message.timestamp()) {
                     // With its key, an old value would replace the current one.
                     let copy = message.arrived().with_extras(|extras| extras.last_value_key = None);

@@ -42,6 +42,12 @@ pub struct DestinationReport {
     pub topic: bool,
     /// Whether it will be gone when the store is next opened.
     pub temporary: bool,
+    /// Whether its consumers are given nothing for now.
+    #[serde(default)]
+    pub paused: bool,
+    /// What has happened to its messages since the store was opened.
+    #[serde(default)]
+    pub counters: crate::Counters,
     /// A topic has the longest lag and the oldest message of its subscribers, and all their consumers.
     #[serde(flatten)]
     pub backlog: Backlog,

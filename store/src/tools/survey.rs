@@ -2,20 +2,19 @@
 //! the time taken follows the number of cursors, and not of messages.
 
 use std::fmt::Write;
-use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 use stowlog_journal::SegmentId;
 
-use super::peek::Peek;
 use super::report::{Backlog, DestinationReport, DiskReport, InDoubt, StoreReport, SubscriberReport};
-use crate::engine::Core;
+use crate::deliver::Fetch;
+use crate::engine::{Core, Inner};
+use crate::format::catalog::Kind;
 use crate::format::directory::INDEX_FILE;
 use crate::format::keys::Tag;
-use crate::state::bits::CHUNK;
-use crate::state::{Kind, Place, State, Table, Unacked};
+use crate::format::run::Run;
+use crate::state::{Liveness, Table};
 use crate::types::id::{CursorId, DestinationId, LaneId};
-use crate::write::transaction::lane_of;
 use crate::{Result, Store};
 
 /// The lock is let go after this many cursors or samples, whichever comes first.
@@ -50,10 +49,10 @@ impl Store {
     /// It blocks for about one small read for each cursor with a backlog. Writers carry on meanwhile, so
     /// two destinations may be described as of slightly different moments.
     pub fn report(&self) -> Result<StoreReport> {
-        let core = &*self.running.core;
+        let core = self.core();
         let mut report = StoreReport { time_ms: core.runtime.unix_ms(), ..StoreReport::default() };
         let (mut named, findings) = core
-            .with(|inner| Ok(list(&inner.state)))
+            .inspect(|inner| Ok(list(inner)))
             .and_then(|(named, cursors)| Ok((named, examine_all(core, &cursors)?)))?;
         let mut live_bytes = 0;
         for cursors in findings.chunk_by(|a, b| a.id.destination == b.id.destination) {
@@ -85,7 +84,7 @@ impl Store {
     }
 
     fn divide_disk(&self, live_bytes: u64) -> Result<DiskReport> {
-        let (core, stats) = (&self.running, self.stats());
+        let (core, stats) = (self.core(), self.stats());
         let written: u64 = core.journal.pool().live().iter().map(|segment| u64::from(segment.end())).sum();
         // A reader that found no index has built one elsewhere.
         let index_bytes = core.disk.file_len(INDEX_FILE).unwrap_or(0);
@@ -109,13 +108,17 @@ fn hexadecimal(bytes: &[u8]) -> String {
     })
 }
 
-fn list(state: &State) -> (FxHashMap<DestinationId, DestinationReport>, Vec<CursorId>) {
+fn list(inner: &Inner) -> (FxHashMap<DestinationId, DestinationReport>, Vec<CursorId>) {
     let (mut named, mut cursors) = (FxHashMap::default(), Vec::new());
-    for (&destination, found) in &state.destinations {
+    for (destination, found) in inner.state.destinations() {
         cursors.extend(found.cursors.keys().map(|&number| CursorId { destination, number }));
         if let Some(address) = found.address() {
             let (name, topic, temporary) = (address.name().into(), address.topic, address.temporary);
-            named.insert(destination, DestinationReport { name, topic, temporary, ..Default::default() });
+            let (paused, counters) = (found.paused, inner.dispatch.counters(destination));
+            named.insert(
+                destination,
+                DestinationReport { name, topic, temporary, paused, counters, ..Default::default() },
+            );
         }
     }
     cursors.sort_unstable();
@@ -127,77 +130,77 @@ fn examine_all(core: &Core, cursors: &[CursorId]) -> Result<Vec<Finding>> {
     let mut survey = Survey { samples_per_lane, waste: FxHashMap::default(), work: 0 };
     let (mut findings, mut cursors) = (Vec::with_capacity(cursors.len()), cursors.iter().peekable());
     while cursors.peek().is_some() {
-        let (mut peek, mut peeked) = (Peek::default(), Vec::new());
+        let (mut fetch, mut fetched) = (Fetch::default(), Vec::new());
         survey.work = 0;
         core.with(|inner| {
-            while let Some(&id) = cursors.next_if(|_| survey.work < WORK_PER_TURN) {
-                let Some((finding, oldest)) = survey.examine(&mut inner.state, id)? else { continue };
-                if let Some((lane, place)) = oldest {
-                    peek.add(core, inner, lane, place);
-                    peeked.push(findings.len());
+            while let Some(&id) = cursors
+                .next_if(|_| survey.work < WORK_PER_TURN && fetch.bytes() < core.tuning.budget.read_bytes / 4)
+            {
+                let Some((mut finding, oldest)) = survey.examine(inner, id)? else { continue };
+                match oldest {
+                    // In format 1 only the message itself has its timestamp.
+                    Some((lane, run)) if run.shared.is_format_1 => {
+                        fetch.add_under_lock(core, inner, lane, run);
+                        fetched.push(findings.len());
+                    }
+                    oldest => finding.backlog.oldest_ms = oldest.map(|(_, run)| run.shared.timestamp_ms),
                 }
                 findings.push(finding);
             }
             Ok(())
         })?;
-        for (at, timestamp_ms) in peeked.into_iter().zip(peek.timestamps_ms(core)?) {
-            findings[at].backlog.oldest_ms = timestamp_ms;
+        for (at, loaded) in fetched.into_iter().zip(fetch.load(core)?) {
+            findings[at].backlog.oldest_ms =
+                loaded.check(0).ok().map(|stored| stored.decode().0.envelope.timestamp_ms);
         }
     }
     Ok(findings)
 }
 
-type Oldest = Option<(LaneId, Place)>;
+type Oldest = Option<(LaneId, Run)>;
 
 impl Survey {
     /// `None` if the cursor has been deleted since it was listed.
-    fn examine(&mut self, state: &mut State, id: CursorId) -> Result<Option<(Finding, Oldest)>> {
-        let State { destinations, table, locator, .. } = state;
-        let found =
-            destinations.get(&id.destination).and_then(|owner| Some((owner, owner.cursors.get(&id.number)?)));
-        let Some((destination, cursor)) = found else { return Ok(None) };
+    fn examine(&mut self, inner: &Inner, id: CursorId) -> Result<Option<(Finding, Oldest)>> {
+        let (state, table) = (&inner.state, inner.state.table());
+        let Ok((destination, cursor)) = state.cursor(id) else { return Ok(None) };
         let (messages, bytes) = destination.backlog(cursor);
-        let in_flight = cursor.tracks.iter().map(|track| track.leased.len()).sum();
+        let (consumers, in_flight) = inner.dispatch.load(id);
         let mut finding = Finding {
             id,
             kind: destination.kind.clone(),
             name: cursor.name.to_string(),
-            backlog: Backlog {
-                messages,
-                bytes,
-                oldest_ms: None,
-                consumers: cursor.consumers.len() as u64,
-                in_flight,
-            },
+            backlog: Backlog { messages, bytes, oldest_ms: None, consumers: consumers as u64, in_flight },
             sends: 0,
             live_bytes: 0,
             reclaimable_bytes: 0,
         };
         let mut oldest: Oldest = None;
         self.work += 1;
-        for (lane, track) in destination.lanes.iter().zip(&cursor.tracks) {
-            let depth = track.depth(lane.end);
-            if lane.id == lane_of(id.destination, true) {
+        for (lane, acks) in destination.lanes.iter().zip(&cursor.lanes) {
+            let depth = acks.depth(lane.end);
+            if lane.id == id.destination.staging_lane(true) {
                 finding.sends = depth;
             }
             let (wanted, mut samples) = (depth.div_ceil(MESSAGES_PER_SAMPLE).min(self.samples_per_lane), 0);
             let (mut from, mut overhead, mut waste) = (0, 0, 0.0);
+            let mut unacked = Liveness::new(table, vec![acks.unacked()]);
             while samples < wanted
-                && let Some(sequence) = next_unacked(table, track.unacked, from..lane.end)?
+                && let Some(sequence) = unacked.first(from..lane.end)?
             {
-                let place = locator.expect(table, lane, sequence)?;
-                if oldest.is_none_or(|(_, older)| place.order < older.order) {
-                    oldest = Some((lane.id, place));
+                let run = state.live_run(lane.id, sequence..sequence + 1)?;
+                overhead += u64::from(run.shared.overhead);
+                waste += self.waste_in(table, run.segment)?;
+                if oldest.as_ref().is_none_or(|(_, older)| run.order < older.order) {
+                    oldest = Some((lane.id, run));
                 }
-                overhead += u64::from(place.location.bytes.saturating_sub(place.size));
-                waste += self.waste_in(table, place.location.segment)?;
                 from = sequence + (lane.end - sequence).div_ceil(wanted - samples);
                 samples += 1;
             }
             self.work += samples.saturating_sub(1) as usize;
             if !lane.id.is_volatile() {
                 let live =
-                    lane.total_bytes.saturating_sub(track.passed_bytes) + depth * overhead / samples.max(1);
+                    lane.total_bytes.saturating_sub(acks.passed_bytes) + depth * overhead / samples.max(1);
                 finding.live_bytes += live;
                 finding.reclaimable_bytes += (live as f64 * waste / samples.max(1) as f64) as u64;
             }
@@ -211,26 +214,13 @@ impl Survey {
             return Ok(*waste);
         }
         let listed = table.read::<(SegmentId, u32)>(&Tag::Segment.key().number(segment))?;
-        let live = table.read::<u32>(&Tag::LiveBytes.key().number(segment))?;
+        let live = table.read::<u64>(&Tag::LiveBytes.key().number(segment))?;
         let waste = listed
             .zip(live)
-            .map_or(0.0, |((_, end), live)| f64::from(end.saturating_sub(live)) / f64::from(live.max(1)));
+            .map_or(0.0, |((_, end), live)| u64::from(end).saturating_sub(live) as f64 / live.max(1) as f64);
         self.waste.insert(segment, waste);
         Ok(waste)
     }
-}
-
-/// Unlike a browser, it sees the messages that are held.
-fn next_unacked(table: &Table, unacked: Unacked, mut within: Range<u64>) -> Result<Option<u64>> {
-    while !within.is_empty() {
-        let first = unacked.skip_acknowledged(table, within.start)?;
-        let (chunk, end) = (unacked.chunk(table, first / CHUNK)?, (first / CHUNK + 1) * CHUNK);
-        if let Some(found) = (first..end.min(within.end)).find(|sequence| chunk.contains(*sequence)) {
-            return Ok(Some(found));
-        }
-        within.start = end;
-    }
-    Ok(None)
 }
 
 /// Cursors mostly acknowledge in order, so the longest backlog is taken to contain the others.

@@ -1,5 +1,6 @@
 use std::io;
 use std::path::PathBuf;
+use std::str::FromStr;
 use std::sync::Arc;
 
 pub use stowlog_journal::Damage;
@@ -52,8 +53,8 @@ pub enum Error {
         limit_bytes: usize,
     },
     /// An argument makes no sense.
-    #[error("{0}")]
-    Invalid(&'static str),
+    #[error(transparent)]
+    Invalid(#[from] Invalid),
     /// A line of an import cannot be taken. Nothing has been imported.
     #[error("line {line}: {cause}")]
     BadLine {
@@ -91,6 +92,48 @@ pub enum Error {
     Closed,
 }
 
+/// What is wrong with an argument.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Invalid {
+    /// A name is empty.
+    #[error("a name cannot be empty")]
+    EmptyName,
+    /// A durable queue or topic was asked for, and a temporary one has the name.
+    #[error("a temporary destination has that name; delete it, or choose another name")]
+    NameIsTemporary,
+    /// A priority is above [`MAX_PRIORITY`](crate::MAX_PRIORITY).
+    #[error("a priority is from 0 to 9")]
+    Priority,
+    /// Text cannot be parsed as a [`MessageId`].
+    #[error("a message id is three hexadecimal numbers joined by hyphens")]
+    MessageId,
+    /// A handle of one store was given to another.
+    #[error("the handle belongs to another store")]
+    OtherStore,
+    /// A transaction is prepared under an id that is in use.
+    #[error("another transaction has been prepared under that id")]
+    XidInUse,
+    /// [`Cursor::unsubscribe`](crate::Cursor::unsubscribe) was called on a queue's cursor.
+    #[error("a queue's cursor is not a subscription; delete the queue")]
+    NotASubscription,
+    /// A replay was asked of a destination that retains nothing.
+    #[error("the destination's policy retains no consumed messages")]
+    NothingRetained,
+    /// An export was asked of a store that is open for writing.
+    #[error("only a store that is open for reading only can be exported")]
+    NotReadOnly,
+    /// The input of an import has no lines.
+    #[error("the input is empty; the export may have failed")]
+    EmptyImport,
+    /// [`Options::memory`](crate::Options::memory) is below its minimum.
+    #[error("the memory budget must be at least 4 MiB")]
+    MemoryTooSmall,
+    /// [`Options::max_disk`](crate::Options::max_disk) is below its minimum.
+    #[error("the limit on the disk must be at least 8 MiB")]
+    DiskTooSmall,
+}
+
 /// A message whose bytes on the disk are not what was written.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("message {id} of {destination} is damaged: {damage}")]
@@ -112,6 +155,20 @@ impl Error {
     /// The index passed its checksums, but holds something that the store never writes.
     pub(crate) fn bad_index(what: &str) -> Self {
         Self::IndexDamaged(what.into())
+    }
+}
+
+impl FromStr for MessageId {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let mut parts = text.split('-').map(|part| u64::from_str_radix(part, 16));
+        match [parts.next(), parts.next(), parts.next(), parts.next()] {
+            [Some(Ok(order)), Some(Ok(lane)), Some(Ok(sequence)), None] => {
+                Ok(Self::from_parts([order, lane, sequence]))
+            }
+            _ => Err(Invalid::MessageId.into()),
+        }
     }
 }
 

@@ -1,10 +1,7 @@
 use std::fmt;
-use std::str::FromStr;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-
-use crate::Error;
 
 /// Never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -27,6 +24,17 @@ impl CursorId {
 }
 
 impl DestinationId {
+    /// The hidden cursor that keeps its consumed messages.
+    pub fn retainer(self) -> CursorId {
+        CursorId { destination: self, number: CursorId::RETAINER }
+    }
+
+    /// A transaction's hidden queue keeps its sends apart from its other steps, which are all that a
+    /// rollback needs to read.
+    pub fn staging_lane(self, sends: bool) -> LaneId {
+        LaneId::new(self, u8::from(!sends), false)
+    }
+
     pub fn own_cursor(self) -> CursorId {
         CursorId { destination: self, number: self.0 }
     }
@@ -56,7 +64,7 @@ impl LaneId {
     }
 }
 
-/// One cursor's view of one lane.
+/// Names one cursor's acknowledgement state in one lane.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct AckStateId {
     pub lane: LaneId,
@@ -66,6 +74,11 @@ pub(crate) struct AckStateId {
 impl AckStateId {
     pub fn new(cursor: CursorId, lane: LaneId) -> Self {
         Self { lane, cursor: cursor.number }
+    }
+
+    /// The state of the one cursor of a queue, hidden or not.
+    pub fn own(lane: LaneId) -> Self {
+        Self::new(lane.destination().own_cursor(), lane)
     }
 
     pub fn cursor(self) -> CursorId {
@@ -86,6 +99,11 @@ impl MessageId {
     /// A number that grows with each message that the store takes, whatever its destination and priority.
     pub fn order(&self) -> u64 {
         self.order
+    }
+
+    /// The id of the message `count` places later in the same run.
+    pub(crate) fn plus(self, count: u64) -> Self {
+        Self { order: self.order + count, sequence: self.sequence + count, ..self }
     }
 
     /// The id as three numbers, for keeping outside the store.
@@ -111,20 +129,6 @@ impl fmt::Debug for MessageId {
     }
 }
 
-impl FromStr for MessageId {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self, Error> {
-        let mut parts = text.split('-').map(|part| u64::from_str_radix(part, 16));
-        match [parts.next(), parts.next(), parts.next(), parts.next()] {
-            [Some(Ok(order)), Some(Ok(lane)), Some(Ok(sequence)), None] => {
-                Ok(Self::from_parts([order, lane, sequence]))
-            }
-            _ => Err(Error::Invalid("a message id is three hexadecimal numbers joined by hyphens")),
-        }
-    }
-}
-
 /// The name and the kind of a destination. A queue and a topic may share a name.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Address {
@@ -134,6 +138,10 @@ pub struct Address {
 }
 
 impl Address {
+    pub(crate) fn queue(name: &str) -> Self {
+        Self { name: name.into(), topic: false, temporary: false }
+    }
+
     /// The name.
     pub fn name(&self) -> &str {
         &self.name

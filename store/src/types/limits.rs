@@ -1,4 +1,4 @@
-use crate::{Error, Result};
+use crate::{Error, Invalid, Result};
 
 /// The longest name of a destination or a subscription, and the longest key of metadata.
 pub const MAX_NAME_BYTES: usize = 512;
@@ -15,7 +15,7 @@ pub const MAX_REPORTED_SENDS: usize = 65_536;
 
 pub(crate) fn check_name(name: &str) -> Result<()> {
     if name.is_empty() {
-        Err(Error::Invalid("a name cannot be empty"))
+        Err(Invalid::EmptyName.into())
     } else {
         Error::check_length("the name", name.len(), MAX_NAME_BYTES)
     }

@@ -1,15 +1,14 @@
 use std::fmt;
-use std::ops::Range;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use super::headers;
 use crate::types::time::{from_unix_ms, millis, to_unix_ms};
+use crate::{Error, Invalid, MAX_KEY_BYTES, MAX_MESSAGE_BYTES, MAX_NAME_BYTES, MAX_PRIORITY, Result};
 
 pub(crate) const DEFAULT_PRIORITY: u8 = 4;
-/// Postcard writes a length below this as one byte.
-const SHORT_TEXT_BYTES: u8 = 128;
 
 /// Why a message is in a dead-letter queue.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,7 +26,7 @@ pub struct DeadLetter {
 }
 
 /// The settings that few messages have.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Extras {
     pub delay_ms: u64,
     pub deliver_at_ms: u64,
@@ -39,7 +38,7 @@ pub(crate) struct Extras {
 }
 
 /// All of a message but its headers and body.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Envelope {
     pub priority: u8,
     pub persistent: bool,
@@ -47,6 +46,58 @@ pub(crate) struct Envelope {
     pub timestamp_ms: u64,
     pub expires_ms: u64,
     pub extras: Option<Box<Extras>>,
+}
+
+impl Envelope {
+    pub const PLAIN: Self =
+        Self { priority: DEFAULT_PRIORITY, persistent: true, timestamp_ms: 0, expires_ms: 0, extras: None };
+
+    pub fn duplicate_key(&self) -> Option<&str> {
+        self.extras.as_ref()?.duplicate_key.as_deref()
+    }
+
+    pub fn last_value_key(&self) -> Option<&str> {
+        self.extras.as_ref()?.last_value_key.as_deref()
+    }
+
+    /// When the message is to enter its destination, if not at once.
+    pub fn due_ms(&self) -> Option<u64> {
+        self.extras.as_ref().map(|extras| extras.deliver_at_ms).filter(|at_ms| *at_ms != 0)
+    }
+
+    pub fn repeats(&self) -> u32 {
+        self.extras.as_ref().map_or(0, |extras| extras.repeats)
+    }
+
+    /// Checks the settings of a message of `size` that a user sends, and fixes its times.
+    #[inline]
+    pub fn stamp(&mut self, size: usize, now_ms: u64) -> Result<()> {
+        Error::check_length("the message", size, MAX_MESSAGE_BYTES)?;
+        if self.priority > MAX_PRIORITY {
+            return Err(Invalid::Priority.into());
+        }
+        if self.timestamp_ms == 0 {
+            self.timestamp_ms = now_ms;
+        }
+        let Some(extras) = &mut self.extras else { return Ok(()) };
+        self.persistent |= extras.duplicate_key.is_some();
+        extras.stamp(now_ms)
+    }
+}
+
+impl Extras {
+    fn stamp(&mut self, now_ms: u64) -> Result<()> {
+        let length = |text: &Option<String>| text.as_ref().map_or(0, String::len);
+        Error::check_length("the duplicate key", length(&self.duplicate_key), MAX_KEY_BYTES)?;
+        Error::check_length("the last-value key", length(&self.last_value_key), MAX_KEY_BYTES)?;
+        if let Some(dead) = &self.dead_letter {
+            let longest = dead.origin.len().max(dead.reason.len()).max(length(&dead.subscription));
+            Error::check_length("a dead letter's origin or reason", longest, MAX_NAME_BYTES)?;
+        }
+        let at_ms = self.deliver_at_ms.max(now_ms + std::mem::take(&mut self.delay_ms));
+        self.deliver_at_ms = if at_ms > now_ms || self.repeats > 0 { at_ms } else { 0 };
+        Ok(())
+    }
 }
 
 /// A body of any bytes, with text headers and the settings for its delivery.
@@ -63,7 +114,7 @@ pub(crate) struct Envelope {
 #[derive(Clone, PartialEq)]
 pub struct Message {
     pub(crate) envelope: Envelope,
-    /// Pairs of strings, end to end, in postcard.
+    /// As [`headers`] encodes them.
     pub(crate) headers: Vec<u8>,
     pub(crate) body: Bytes,
 }
@@ -71,27 +122,27 @@ pub struct Message {
 impl Message {
     /// A persistent message of priority 4, with no headers.
     pub fn new(body: impl Into<Bytes>) -> Self {
-        let envelope = Envelope {
-            priority: DEFAULT_PRIORITY,
-            persistent: true,
-            timestamp_ms: 0,
-            expires_ms: 0,
-            extras: None,
-        };
-        Self { envelope, headers: Vec::new(), body: body.into() }
+        Self { envelope: Envelope::PLAIN, headers: Vec::new(), body: body.into() }
     }
 
     /// Adds a header. Their order is kept, and so are repeated names.
     #[must_use]
     pub fn with_header(mut self, name: &str, value: &str) -> Self {
-        self.headers.reserve((name.len() + value.len() + 4).max(64));
-        for text in [name, value] {
-            match u8::try_from(text.len()) {
-                Ok(length @ ..SHORT_TEXT_BYTES) => self.headers.push(length),
-                _ => self.headers = postcard::to_extend(&text.len(), self.headers).expect("it is a number"),
-            }
-            self.headers.extend_from_slice(text.as_bytes());
-        }
+        self.headers = headers::push(self.headers, name, value);
+        self
+    }
+
+    /// Sets a header in the place of all that have its name.
+    #[must_use]
+    pub fn replace_header(self, name: &str, value: &str) -> Self {
+        self.without_header(name).with_header(name, value)
+    }
+
+    /// Removes all the headers with this name.
+    #[must_use]
+    pub fn without_header(mut self, name: &str) -> Self {
+        let others = self.headers().filter(|(found, _)| *found != name);
+        self.headers = others.fold(Vec::new(), |all, (name, value)| headers::push(all, name, value));
         self
     }
 
@@ -174,34 +225,12 @@ impl Message {
 
     /// The value of the first header with this name.
     pub fn header(&self, name: &str) -> Option<&str> {
-        let (_, value) =
-            self.header_spans().find(|(found, _)| self.headers[found.clone()] == *name.as_bytes())?;
-        str::from_utf8(&self.headers[value]).ok()
+        headers::find(&self.headers, name)
     }
 
     /// The names and values of the headers.
     pub fn headers(&self) -> impl Iterator<Item = (&str, &str)> {
-        // Short lengths are ASCII, so one check usually covers every name and value.
-        let whole = str::from_utf8(&self.headers).ok();
-        let text = move |span: Range<usize>| match whole {
-            Some(whole) => whole.get(span),
-            None => str::from_utf8(&self.headers[span]).ok(),
-        };
-        self.header_spans().map_while(move |(name, value)| text(name).zip(text(value)))
-    }
-
-    fn header_spans(&self) -> impl Iterator<Item = (Range<usize>, Range<usize>)> {
-        let (bytes, mut end) = (&self.headers[..], 0);
-        let mut next = move || {
-            let (length, rest) = match bytes[end..].split_first()? {
-                (&length @ ..SHORT_TEXT_BYTES, rest) => (length.into(), rest),
-                _ => postcard::take_from_bytes::<usize>(&bytes[end..]).ok()?,
-            };
-            let start = bytes.len() - rest.len();
-            end = start + rest.get(..length)?.len();
-            Some(start..end)
-        };
-        std::iter::from_fn(move || Some((next()?, next()?)))
+        headers::pairs(&self.headers)
     }
 
     /// The priority.
@@ -226,7 +255,29 @@ impl Message {
 
     /// Its last-value key.
     pub fn last_value_key(&self) -> Option<&str> {
-        self.envelope.extras.as_ref()?.last_value_key.as_deref()
+        self.envelope.last_value_key()
+    }
+
+    /// Its duplicate key. A delivered message has none, so that it can be forwarded.
+    pub fn duplicate_key(&self) -> Option<&str> {
+        self.envelope.duplicate_key()
+    }
+
+    /// What was given to [`Message::with_delay`]. A delivered message has no delay.
+    pub fn delay(&self) -> Option<Duration> {
+        let delay_ms = self.envelope.extras.as_ref()?.delay_ms;
+        (delay_ms != 0).then(|| Duration::from_millis(delay_ms))
+    }
+
+    /// What was given to [`Message::with_delivery_at`].
+    pub fn delivery_at(&self) -> Option<SystemTime> {
+        self.envelope.due_ms().map(from_unix_ms)
+    }
+
+    /// What was given to [`Message::with_repeat`].
+    pub fn repeat(&self) -> Option<(Duration, u32)> {
+        let extras = self.envelope.extras.as_ref().filter(|extras| extras.repeats > 0)?;
+        Some((Duration::from_millis(extras.period_ms), extras.repeats))
     }
 
     /// Why it is in a dead-letter queue, if it is.
@@ -239,8 +290,16 @@ impl Message {
         self.headers.len() + self.body.len()
     }
 
-    pub(crate) fn duplicate_key(&self) -> Option<&str> {
-        self.envelope.extras.as_ref()?.duplicate_key.as_deref()
+    /// The message without the settings that have done their work once it is in its destination, and
+    /// that must not act again if it is forwarded.
+    pub(crate) fn arrived(self) -> Self {
+        if self.envelope.extras.is_none() {
+            return self;
+        }
+        self.with_extras(|extras| {
+            let Extras { last_value_key, dead_letter, .. } = std::mem::take(extras);
+            *extras = Extras { last_value_key, dead_letter, ..Extras::default() };
+        })
     }
 }
 

@@ -2,14 +2,15 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-/// What a send does to a destination that is at its limit.
+/// What a send does when there is no room for it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Overflow {
-    /// The send fails with [`Error::LimitReached`](crate::Error::LimitReached).
+    /// The send fails with [`Error::LimitReached`](crate::Error::LimitReached), or on a full disk with
+    /// [`Error::DiskFull`](crate::Error::DiskFull).
     #[default]
     Refuse,
-    /// The oldest messages that no consumer holds are dropped.
+    /// Messages that no consumer holds are dropped: the lowest priority first, and the oldest within it.
     DropOldest,
 }
 
@@ -28,11 +29,15 @@ pub struct Policy {
     pub max_bytes: Option<u64>,
     /// What happens at either limit.
     pub overflow: Overflow,
+    /// What happens when the disk, or [`Options::max_disk`](crate::Options::max_disk), has no room for a
+    /// send. With [`Overflow::DropOldest`] the destination drops its own messages to make room, and refuses
+    /// the send only when it has none left to drop.
+    pub when_disk_full: Overflow,
     /// The rejection that moves a message to the dead-letter queue: by default the seventh.
     pub max_failures: Option<u32>,
-    /// How long a message rests after its first rejection. It doubles with each one after. Zero by default.
+    /// How long a message waits after its first rejection. It doubles with each one after. Zero by default.
     pub backoff: Duration,
-    /// The longest rest: ten minutes by default.
+    /// The longest back-off: ten minutes by default.
     pub max_backoff: Duration,
     /// The queue that takes dead letters: `DLQ` by default. It is created when it is first needed.
     pub dead_letter_queue: String,
@@ -54,6 +59,7 @@ impl Default for Policy {
             max_messages: None,
             max_bytes: None,
             overflow: Overflow::Refuse,
+            when_disk_full: Overflow::Refuse,
             max_failures: Some(7),
             backoff: Duration::ZERO,
             max_backoff: Duration::from_secs(600),
@@ -71,8 +77,18 @@ impl Policy {
         self.retain_for.is_some() || self.retain_bytes.is_some()
     }
 
+    #[inline]
+    pub(crate) fn has_limit(&self) -> bool {
+        self.max_messages.is_some() || self.max_bytes.is_some()
+    }
+
     pub(crate) fn limits(&self, overflow: Overflow) -> bool {
-        self.overflow == overflow && (self.max_messages.is_some() || self.max_bytes.is_some())
+        self.overflow == overflow && self.has_limit()
+    }
+
+    /// Whether a message's `failures`th rejection makes it a dead letter.
+    pub(crate) fn is_last_failure(&self, failures: u32) -> bool {
+        self.max_failures.is_some_and(|most| failures >= most)
     }
 
     pub(crate) fn is_exceeded_by(&self, messages: u64, bytes: u64) -> bool {
@@ -80,8 +96,8 @@ impl Policy {
             || self.max_bytes.is_some_and(|most| bytes > most)
     }
 
-    /// The rest that follows a message's `failures`th rejection.
-    pub(crate) fn rest_after(&self, failures: u32) -> Duration {
+    /// The back-off that follows a message's `failures`th rejection.
+    pub(crate) fn backoff_after(&self, failures: u32) -> Duration {
         self.backoff.saturating_mul(2u32.saturating_pow(failures.saturating_sub(1))).min(self.max_backoff)
     }
 }

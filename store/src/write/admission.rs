@@ -1,29 +1,23 @@
 //! Runs plans in the order that they were submitted: at once where there is room, and else from a queue.
 
-use std::future::poll_fn;
 use std::sync::Arc;
-use std::task::{Poll, Waker};
+use std::task::{Poll, Waker, ready};
 
-use crate::engine::completion::{Admission, Slot};
-use crate::engine::{Core, Flow, Halt, Inner, Sequencer, Status};
-use crate::{Completion, Error, Result};
+use super::sequencer::{Halt, Sequencer};
+use crate::engine::{Admission, Core, Finishing, Inner, Pacing, Slot, Status, Waiting};
+use crate::types::id::{CursorId, DestinationId};
+use crate::{Completion, Error, Result, SentBatch};
 
 /// The lock is released after this many plans from the queue, so that consumers get a turn.
 const PLANS_AT_ONCE: usize = 256;
-const CHECKPOINTS_AWAITED: u64 = 4;
+/// A caller who finds plans waiting runs this many of them first. Since that is more than the one that it
+/// adds, the queue soon empties, and plans run at once again.
 const PLANS_HELPED: usize = 16;
+const CHECKPOINTS_AWAITED: u64 = 4;
 /// About what a waiting plan takes in memory, apart from its messages.
 const PLAN_BYTES: usize = 512;
 
-type Attempt = Box<dyn FnMut(&Core, &mut Inner, &Waker) -> Poll<()> + Send>;
-
-/// A plan in the queue. It is dropped with no lock held, since it may own leases and handles.
-pub(crate) struct Waiting {
-    attempt: Attempt,
-    bytes: usize,
-}
-
-/// How long a plan that finds the disk full waits for maintenance before it is refused.
+/// How long a plan that finds the disk full waits for checkpoints before it is refused.
 struct FullDiskWait {
     /// It waits until all that this many releases freed has been reclaimed.
     releases: u64,
@@ -33,46 +27,119 @@ struct FullDiskWait {
 }
 
 impl FullDiskWait {
-    fn new(inner: &Inner) -> Self {
-        Self { releases: inner.state.releases, checkpoint: None }
+    #[inline]
+    fn new(pacing: &Pacing) -> Self {
+        Self { releases: pacing.releases, checkpoint: None }
     }
 
-    fn lasts(&mut self, flow: &mut Flow) -> bool {
-        let (done, is_release) = (flow.report.checkpoints, std::mem::take(&mut flow.pace.release_is_starved));
-        is_release && !flow.pace.stalled && done < *self.checkpoint.get_or_insert(done + CHECKPOINTS_AWAITED)
-            || flow.pace.reclaimed.is_none_or(|reclaimed| reclaimed < self.releases)
+    fn lasts(&mut self, Inner { pacing, report, .. }: &mut Inner) -> bool {
+        let (done, is_release) = (report.checkpoints, std::mem::take(&mut pacing.release_was_refused));
+        is_release && !pacing.stalled && done < *self.checkpoint.get_or_insert(done + CHECKPOINTS_AWAITED)
+            || pacing.reclaimed.is_none_or(|reclaimed| reclaimed < self.releases)
     }
 }
 
 impl Core {
     /// Submits a plan that holds `message_bytes` of new messages.
+    #[inline]
     pub fn submit<T: Send + 'static>(
         &self,
         message_bytes: Option<usize>,
+        plan: impl FnMut(&mut Sequencer<'_>) -> Result<T, Halt> + Send + 'static,
+    ) -> Completion<T> {
+        self.submit_then(message_bytes, plan, |_, _| {})
+    }
+
+    /// As [`Core::submit`], and calls `then` under the lock with whether the plan was admitted.
+    #[inline]
+    pub fn submit_then<T: Send + 'static>(
+        &self,
+        message_bytes: Option<usize>,
         mut plan: impl FnMut(&mut Sequencer<'_>) -> Result<T, Halt> + Send + 'static,
+        then: impl FnOnce(&mut Inner, bool) + Send + 'static,
     ) -> Completion<T> {
         let mut finished = Vec::new();
         let mut inner = self.lock();
-        if inner.flow.status != Status::Open {
+        if inner.status != Status::Open {
+            then(&mut inner, false);
             return Completion::refused(Error::Closed);
         }
-        // A caller who admits more than it adds soon finds the queue empty again, which is far cheaper.
-        let is_next = inner.flow.waiting.is_empty()
-            || self.admit_into(&mut inner, &mut finished, PLANS_HELPED, &self.admission_waker)
-                == Poll::Ready(false);
-        let mut patience = FullDiskWait::new(&inner);
-        if is_next
-            && let Poll::Ready(admission) =
-                self.attempt(&mut inner, &mut plan, &self.admission_waker, &mut patience)
-        {
+        let waker = self.admission_waker();
+        let is_next = inner.writes.waiting.is_empty()
+            || self.admit_into(&mut inner, &mut finished, PLANS_HELPED, waker) == Poll::Ready(false);
+        let mut wait = FullDiskWait::new(&inner.pacing);
+        if is_next && let Poll::Ready(admission) = self.attempt(&mut inner, &mut plan, waker, &mut wait) {
+            then(&mut inner, admission.is_ok());
             drop(inner);
             return Completion::admitted(admission);
         }
         let crowded =
-            message_bytes.is_some() && inner.flow.waiting_bytes > self.tuning.budget.window_bytes / 2;
+            message_bytes.is_some() && inner.writes.waiting_bytes > self.tuning.budget.window_bytes / 2;
         let (slot, completion) = self.promise(crowded);
-        let deliver = move |admission, inner: &mut Inner| inner.state.wake.push(slot.fill(admission));
-        self.enqueue(&mut inner, message_bytes.unwrap_or(0), plan, deliver);
+        self.enqueue(&mut inner, message_bytes.unwrap_or(0), plan, move |admission, inner| {
+            then(inner, admission.is_ok());
+            inner.dispatch.wake.push(slot.fill(admission));
+        });
+        completion
+    }
+
+    /// Submits a plan that may remove a subscription or, named by its own cursor, a destination. Until it has
+    /// run, [`Core::after_removal`] waits for it.
+    pub fn submit_removal<T: Send + 'static>(
+        &self,
+        id: CursorId,
+        plan: impl FnMut(&mut Sequencer<'_>) -> Result<T, Halt> + Send + 'static,
+    ) -> Completion<T> {
+        *self.lock().writes.removals.entry(id).or_default() += 1;
+        self.submit_then(None, plan, move |inner, _| {
+            let count = inner.writes.removals.entry(id).or_insert(1);
+            *count -= 1;
+            if *count == 0 {
+                inner.writes.removals.remove(&id);
+            }
+        })
+    }
+
+    /// What `find` gives once no submitted write may remove it, so that a name never leads to something that
+    /// its caller has already deleted.
+    pub fn after_removal<T>(&self, find: impl Fn(&Inner) -> Option<(CursorId, T)>) -> Option<T> {
+        loop {
+            let (is_doomed, found) = self.peek(|inner| {
+                find(inner).map(|(id, found)| (inner.writes.removals.contains_key(&id), found))
+            })?;
+            if !is_doomed || self.submit(None, |_| Ok(())).admission().is_err() {
+                return Some(found);
+            }
+        }
+    }
+
+    /// Submits a plan that decides a staged transaction. The completion resolves once the timers' worker has
+    /// carried the transaction out.
+    pub fn submit_decision<T: From<SentBatch> + Send + 'static>(
+        &self,
+        message_bytes: usize,
+        plan: impl FnMut(&mut Sequencer<'_>) -> Result<DestinationId, Halt> + Send + 'static,
+    ) -> Completion<T> {
+        let (slot, completion) = self.promise(false);
+        let mut inner = self.lock();
+        if inner.status != Status::Open || self.read_only {
+            drop(inner);
+            return Completion::refused(if self.read_only { Error::ReadOnly } else { Error::Closed });
+        }
+        let answer = move |admission: Admission<SentBatch>| {
+            slot.fill(admission.map(|(sent, commit)| (sent.into(), commit)))
+        };
+        self.enqueue(&mut inner, message_bytes, plan, move |admission, inner| match admission {
+            Ok((id, commit)) => {
+                let finishing = Finishing {
+                    answer: Box::new(answer),
+                    sent: SentBatch::default(),
+                    commit: commit.clone(),
+                };
+                inner.writes.finishing.insert(id, finishing);
+            }
+            Err(error) => inner.dispatch.wake.push(answer(Err(error))),
+        });
         completion
     }
 
@@ -90,39 +157,35 @@ impl Core {
         mut plan: impl FnMut(&mut Sequencer<'_>) -> Result<T, Halt> + Send + 'static,
         deliver: impl FnOnce(Admission<T>, &mut Inner) + Send + 'static,
     ) {
-        let (mut patience, mut deliver, bytes) =
-            (FullDiskWait::new(inner), Some(deliver), PLAN_BYTES + message_bytes);
+        let (mut wait, mut deliver, bytes) =
+            (FullDiskWait::new(&inner.pacing), Some(deliver), PLAN_BYTES + message_bytes);
         let attempt = move |core: &Core, inner: &mut Inner, waker: &Waker| {
-            let admission = core.attempt(inner, &mut plan, waker, &mut patience);
+            let admission = core.attempt(inner, &mut plan, waker, &mut wait);
             admission.map(|admission| deliver.take().expect("a plan is admitted once")(admission, inner))
         };
-        if inner.flow.waiting.is_empty() {
-            self.notifiers.admission.notify();
+        if inner.writes.waiting.is_empty() {
+            self.notifiers().admission.notify();
         }
-        inner.flow.waiting_bytes += bytes;
-        inner.flow.waiting.push_back(Waiting { attempt: Box::new(attempt), bytes });
+        inner.writes.waiting_bytes += bytes;
+        inner.writes.waiting.push_back(Waiting { attempt: Box::new(attempt), bytes });
     }
 
     /// Runs a plan of the maintenance class ahead of the queue, without waiting for the disk.
     pub fn run_now<T>(&self, mut plan: impl FnMut(&mut Sequencer<'_>) -> Result<T, Halt>) -> Admission<T> {
         self.block_on(|waker| {
             let mut inner = self.lock();
-            if inner.flow.status == Status::Closed {
+            if inner.status == Status::Closed {
                 return Poll::Ready(Err(Error::Closed));
             }
-            self.attempt_once(&mut inner, &mut plan, waker)
+            self.run(&mut inner, &mut plan, waker)
         })
     }
 
-    pub fn block_on<T>(&self, mut poll: impl FnMut(&Waker) -> Poll<T>) -> T {
-        self.runtime.block_on(poll_fn(|context| poll(context.waker())), None).expect("there is no time-out")
-    }
-
     /// Runs a few plans from the queue. Ready with whether any are left, or pending if the next must wait.
-    pub fn admit(&self, waker: &Waker) -> Poll<bool> {
+    pub fn admit(&self) -> Poll<bool> {
         let mut finished = Vec::new();
         let mut inner = self.lock();
-        self.admit_into(&mut inner, &mut finished, PLANS_AT_ONCE, waker)
+        self.admit_into(&mut inner, &mut finished, PLANS_AT_ONCE, self.admission_waker())
     }
 
     fn admit_into(
@@ -133,39 +196,59 @@ impl Core {
         waker: &Waker,
     ) -> Poll<bool> {
         while finished.len() < most
-            && let Some(mut waiting) = inner.flow.waiting.pop_front()
+            && let Some(mut waiting) = inner.writes.waiting.pop_front()
         {
             if (waiting.attempt)(self, inner, waker).is_pending() {
-                inner.flow.waiting.push_front(waiting);
+                inner.writes.waiting.push_front(waiting);
                 return Poll::Pending;
             }
-            inner.flow.waiting_bytes -= waiting.bytes;
+            inner.writes.waiting_bytes -= waiting.bytes;
             finished.push(waiting);
         }
-        if inner.flow.waiting.is_empty() {
-            inner.flow.waiting.shrink_to(PLANS_AT_ONCE);
+        if inner.writes.waiting.is_empty() {
+            inner.writes.waiting.shrink_to(PLANS_AT_ONCE);
         }
-        Poll::Ready(!inner.flow.waiting.is_empty())
+        Poll::Ready(!inner.writes.waiting.is_empty())
     }
 
+    #[inline]
     fn attempt<T>(
         &self,
         inner: &mut Inner,
         plan: &mut impl FnMut(&mut Sequencer<'_>) -> Result<T, Halt>,
         waker: &Waker,
-        patience: &mut FullDiskWait,
+        wait: &mut FullDiskWait,
     ) -> Poll<Admission<T>> {
-        match self.attempt_once(inner, plan, waker) {
-            Poll::Ready(Err(Error::DiskFull)) if patience.lasts(&mut inner.flow) => {
-                inner.flow.pace.reclaim_wanted = true;
-                self.notifiers.checkpointer.notify();
-                Poll::Pending
+        match self.run(inner, plan, waker) {
+            Poll::Ready(Err(Error::DiskFull)) => {
+                self.poll_no_room(inner, waker, wait).map(|()| Err(Error::DiskFull))
             }
             admission => admission,
         }
     }
 
-    fn attempt_once<T>(
+    /// Ready once a plan that has found the disk full is to be refused. Until then it has room reclaimed, and
+    /// then made by dropping messages, where a policy allows that.
+    fn poll_no_room(&self, inner: &mut Inner, waker: &Waker, wait: &mut FullDiskWait) -> Poll<()> {
+        let would_drop = inner.writes.would_drop.take();
+        if !wait.lasts(inner) {
+            let dropped = match would_drop {
+                Some(id) => ready!(self.run(inner, &mut |sequencer| sequencer.drop_for_room(id), waker)).ok(),
+                None => None,
+            };
+            if dropped.is_none_or(|(any, _)| !any) {
+                inner.pacing.refused = true;
+                return Poll::Ready(());
+            }
+            *wait = FullDiskWait::new(&inner.pacing);
+        }
+        inner.pacing.reclaim_wanted = true;
+        self.notifiers().checkpointer.notify();
+        Poll::Pending
+    }
+
+    #[inline]
+    fn run<T>(
         &self,
         inner: &mut Inner,
         plan: &mut impl FnMut(&mut Sequencer<'_>) -> Result<T, Halt>,
@@ -175,13 +258,20 @@ impl Core {
         if self.read_only {
             return Poll::Ready(Err(Error::ReadOnly));
         }
-        let mut sequencer = Sequencer::new(self, inner, waker);
-        Poll::Ready(match plan(&mut sequencer) {
-            Ok(value) => Ok((value, sequencer.finish())),
-            Err(Halt::Wait) => return Poll::Pending,
-            // The batch is dropped unwritten, but the state has taken part of it.
-            Err(Halt::Fail(error)) if sequencer.is_open() => Err(self.stop(error)),
-            Err(Halt::Fail(error)) => Err(self.notice(error)),
-        })
+        loop {
+            let mut sequencer = Sequencer::new(self, inner, waker);
+            return Poll::Ready(match plan(&mut sequencer) {
+                Ok(value) => Ok((value, sequencer.finish())),
+                Err(Halt::Continue) => {
+                    drop(sequencer.finish());
+                    continue;
+                }
+                Err(Halt::Wait) => return Poll::Pending,
+                // The state has taken part of the batch. The journal is stopped while the batch still holds
+                // its frame, so none of it is written.
+                Err(Halt::Fail(error)) if sequencer.is_open() => Err(self.stop(error)),
+                Err(Halt::Fail(error)) => Err(self.notice(error)),
+            });
+        }
     }
 }

@@ -1,90 +1,144 @@
-//! Turns a message into a dead letter, for a rejection or an expiry.
+//! Dead-lettering and expiry.
 
-use crate::engine::{Need, Sequencer};
-use crate::format::message::Outgoing;
-use crate::state::{Kind, OP_BYTES, Op, Place, State};
-use crate::types::id::{AckStateId, LaneId};
+use std::ops::Range;
+
+use super::sequencer::{Halt, Reservation, Sequencer};
+use crate::format::catalog::Kind;
+use crate::format::op::{OP_BYTES, Span};
+use crate::format::outgoing::Outgoing;
+use crate::format::run::{Note, Run};
+use crate::state::{State, Viewer};
+use crate::types::id::{AckStateId, DestinationId, LaneId};
+use crate::types::message::Envelope;
 use crate::{Address, DeadLetter, Error, Event, Message, Result};
 
-/// A message on its way to a dead-letter queue.
+/// Where messages of one cursor go as dead letters, and why.
 pub(crate) struct DeadLettering {
-    pub track: AckStateId,
-    pub place: Place,
     origin: Address,
     queue: String,
     letter: DeadLetter,
 }
 
+/// Messages of one cursor that have expired. They are part of one run.
+pub(crate) struct Expired {
+    pub at: AckStateId,
+    pub sequences: Range<u64>,
+    /// `None` if they are dropped.
+    pub dead: Option<DeadLettering>,
+    /// A message that skips the journal has to be copied to become a dead letter.
+    pub message: Option<Message>,
+}
+
 impl DeadLettering {
-    /// `None` where there is nowhere to go: the message is in its own dead-letter queue.
-    pub fn new(
-        state: &State,
-        track: AckStateId,
-        place: Place,
-        failures: u32,
-        reason: &str,
-    ) -> Result<Option<Self>> {
-        let (destination, cursor) = state.cursor(track.cursor())?;
+    /// `None` where there is nowhere to go: the messages are in their own dead-letter queue.
+    pub fn new(state: &State, at: AckStateId, failures: u32, reason: &str) -> Result<Option<Self>> {
+        let (destination, cursor) = state.cursor(at.cursor())?;
         let (origin, queue) =
             (destination.address().ok_or(Error::Deleted)?, &destination.policy().dead_letter_queue);
-        let letter = DeadLetter {
-            origin: origin.name().into(),
-            from_topic: origin.topic,
-            subscription: Some(cursor.name.to_string()).filter(|name| !name.is_empty()),
-            failures,
-            reason: reason.into(),
-        };
-        Ok((origin.topic || origin.name() != queue).then(|| Self {
-            track,
-            place,
-            origin: origin.clone(),
-            queue: queue.clone(),
-            letter,
+        Ok((origin.topic || origin.name() != queue).then(|| {
+            let subscription = Some(cursor.name.to_string()).filter(|name| !name.is_empty());
+            let letter = DeadLetter {
+                origin: origin.name().into(),
+                from_topic: origin.topic,
+                subscription,
+                failures,
+                reason: reason.into(),
+            };
+            Self { origin: origin.clone(), queue: queue.clone(), letter }
         }))
     }
 
-    /// The dead letter, which neither expires nor replaces another.
-    pub fn letter(&self, mut message: Message) -> Outgoing {
-        (message.envelope.expires_ms, message.envelope.extras) = (0, None);
-        Outgoing::new(message.with_dead_letter(Some(self.letter.clone())), None)
+    /// The dead-letter queue, if it exists yet.
+    pub fn queue(&self, state: &State) -> Option<DestinationId> {
+        state.find(&self.queue, false)
     }
 
-    pub fn need(&self, letter: &Outgoing) -> Need {
-        Need {
-            spills: !letter.message.is_persistent(),
-            ..Need::growth(letter.record_bytes() + 2 * OP_BYTES + self.queue.len())
+    /// The most that one dead letter takes in the journal, if it is moved.
+    pub fn journal_bytes(&self) -> usize {
+        3 * OP_BYTES + self.queue.len() + Note::Dead(self.letter.clone()).text_bytes()
+    }
+
+    /// The dead letters, which neither expire nor replace others. They are moved, unless `lane` is volatile.
+    pub(super) fn letter(&self, lane: LaneId, run: &Run, message: Option<Message>) -> Outgoing {
+        match message.filter(|_| lane.is_volatile()) {
+            Some(mut message) => {
+                (message.envelope.expires_ms, message.envelope.extras) = (0, None);
+                Outgoing::new(message.with_dead_letter(Some(self.letter.clone())))
+            }
+            None => Outgoing::stored(lane, run, Envelope { priority: lane.priority(), ..Envelope::PLAIN }),
         }
+    }
+
+    pub(super) fn room(&self, letter: &Outgoing) -> Reservation {
+        let mut need = Reservation::release(self.journal_bytes());
+        need += Reservation::messages(LaneId::new(DestinationId(0), 0, !letter.envelope.persistent), letter);
+        need
     }
 }
 
 impl Sequencer<'_> {
-    /// Moves a message to its dead-letter queue, whatever that queue's limits, within [`DeadLettering::need`].
-    pub fn dead_letter(&mut self, dead_lettering: &DeadLettering, letter: &Outgoing) -> Result<()> {
-        let queue = match self.state.find(&dead_lettering.queue, false) {
-            Some(queue) => queue,
-            None => self.create(Kind::Named(Address {
-                name: dead_lettering.queue.as_str().into(),
-                topic: false,
-                temporary: false,
-            }))?,
-        };
-        let DeadLettering { track, place, .. } = *dead_lettering;
-        self.append(
-            LaneId::new(queue, letter.message.priority(), !letter.message.is_persistent()),
-            letter,
-            0,
-        )?;
-        self.emit(&Op::Ack { track, sequence: place.sequence, size: place.size })?;
-        if self.state.destination(queue)?.policy.is_some() {
-            self.flow.overfull.insert(queue);
-            self.state.has_timer_work = true;
+    /// Moves messages to their dead-letter queue, whatever that queue's limits, within [`DeadLettering::room`].
+    pub(super) fn dead_letter(
+        &mut self,
+        dead: &DeadLettering,
+        at: AckStateId,
+        run: &Run,
+        letter: &Outgoing,
+    ) -> Result<()> {
+        let queue = dead
+            .queue(self.state())
+            .map_or_else(|| self.create(Kind::Named(Address::queue(&dead.queue))), Ok)?;
+        let lane = LaneId::new(queue, letter.envelope.priority, !letter.envelope.persistent);
+        self.append(lane, letter, letter.is_stored().then(|| Note::Dead(dead.letter.clone())))?;
+        self.emit_ack(at, Span::of(run))?;
+        self.counters(at.lane).dead_lettered += run.count();
+        if self.state().destination(queue)?.policy().has_limit() {
+            self.inner.timers.note_overfull(queue);
         }
-        let (destination, reason) = (&dead_lettering.origin, &dead_lettering.letter.reason);
-        self.announce(|| Event::DeadLettered {
+        let (destination, reason, first) = (&dead.origin, &dead.letter.reason, run.id(at.lane));
+        let event = |index| Event::DeadLettered {
             destination: destination.clone(),
-            id: place.id(track.lane),
+            id: first.plus(index),
             reason: reason.clone(),
-        });
+        };
+        self.announce(|| (0..run.count()).map(event));
+        Ok(())
+    }
+
+    /// The whole plan of removing expired messages. Those that a consumer has taken meanwhile are left.
+    pub fn expire(&mut self, expired: &[Expired]) -> Result<(), Halt> {
+        let (mut need, mut found) = (Reservation::NOTHING, Vec::new());
+        for Expired { at, sequences, dead, message } in expired {
+            let mut left = sequences.clone();
+            while let Some(range) =
+                self.inner.view(*at, Viewer::Cleanup).map_or(Ok(None), |view| view.next(left.clone()))?
+            {
+                let run = self.state().live_run(at.lane, range)?;
+                let letter = dead.as_ref().map(|dead| (dead, dead.letter(at.lane, &run, message.clone())));
+                need +=
+                    letter.as_ref().map_or(Reservation::ack_in(at.lane), |(dead, letter)| dead.room(letter));
+                left.start = run.end();
+                found.push((*at, run, letter));
+            }
+        }
+        self.open(need)?;
+        for (at, run, letter) in found {
+            let address = self.state().destination(at.lane.destination())?.address().cloned();
+            if let Some(destination) = address.filter(|_| !at.cursor().retains()) {
+                let first = run.id(at.lane);
+                self.counters(at.lane).expired += run.count();
+                self.announce(|| {
+                    (0..run.count()).map(|index| Event::Expired {
+                        destination: destination.clone(),
+                        id: first.plus(index),
+                    })
+                });
+            }
+            match letter {
+                Some((dead, letter)) => self.dead_letter(dead, at, &run, &letter)?,
+                None => self.emit_ack(at, Span::of(&run))?,
+            }
+        }
         Ok(())
     }
 }

@@ -1,36 +1,43 @@
-//! The plans that move a track's [mark](crate::state::AckState::mark).
+//! The plans that move a [delivery bound](crate::format::rows::AckRow::bound).
 
 use stowlog_journal::Class;
 
-use crate::engine::{Halt, Need, Sequencer};
-use crate::state::{OP_BYTES, Op};
+use super::sequencer::{ACK_BYTES, Halt, Reservation, Sequencer};
+use crate::engine::Inner;
+use crate::format::op::Op;
 use crate::types::id::{AckStateId, CursorId};
 
+impl Inner {
+    /// A cursor's bounds that are ahead of its deliveries, each with where those have got to.
+    pub fn bounds_ahead(&self, id: CursorId) -> impl Iterator<Item = (AckStateId, u64)> {
+        let lanes = self.state.cursor(id).into_iter().flat_map(|(_, cursor)| &cursor.lanes);
+        lanes.filter_map(move |acks| {
+            let leases = self.dispatch.readers(id).and_then(|readers| readers.lanes.get(acks.id.lane));
+            let delivered = leases.map_or(0, |leases| leases.delivered).max(acks.bound_at_boot());
+            (acks.bound > delivered).then_some((acks.id, delivered))
+        })
+    }
+}
+
 impl Sequencer<'_> {
-    pub fn raise_mark(&mut self, id: AckStateId, mark: u64) -> Result<(), Halt> {
-        let visible = self.flow.visible_below(self.state.counters.next_order);
-        let Some(old) = self.state.track(id).map(|(_, track)| track.mark).filter(|old| old.written < mark)
-        else {
-            return Ok(());
-        };
-        self.write(Class::Release, &Op::Mark { track: id, mark })?;
-        let order = self.state.take_order();
-        let mark = &mut self.state.track_mut(id).expect("the track has just been marked").mark;
-        (mark.durable, mark.order) = (old.allowed(visible), order);
+    /// Once its commit has resolved, the bound is durably at least this, under any kind of durability.
+    pub fn raise_bound(&mut self, at: AckStateId, bound: u64) -> Result<(), Halt> {
+        if self.state().ack_state(at).is_some_and(|(_, acks)| acks.bound < bound) {
+            self.write(Class::Release, &Op::Bound { at, bound })?;
+            self.must_sync();
+        }
         Ok(())
     }
 
-    /// Brings the marks down to what has really been delivered, once the cursors have no consumers.
-    pub fn lower_marks(&mut self, cursors: &[CursorId]) -> Result<(), Halt> {
-        let tracks = cursors
-            .iter()
-            .filter_map(|id| self.state.cursor(*id).ok())
-            .flat_map(|(_, cursor)| &cursor.tracks);
-        let high: Vec<_> = tracks
-            .filter(|track| track.mark.is_ahead())
-            .map(|track| (track.id(), track.mark.delivered))
-            .collect();
-        self.open(Need::release(high.len() * OP_BYTES))?;
-        Ok(high.into_iter().try_for_each(|(track, mark)| self.emit(&Op::Mark { track, mark }))?)
+    /// Brings a cursor's bounds down to what has really been delivered, unless it has a consumer again.
+    pub fn lower_idle_bounds(&mut self, id: CursorId) -> Result<(), Halt> {
+        if self.inner.dispatch.load(id).0 == 0 { self.lower_bounds(&[id]) } else { Ok(()) }
+    }
+
+    /// Brings bounds down to what has really been delivered. No more may be delivered from these cursors.
+    pub fn lower_bounds(&mut self, cursors: &[CursorId]) -> Result<(), Halt> {
+        let high: Vec<_> = cursors.iter().flat_map(|id| self.inner.bounds_ahead(*id)).collect();
+        self.open(Reservation::release(high.len() * ACK_BYTES))?;
+        Ok(high.into_iter().try_for_each(|(at, bound)| self.emit(&Op::Bound { at, bound }))?)
     }
 }

@@ -3,13 +3,13 @@ use std::ops::Range;
 
 /// The source of every choice: a fuzzer's bytes while they last, and then a seeded generator.
 #[derive(Clone)]
-pub struct Dice {
+pub struct Choices {
     pub(crate) seed: u64,
     bytes: VecDeque<u8>,
     rng: fastrand::Rng,
 }
 
-impl Dice {
+impl Choices {
     /// Choices that follow `seed`.
     pub fn from_seed(seed: u64) -> Self {
         Self { seed, bytes: VecDeque::new(), rng: fastrand::Rng::with_seed(seed) }
@@ -23,7 +23,7 @@ impl Dice {
         }
     }
 
-    pub(crate) fn roll(&mut self, range: Range<usize>) -> usize {
+    pub(crate) fn number(&mut self, range: Range<usize>) -> usize {
         match self.bytes.pop_front() {
             Some(byte) => range.start + usize::from(byte) * range.len() / 256,
             None => self.rng.usize(range),
@@ -31,10 +31,10 @@ impl Dice {
     }
 
     pub(crate) fn one_in(&mut self, odds: usize) -> bool {
-        self.roll(0..odds) == odds - 1
+        self.number(0..odds) == odds - 1
     }
 
     pub(crate) fn pick<T: Clone>(&mut self, items: &[T]) -> Option<T> {
-        (!items.is_empty()).then(|| items[self.roll(0..items.len())].clone())
+        (!items.is_empty()).then(|| items[self.number(0..items.len())].clone())
     }
 }

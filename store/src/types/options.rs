@@ -1,12 +1,11 @@
-use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use stowlog_disk::{Disk, DiskOptions, IoMode, Runtime};
+use stowlog_disk::{Disk, IoMode};
 use stowlog_pager::Budget;
 
 use crate::types::event::EventHandler;
-use crate::{Error, Event, Result, Store};
+use crate::{Event, Invalid, Result};
 
 const DEFAULT_MEMORY_BYTES: u64 = 128 << 20;
 const MIN_DISK_BYTES: u64 = 8 << 20;
@@ -16,7 +15,6 @@ const SEGMENTS_IN_ROOM: u64 = 32;
 const SEGMENTS_IN_CAP: u64 = 64;
 const SEGMENT_BYTES: std::ops::RangeInclusive<u64> = 256 << 10..=8 << 20;
 const LARGE_SEGMENT_BYTES: u64 = 64 << 20;
-const LOCK_RETRY: Duration = Duration::from_millis(50);
 
 /// What a confirmation promises.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -53,7 +51,7 @@ pub struct Tuning {
 
 type Tuner = Arc<dyn Fn(&mut Tuning) + Send + Sync>;
 
-/// The settings to open a [`Store`] with. None of them is stored, so they may differ from run to run.
+/// The settings to open a [`Store`](crate::Store) with. None of them is stored, so they may differ from run to run.
 ///
 /// ```
 /// # let directory = tempfile::tempdir().unwrap();
@@ -69,10 +67,10 @@ pub struct Options {
     pub(crate) durability: Durability,
     pub(crate) create: bool,
     pub(crate) read_only: bool,
-    lock_timeout: Duration,
+    pub(crate) lock_timeout: Duration,
     pub(crate) on_event: Option<EventHandler>,
-    /// Whether the timers runs.
-    pub(crate) chores: bool,
+    /// Whether delays, expiry and the other timed work run.
+    pub(crate) runs_timers: bool,
     tune: Option<Tuner>,
 }
 
@@ -87,7 +85,7 @@ impl Default for Options {
             read_only: false,
             lock_timeout: Duration::ZERO,
             on_event: None,
-            chores: true,
+            runs_timers: true,
             tune: None,
         }
     }
@@ -104,7 +102,7 @@ impl Options {
         Self { memory_bytes, ..self }
     }
 
-    /// The most that the store's files may take, at least 8 MiB. Near it, sends fail with [`Error::DiskFull`].
+    /// The most that the store's files may take, at least 8 MiB. Near it, sends fail with [`Error::DiskFull`](crate::Error::DiskFull).
     pub fn max_disk(self, bytes: u64) -> Self {
         Self { max_disk_bytes: Some(bytes), ..self }
     }
@@ -131,7 +129,7 @@ impl Options {
     }
 
     /// How long opening waits for another holder to release the directory, before it fails with
-    /// [`Error::Locked`]. By default it does not wait. A standby gives [`Duration::MAX`].
+    /// [`Error::Locked`](crate::Error::Locked). By default it does not wait. A standby gives [`Duration::MAX`].
     pub fn lock_timeout(self, lock_timeout: Duration) -> Self {
         Self { lock_timeout, ..self }
     }
@@ -146,50 +144,12 @@ impl Options {
         Self { tune: Some(Arc::new(tune)), ..self }
     }
 
-    /// Opens the store in `directory`. A missing or empty directory becomes a new store.
-    pub fn open(&self, directory: impl AsRef<Path>) -> Result<Store> {
-        let path = directory.as_ref();
-        self.check()?;
-        if (!self.create || self.read_only) && !path.try_exists()? {
-            return Err(Error::NotAStore { path: path.into(), cause: "it does not exist".into() });
-        }
-        let disk = Disk::open(path, DiskOptions { io: self.io, read_only: self.read_only })?;
-        self.lock(&disk)?;
-        self.open_on(disk, Runtime::system())
-    }
-
-    pub(crate) fn lock(&self, disk: &Disk) -> Result<()> {
-        let attempt = || Ok(disk.lock().map_err(|error| stowlog_journal::Error::from_lock(error, disk))?);
-        let (started, mut outcome) = (Instant::now(), attempt());
-        if matches!(outcome, Err(Error::Locked(_))) && !self.lock_timeout.is_zero() {
-            tracing::info!(directory = %disk.path("").display(), "standing by until the store is free");
-        }
-        while matches!(outcome, Err(Error::Locked(_))) && started.elapsed() < self.lock_timeout {
-            std::thread::sleep(LOCK_RETRY);
-            outcome = attempt();
-        }
-        outcome
-    }
-
-    /// Opens a new store that lives in memory, for tests. It behaves as one on a disk does.
-    pub fn in_memory(&self) -> Result<Store> {
-        self.open_on(Disk::memory(), Runtime::system())
-    }
-
-    #[doc(hidden)]
-    pub fn open_on(&self, disk: Disk, runtime: Runtime) -> Result<Store> {
-        self.check()?;
-        crate::open::open(self, disk, runtime)
-    }
-
-    fn check(&self) -> Result<()> {
+    pub(crate) fn check(&self) -> Result<()> {
         if self.memory_bytes < Budget::MIN_BYTES {
-            return Err(Error::Invalid("the memory budget must be at least 4 MiB"));
+            return Err(Invalid::MemoryTooSmall.into());
         }
         match self.max_disk_bytes {
-            Some(bytes) if bytes < MIN_DISK_BYTES => {
-                Err(Error::Invalid("the limit on the disk must be at least 8 MiB"))
-            }
+            Some(bytes) if bytes < MIN_DISK_BYTES => Err(Invalid::DiskTooSmall.into()),
             _ => Ok(()),
         }
     }
@@ -211,7 +171,7 @@ impl Options {
             large_segment_bytes: if has_plenty { LARGE_SEGMENT_BYTES } else { segment_bytes } as u32,
             checkpoint_bytes: 4 * segment_bytes,
             checkpoint_after: Duration::from_secs(5),
-            transaction_bytes: budget.window_bytes.min(segment_bytes as usize) / 2,
+            transaction_bytes: budget.window_bytes.min(2 * segment_bytes as usize) * 3 / 8,
             index_reserve_bytes: budget.dirty_state_bytes as u64,
             compacts: true,
             scrub_every: Duration::from_secs(5),

@@ -1,0 +1,165 @@
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::deliver::{Parts, Taken};
+use crate::engine::Core;
+use crate::format::message::StoredMessage;
+use crate::format::op::Span;
+use crate::types::headers;
+use crate::types::id::AckStateId;
+use crate::write::Rejection;
+use crate::{Completion, Delivery, Message, MessageId};
+
+/// Messages that a consumer has [received together](crate::Consumer::recv_batch), in the order of delivery.
+///
+/// They are read in place, from the buffers that the store read them into, while the memory budget has room for
+/// that. Settle them together, or iterate by value for a [`Delivery`] of each. Dropping them gives them all back.
+#[must_use = "messages that are not acknowledged are delivered again"]
+pub struct Deliveries {
+    pub(crate) core: Arc<Core>,
+    cursor: u64,
+    pub(crate) parts: Parts,
+    /// What the budget has been charged for the buffers that they keep alive.
+    shared_bytes: usize,
+}
+
+/// One of a batch of [`Deliveries`].
+#[derive(Clone, Copy)]
+pub struct DeliveryRef<'a> {
+    taken: &'a Taken,
+    stored: StoredMessage<'a>,
+}
+
+impl Deliveries {
+    pub(crate) fn new(core: &Arc<Core>, cursor: u64) -> Self {
+        Self { core: core.clone(), cursor, parts: Parts::new(), shared_bytes: 0 }
+    }
+
+    /// Charges the budget for each buffer that the messages lie in. If it has no room, they are copied out.
+    pub(crate) fn charged(mut self) -> Self {
+        let slab_bytes = self.core.tuning.budget.slab_bytes;
+        let slab = |part: &Taken| part.bytes.as_ptr().addr() / slab_bytes;
+        let bytes = self.parts.chunk_by(|a, b| slab(a) == slab(b)).count() * slab_bytes;
+        match self.core.share_buffers(bytes) {
+            true => self.shared_bytes = bytes,
+            false => self.parts.iter_mut().for_each(|part| part.bytes = Bytes::copy_from_slice(&part.bytes)),
+        }
+        self
+    }
+
+    /// How many messages there are.
+    pub fn len(&self) -> usize {
+        self.parts.iter().map(|part| part.run.count() as usize).sum()
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.parts.is_empty()
+    }
+
+    /// Each message, in place.
+    #[inline]
+    pub fn iter(&self) -> impl Iterator<Item = DeliveryRef<'_>> {
+        self.parts.iter().flat_map(|taken| taken.messages().map(move |stored| DeliveryRef { taken, stored }))
+    }
+
+    /// The body of each message.
+    #[inline]
+    pub fn bodies(&self) -> impl Iterator<Item = &[u8]> {
+        self.iter().map(|delivery| delivery.body())
+    }
+
+    fn at(&self, part: &Taken) -> AckStateId {
+        AckStateId { lane: part.lane, cursor: self.cursor }
+    }
+
+    /// Removes them all for good.
+    pub fn ack(mut self) -> Completion<()> {
+        let parts = std::mem::take(&mut self.parts);
+        self.core.acknowledge_leased(parts.iter().map(|part| (self.at(part), Span::of(&part.run))).collect())
+    }
+
+    /// [Rejects](Delivery::reject) them all.
+    pub fn reject(mut self, reason: &str) -> Completion<()> {
+        let rejection = |delivery: DeliveryRef<'_>| {
+            let (at, sequence) = (self.at(delivery.taken), delivery.id().sequence);
+            Rejection { at, sequence, message: at.lane.is_volatile().then(|| delivery.to_message()) }
+        };
+        let rejections = self.iter().map(rejection).collect();
+        self.parts.clear();
+        self.core.reject_leased(rejections, reason)
+    }
+}
+
+impl IntoIterator for Deliveries {
+    type Item = Delivery;
+    type IntoIter = std::vec::IntoIter<Delivery>;
+
+    /// Copies each message into a delivery of its own.
+    fn into_iter(mut self) -> Self::IntoIter {
+        let mut all = Vec::with_capacity(self.len());
+        all.extend(self.iter().map(|one| Delivery::new(&self.core, self.cursor, one.taken, one.stored)));
+        self.parts.clear();
+        all.into_iter()
+    }
+}
+
+impl Drop for Deliveries {
+    fn drop(&mut self) {
+        self.core.unshare_buffers(self.shared_bytes);
+        if !self.is_empty() {
+            self.core.give_back(self.parts.iter().map(|part| (self.at(part), part.run.sequences())));
+        }
+    }
+}
+
+impl<'a> DeliveryRef<'a> {
+    /// The message's id.
+    pub fn id(&self) -> MessageId {
+        self.stored.id()
+    }
+
+    /// The body.
+    #[inline]
+    pub fn body(&self) -> &'a [u8] {
+        self.stored.content().1
+    }
+
+    /// The value of the first header with this name.
+    pub fn header(&self, name: &str) -> Option<&'a str> {
+        headers::find(self.stored.content().0, name)
+    }
+
+    /// The names and values of the headers.
+    pub fn headers(&self) -> impl Iterator<Item = (&'a str, &'a str)> + use<'a> {
+        headers::pairs(self.stored.content().0)
+    }
+
+    /// As [`Delivery::redelivered`].
+    pub fn redelivered(&self) -> bool {
+        self.taken.redelivered
+    }
+
+    /// As [`Delivery::failures`].
+    pub fn failures(&self) -> u32 {
+        self.taken.failures
+    }
+
+    /// A copy of the whole message.
+    pub fn to_message(&self) -> Message {
+        self.stored.decode().0.arrived()
+    }
+}
+
+impl std::fmt::Debug for Deliveries {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_list().entries(self.iter()).finish()
+    }
+}
+
+impl std::fmt::Debug for DeliveryRef<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("DeliveryRef").field(&self.id()).finish()
+    }
+}

@@ -1,0 +1,54 @@
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use stowlog_index::Tree;
+use stowlog_journal::Pool;
+
+use super::snapshot::Chain;
+use super::usage::Usage;
+use crate::Result;
+use crate::engine::Report;
+use crate::format::checkpoint::Anchor;
+use crate::format::encoding::decode;
+use crate::format::keys::{self, Tag};
+use crate::state::Table;
+use crate::types::id::LaneId;
+
+/// The last checkpoint, as the next one needs it.
+pub(crate) struct LastCheckpoint {
+    pub tree: Tree,
+    pub(super) owner: u128,
+    pub anchor: Anchor,
+    /// `None` if there is no snapshot that can be added to.
+    pub(super) chain: Option<Chain>,
+    pub usage: Usage,
+    /// Messages that may have been acknowledged, in lanes too long for one checkpoint to sweep.
+    pub unswept: BTreeMap<LaneId, Range<u64>>,
+}
+
+impl LastCheckpoint {
+    /// Reads it from `tree`, and declares its segments to the pool.
+    pub fn load(tree: Tree, owner: u128, anchor: Anchor, pool: &Arc<Pool>) -> Result<Self> {
+        let table = Table::new(tree.snapshot());
+        let usage = Usage::load(&table, pool)?;
+        let mut unswept = BTreeMap::new();
+        for entry in table.with_prefix(&Tag::Unswept.key()) {
+            let (key, value) = entry?;
+            unswept.insert(LaneId(keys::numbers::<1>(&key)[0]), decode(&value)?);
+        }
+        let chain = match anchor.snapshot.map(|end| Chain::find(pool, end)).transpose() {
+            Err(error @ crate::Error::Corrupt(_)) => {
+                tracing::warn!("the snapshot will be written afresh from the index, since {error}");
+                None
+            }
+            chain => chain?,
+        };
+        Ok(Self { tree, owner, anchor, chain, usage, unswept })
+    }
+
+    pub fn report(&self, report: &mut Report) {
+        report.snapshot = self.anchor.snapshot.map(|end| (end.segment, end.end));
+        (report.index_bytes, report.live_bytes) = (self.tree.stats().file_bytes, self.usage.live_bytes());
+    }
+}

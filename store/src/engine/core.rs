@@ -1,0 +1,357 @@
+use std::collections::{BTreeMap, VecDeque};
+use std::future::poll_fn;
+use std::ops::{Deref, DerefMut};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::task::{Poll, Waker};
+
+use stowlog_disk::sync::{Mutex, MutexGuard};
+use stowlog_disk::{BLOCK_BYTES, Disk, Notifier, Runtime, SlabPool};
+use stowlog_index::Snapshot;
+use stowlog_journal::{Class, Commit, Journal, Location};
+use stowlog_pager::{ReadCache, Spill};
+
+use super::completion::Admission;
+use super::dispatch::Dispatch;
+use super::pacing::{IndexRoom, Pacing, Report};
+use super::timer_work::TimerWork;
+use super::visibility::Visibility;
+use crate::format::directory::REBUILD_MARKER;
+use crate::format::op::Span;
+use crate::state::{SparseSet, State, View, Viewer};
+use crate::types::event::EventHandler;
+use crate::types::id::{AckStateId, CursorId, DestinationId};
+use crate::{Durability, Error, Event, Result, SentBatch, Tuning};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Status {
+    Open,
+    /// Users are refused, while what they asked for is finished.
+    Closing,
+    Closed,
+}
+
+type Attempt = Box<dyn FnMut(&Core, &mut Inner, &Waker) -> Poll<()> + Send>;
+
+/// A plan that waits for room. It is dropped with no lock held, since it may own leases and handles.
+pub(crate) struct Waiting {
+    pub attempt: Attempt,
+    pub bytes: usize,
+}
+
+/// A decided transaction whose caller waits for its steps to be carried out.
+pub(crate) struct Finishing {
+    /// Gives the caller the result, and returns the waker that announces it.
+    pub answer: Box<dyn FnOnce(Admission<SentBatch>) -> Waker + Send>,
+    pub sent: SentBatch,
+    /// The last batch written for it.
+    pub commit: Commit,
+}
+
+impl Finishing {
+    pub fn resolve(self) -> Waker {
+        (self.answer)(Ok((self.sent, self.commit)))
+    }
+}
+
+/// The last record written, if a later write may be able to make it longer.
+#[derive(Clone, Copy, Default)]
+pub(crate) enum LastRecord {
+    #[default]
+    Other,
+    Run(Location),
+    Ack(Location, AckStateId, Span),
+}
+
+/// The write path's own state.
+#[derive(Default)]
+pub(crate) struct Writes {
+    pub waiting: VecDeque<Waiting>,
+    pub waiting_bytes: usize,
+    pub last_record: LastRecord,
+    /// Why the last spill file could not be written.
+    pub spill_refusal: Option<Error>,
+    /// A destination that the last refused plan sent to, and that would drop messages to make room.
+    pub would_drop: Option<DestinationId>,
+    /// The subscriptions, and by their own cursors the destinations, that a submitted write may remove.
+    pub removals: BTreeMap<CursorId, usize>,
+    pub finishing: BTreeMap<DestinationId, Finishing>,
+    /// For each transaction staged since opening, the messages and bytes that it will add to each destination.
+    pub staged: BTreeMap<DestinationId, BTreeMap<DestinationId, (u64, u64)>>,
+}
+
+/// All that the one lock guards.
+pub(crate) struct Inner {
+    pub status: Status,
+    pub state: State,
+    pub dispatch: Dispatch,
+    pub visibility: Visibility,
+    pub writes: Writes,
+    pub timers: TimerWork,
+    pub pacing: Pacing,
+    pub report: Report,
+    pub on_stop: Vec<Box<dyn FnOnce(Error) + Send>>,
+}
+
+impl Inner {
+    /// What `viewer` sees of a cursor's messages in a lane, if those exist.
+    #[inline]
+    pub fn view(&self, id: AckStateId, viewer: Viewer) -> Option<View<'_>> {
+        let leased = if viewer < Viewer::Browser { self.dispatch.leased(id) } else { SparseSet::empty() };
+        self.state.view(id, viewer, leased)
+    }
+
+    #[inline]
+    pub fn shows(&self, id: AckStateId, viewer: Viewer, sequence: u64) -> Result<bool> {
+        self.view(id, viewer).map_or(Ok(false), |view| view.shows(sequence))
+    }
+
+    /// The messages whose order number is below this may be read.
+    #[inline]
+    pub fn visible_below(&mut self) -> u64 {
+        self.visibility.visible_below(self.state.counters().next_order)
+    }
+
+    /// Wakes all who wait for something that a stopped or closing store will never do.
+    pub fn wake_everyone(&mut self) {
+        self.dispatch.wake_everyone();
+        self.dispatch
+            .wake
+            .extend(std::mem::take(&mut self.writes.finishing).into_values().map(Finishing::resolve));
+    }
+}
+
+/// The notifiers of the store's own workers.
+#[derive(Default)]
+pub(crate) struct Notifiers {
+    pub admission: Notifier,
+    pub checkpointer: Notifier,
+    pub timers: Notifier,
+    pub scrubber: Notifier,
+}
+
+/// The layers under the store, and its settings. They never change, and have locks of their own.
+pub(crate) struct Services {
+    pub disk: Disk,
+    pub runtime: Runtime,
+    pub journal: Journal,
+    pub reads: ReadCache,
+    pub spill: Spill,
+    /// The buffers that batches are encoded in.
+    pub batch_buffers: SlabPool,
+    pub tuning: Tuning,
+    pub durability: Durability,
+    pub read_only: bool,
+    pub on_event: Option<EventHandler>,
+}
+
+pub(crate) struct Core {
+    services: Services,
+    notifiers: Notifiers,
+    admission_waker: Waker,
+    damaged_messages: AtomicU64,
+    shared_bytes: AtomicUsize,
+    inner: Mutex<Inner>,
+}
+
+/// Holds the lock, and on release wakes whoever has something new to do.
+pub(crate) struct Locked<'a> {
+    core: &'a Core,
+    guard: Option<MutexGuard<'a, Inner>>,
+}
+
+impl Core {
+    /// `state` is that at the end of the journal, which took `replayed_bytes` of replay.
+    pub fn new(services: Services, state: State, replayed_bytes: u64) -> Self {
+        let (dispatch, writes, report, on_stop, notifiers): (_, _, _, _, Notifiers) = Default::default();
+        let (visibility, timers) = (Visibility::new(services.durability), TimerWork::new(&state));
+        let pacing = Pacing { replayed_bytes, end_bytes: replayed_bytes, ..Pacing::default() };
+        let inner = Inner {
+            status: Status::Open,
+            state,
+            dispatch,
+            visibility,
+            writes,
+            timers,
+            pacing,
+            report,
+            on_stop,
+        };
+        let admission_waker = notifiers.admission.waker();
+        Self {
+            services,
+            notifiers,
+            admission_waker,
+            damaged_messages: 0.into(),
+            shared_bytes: 0.into(),
+            inner: Mutex::new(inner),
+        }
+    }
+
+    pub fn notifiers(&self) -> &Notifiers {
+        &self.notifiers
+    }
+
+    /// Wakes the worker that admits waiting writes.
+    #[inline]
+    pub fn admission_waker(&self) -> &Waker {
+        &self.admission_waker
+    }
+
+    /// For the write path, the read path and the workers. All others use [`Core::inspect`].
+    #[inline]
+    pub fn lock(&self) -> Locked<'_> {
+        Locked { core: self, guard: Some(self.inner.lock()) }
+    }
+
+    /// Runs `action` under the lock, unless the store has stopped or closed.
+    #[inline]
+    pub fn with<T>(&self, action: impl FnOnce(&mut Inner) -> Result<T>) -> Result<T> {
+        let mut inner = self.lock();
+        self.journal.health()?;
+        if inner.status != Status::Open {
+            return Err(Error::Closed);
+        }
+        action(&mut inner).map_err(|error| self.notice(error))
+    }
+
+    /// As [`Core::with`], for a caller who changes nothing.
+    pub fn inspect<T>(&self, look: impl FnOnce(&Inner) -> Result<T>) -> Result<T> {
+        self.with(|inner| look(inner))
+    }
+
+    /// As [`Core::inspect`], for what is in memory, and can be told of a store that has stopped or closed too.
+    pub fn peek<T>(&self, look: impl FnOnce(&Inner) -> T) -> T {
+        look(&self.inner.lock())
+    }
+
+    /// Reads from the index with no lock held, so that a plan which is about to need the same pages finds them
+    /// in the cache. The plan meets any failure itself.
+    pub fn warm_index<T>(&self, read: impl FnOnce(&Snapshot) -> Result<T>) {
+        drop(read(&self.peek(|inner| inner.state.table().newest_tree().clone())));
+    }
+
+    /// Charges the budget for buffers that a batch of deliveries shares. Returns whether it had room.
+    pub fn share_buffers(&self, bytes: usize) -> bool {
+        let add =
+            |shared: usize| Some(shared + bytes).filter(|total| *total <= self.tuning.budget.shared_bytes);
+        self.shared_bytes.fetch_update(Ordering::Relaxed, Ordering::Relaxed, add).is_ok()
+    }
+
+    pub fn unshare_buffers(&self, bytes: usize) {
+        self.shared_bytes.fetch_sub(bytes, Ordering::Relaxed);
+    }
+
+    pub fn block_on<T>(&self, mut poll: impl FnMut(&Waker) -> Poll<T>) -> T {
+        self.runtime.block_on(poll_fn(|context| poll(context.waker())), None).expect("there is no time-out")
+    }
+
+    /// The most that a batch may take if a full disk is not to refuse it: it must fit a segment of the reserve.
+    pub fn small_batch_bytes(&self) -> usize {
+        self.tuning.transaction_bytes.min(self.journal.pool().segment_bytes() as usize / 2)
+    }
+
+    /// Whether the disk is known to have room for new data.
+    pub fn has_room_to_grow(&self, inner: &Inner) -> bool {
+        !inner.pacing.lacks_room() && self.journal.pool().limit(Class::Growth) != Some(0)
+    }
+
+    /// Whether messages may be moved to `target` now. A move copies nothing, but adds to the index. So where
+    /// the reserves run low, only a destination whose consumers have nothing else to take is given any.
+    pub fn has_room_to_move(&self, inner: &Inner, target: Option<DestinationId>) -> bool {
+        let is_low = inner.pacing.stalled || inner.pacing.index_room == IndexRoom::Low;
+        !is_low && self.journal.pool().limit(Class::Release) != Some(0) || is_starved(&inner.state, target)
+    }
+
+    /// Whether new data may take some of the reserve for releases, which must keep a segment for them.
+    pub fn can_lend_reserve(&self, inner: &Inner) -> bool {
+        let spares = self.journal.pool().limit(Class::Release).unwrap_or(usize::MAX);
+        let has_room =
+            spares > 1 || spares == 1 && self.journal.segment_room() > self.small_batch_bytes() + BLOCK_BYTES;
+        has_room && !inner.pacing.stalled && inner.pacing.index_room != IndexRoom::Low
+    }
+
+    /// Acts on an error that means more than one failed call.
+    pub fn notice(&self, error: Error) -> Error {
+        if matches!(error, Error::IndexDamaged(_)) && !self.read_only && self.journal.health().is_ok() {
+            self.journal.stop(&error);
+            // Should this fail, the next opening meets the damage again, or the next use of that page does.
+            self.disk.create(REBUILD_MARKER).and_then(|_| self.disk.sync_dir("index")).ok();
+        }
+        error
+    }
+
+    /// Stops the store, because its state in memory can no longer be trusted or made durable.
+    pub fn stop(&self, error: Error) -> Error {
+        let error = self.notice(error);
+        let stopped = self.journal.stop(&error);
+        if matches!(error, Error::IndexDamaged(_)) { error } else { stopped.into() }
+    }
+
+    /// Has `callback` called with the cause if the store stops, or has stopped.
+    pub fn on_stop(&self, callback: Box<dyn FnOnce(Error) + Send>) {
+        self.lock().on_stop.push(callback);
+        self.notifiers.admission.notify();
+    }
+
+    /// Logs, counts and announces a message that cannot be read.
+    pub fn report(&self, error: &Error) {
+        let Error::Damaged(damaged) = error else { return };
+        tracing::error!("{damaged}");
+        self.damaged_messages.fetch_add(1, Ordering::Relaxed);
+        if let Some(handler) = self.on_event.clone() {
+            let event = Event::Damaged(damaged.clone());
+            self.journal.callbacks().push(async move { handler(event) });
+        }
+    }
+
+    /// How often a damaged message has been reported.
+    pub fn damaged_messages(&self) -> u64 {
+        self.damaged_messages.load(Ordering::Relaxed)
+    }
+}
+
+/// Whether a destination, which may not exist yet, keeps nothing or has a cursor with no messages.
+pub(crate) fn is_starved(state: &State, id: Option<DestinationId>) -> bool {
+    id.and_then(|id| state.destination(id).ok()).is_none_or(|found| {
+        found.readers().next().is_none()
+            || found.readers().any(|(_, cursor)| found.backlog(cursor).0 == cursor.held())
+    })
+}
+
+impl Deref for Core {
+    type Target = Services;
+
+    #[inline]
+    fn deref(&self) -> &Services {
+        &self.services
+    }
+}
+
+impl Deref for Locked<'_> {
+    type Target = Inner;
+
+    #[inline]
+    fn deref(&self) -> &Inner {
+        self.guard.as_ref().expect("the lock is held")
+    }
+}
+
+impl DerefMut for Locked<'_> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Inner {
+        self.guard.as_mut().expect("the lock is held")
+    }
+}
+
+impl Drop for Locked<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        let has_timer_work = std::mem::take(&mut self.timers.is_new);
+        let wakers = (!self.dispatch.wake.is_empty()).then(|| std::mem::take(&mut self.dispatch.wake));
+        self.guard = None;
+        wakers.into_iter().flatten().for_each(Waker::wake);
+        if has_timer_work {
+            self.core.notifiers.timers.notify();
+        }
+    }
+}

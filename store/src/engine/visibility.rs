@@ -1,0 +1,67 @@
+//! Keeps messages from readers until their writes are confirmed.
+
+use std::collections::VecDeque;
+use std::task::{Poll, Waker};
+
+use stowlog_journal::Commit;
+
+use crate::Durability;
+
+pub(crate) struct Visibility {
+    /// Messages are shown once they can be read back, which is before they are durable.
+    is_early: bool,
+    /// The newest batch.
+    last_commit: Option<Commit>,
+    /// The frames that may not be durable yet, each with the first order number given out in it.
+    unconfirmed: VecDeque<(u64, Commit)>,
+}
+
+impl Visibility {
+    pub fn new(durability: Durability) -> Self {
+        let is_early = durability == Durability::ConcurrentDispatch;
+        Self { is_early, last_commit: None, unconfirmed: VecDeque::new() }
+    }
+
+    /// The commit of the newest batch. Nothing is answered before it is durable, since the answer may rest on it.
+    pub fn last_commit(&self) -> Commit {
+        self.last_commit.clone().expect("opening has written a batch")
+    }
+
+    /// Notes a new batch, and the first order number given out in it if there was one.
+    #[inline]
+    pub fn committed(&mut self, commit: &Commit, first_order: Option<u64>) {
+        if self.last_commit.as_ref().is_none_or(|last| !last.is_with(commit)) {
+            self.last_commit = Some(commit.clone());
+        }
+        if let Some(first_order) = first_order
+            && self.unconfirmed.back().is_none_or(|(_, last)| !last.is_with(commit))
+        {
+            self.visible_below(first_order);
+            self.unconfirmed.push_back((first_order, commit.clone()));
+        }
+    }
+
+    /// The messages whose order number is below this may be read.
+    #[inline]
+    pub fn visible_below(&mut self, next_order: u64) -> u64 {
+        while let Some((first_order, commit)) = self.unconfirmed.front() {
+            let visible =
+                if self.is_early { commit.is_readable() } else { matches!(commit.outcome(), Some(Ok(()))) };
+            if !visible {
+                return *first_order;
+            }
+            self.unconfirmed.pop_front();
+        }
+        next_order
+    }
+
+    /// Ready if the messages of `commit` are visible. Otherwise `waker` is woken when they are.
+    pub fn poll_commit(&self, commit: &Commit, waker: &Waker) -> Poll<()> {
+        if self.is_early { commit.poll_readable(waker) } else { commit.poll_done(waker) }.map(drop)
+    }
+
+    /// Ready if more has become visible since [`Visibility::visible_below`] was last asked.
+    pub fn poll_more(&self, waker: &Waker) -> Poll<()> {
+        self.unconfirmed.front().map_or(Poll::Ready(()), |(_, commit)| self.poll_commit(commit, waker))
+    }
+}

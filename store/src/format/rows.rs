@@ -1,0 +1,88 @@
+//! The table's rows for the counters, for each destination and for each cursor.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::catalog::{Kind, Setting};
+use super::encoding::{decode, encode};
+use super::format1;
+use crate::Result;
+use crate::types::id::{AckStateId, DestinationId, LaneId};
+
+/// Starts a destination's row. In format 1 a [`Kind`] comes first, and starts with a smaller byte.
+const DESTINATION_MARKER: u8 = 0x7f;
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct CountersRow {
+    /// The last number given to a destination or a cursor.
+    pub last_id: u64,
+    pub next_order: u64,
+    /// Some timers may belong to delayed messages that have been purged or deleted.
+    pub has_orphaned_timers: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct DestinationRow {
+    pub kind: Kind,
+    pub settings: Vec<Setting>,
+    /// Each durable lane, with its next sequence and the sizes of all the messages that it has taken.
+    pub lanes: Vec<(LaneId, u64, u64)>,
+    pub delayed: Option<DestinationId>,
+    pub duplicates: Range<u64>,
+    pub has_last_values: bool,
+    pub paused: bool,
+}
+
+impl DestinationRow {
+    pub fn encode(&self) -> impl AsRef<[u8]> + use<> {
+        encode(&(DESTINATION_MARKER, self))
+    }
+
+    pub fn decode(value: &[u8]) -> Result<Self> {
+        if let [DESTINATION_MARKER, row @ ..] = value {
+            return decode(row);
+        }
+        let (kind, policy, lanes, delayed, duplicates, has_last_values): (
+            _,
+            Option<format1::Policy>,
+            _,
+            _,
+            _,
+            _,
+        ) = decode(value)?;
+        let settings = policy.map(format1::Policy::settings).unwrap_or_default();
+        Ok(Self { kind, settings, lanes, delayed, duplicates, has_last_values, paused: false })
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct CursorRow {
+    pub name: Arc<str>,
+    pub note: Arc<str>,
+    pub temporary: bool,
+    /// One for each durable lane.
+    pub lanes: Vec<AckRow>,
+}
+
+/// The counts of one cursor's acknowledgement state in one lane. Its sets are under keys of their own.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct AckRow {
+    pub id: AckStateId,
+    /// Every message from here on is unacknowledged.
+    pub frontier: u64,
+    /// How many below the frontier are.
+    pub holes: u64,
+    /// The sizes of all the lane's messages that this cursor has acknowledged or never had.
+    pub passed_bytes: u64,
+    /// How many messages transactions hold, and their sizes.
+    pub held: u64,
+    pub held_bytes: u64,
+    pub backing_off: u64,
+    /// How many messages have a count of failures.
+    pub failed: u64,
+    /// The delivery bound: no message from here on has reached a consumer. It is written ahead of the
+    /// deliveries, so one small record serves thousands, and tells which to flag after a crash.
+    pub bound: u64,
+}
