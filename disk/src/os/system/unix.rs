@@ -35,8 +35,12 @@ pub fn write_at(file: &File, from: &[u8], offset: u64) -> io::Result<usize> {
     file.write_at(from, offset)
 }
 
-/// Grows a file and reserves its space. Returns false if the file system cannot reserve.
+/// Grows a file and reserves its space. Returns false, and changes nothing, if that cannot be done here.
 pub fn allocate(file: &File, from: u64, to: u64) -> io::Result<bool> {
+    // On macOS this call adds `to` bytes after the space that the file has, which is right only for an empty one.
+    if cfg!(target_vendor = "apple") && from > 0 {
+        return Ok(false);
+    }
     match retry_on_intr(|| rustix::fs::fallocate(file, FallocateFlags::empty(), from, to - from)) {
         Err(errno) if [Errno::OPNOTSUPP, Errno::NOTSUP, Errno::NOSYS].contains(&errno) => Ok(false),
         outcome => Ok(outcome.map(|()| true)?),
