@@ -30,6 +30,7 @@ const MAX_SECONDS: f64 = 3600.0;
 #[command(after_help = "With no command, it takes about 30 seconds to measure a little of everything.\n\n\
     Examples:\n  stowlog bench --dir /mnt/data --html report.html\n  \
     stowlog bench store --producers 16 --in-flight 1\n  \
+    stowlog bench store --size 100 --batch 1000 --workload both\n  \
     stowlog bench broker --workload both --rate 20000")]
 pub struct Args {
     #[command(subcommand)]

@@ -13,18 +13,19 @@ use super::scratch::Scratch;
 use super::store::{self, Measured, Plan, Run, Workload};
 
 pub const STEP_TIME: Duration = Duration::from_millis(700);
-/// The workload, the size, the producers, and what each has in flight.
-const LOADS: [(Workload, usize, u32, Option<u32>); 7] = [
-    (Workload::Append, 1 << 10, 1, Some(1)),
-    (Workload::Append, 1 << 10, 16, Some(1)),
-    (Workload::Append, 100, 1, None),
-    (Workload::Append, 1 << 10, 1, None),
-    (Workload::Append, 64 << 10, 1, None),
-    (Workload::Both, 1 << 10, 1, None),
-    (Workload::Drain, 1 << 10, 1, None),
+/// The workload, the size, the batch, the producers, and what each has in flight.
+const LOADS: [(Workload, usize, u32, u32, Option<u32>); 8] = [
+    (Workload::Append, 1 << 10, 1, 1, Some(1)),
+    (Workload::Append, 1 << 10, 1, 16, Some(1)),
+    (Workload::Append, 1 << 10, 1, 1, None),
+    (Workload::Append, 100, 1000, 1, None),
+    (Workload::Append, 1 << 10, 1000, 1, None),
+    (Workload::Append, 64 << 10, 1, 1, None),
+    (Workload::Both, 1 << 10, 1000, 1, None),
+    (Workload::Drain, 1 << 10, 1000, 1, None),
 ];
 /// The loads that the page opens with: one for each limit of the disk.
-const HEADLINE_LOADS: [usize; 3] = [0, 4, 6];
+const HEADLINE_LOADS: [usize; 3] = [0, 4, 7];
 
 #[derive(Serialize)]
 pub struct Overview {
@@ -69,7 +70,7 @@ pub fn run(scratch: &Scratch, io: IoMode, time: Duration) -> anyhow::Result<Over
     let back_ends = modes.into_iter().map(|io| back_end(scratch, io, time, &progress));
     let back_ends = back_ends.collect::<Result<_, _>>()?;
     progress.set_message("a simulated slow disk");
-    let slow_disk = store::on_slow_disk(Plan::new(Workload::Append, 1 << 10, 1, None, time))?;
+    let slow_disk = store::on_slow_disk(Plan::new(Workload::Append, 1 << 10, 1, 1, None, time))?;
     Ok(Overview { back_ends, notes, slow_disk })
 }
 
@@ -83,8 +84,8 @@ fn back_end(
     let survey = || disk::survey(scratch, io, disk::Plan::fastest(time / 2));
     let (disk, mut runs) = (survey()?, Vec::new());
     progress.inc(1);
-    for (workload, size, producers, in_flight) in LOADS {
-        let plan = Plan::new(workload, size, producers, in_flight, time);
+    for (workload, size, batch, producers, in_flight) in LOADS {
+        let plan = Plan::new(workload, size, batch, producers, in_flight, time);
         progress.set_message(format!("{io}: {plan}"));
         let measure = |plan| scratch.with_disk(io, |disk| store::measure(disk, plan));
         let flat_out = measure(plan)?;
@@ -114,7 +115,7 @@ impl Row {
 impl fmt::Display for BackEnd {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let line = |f: &mut fmt::Formatter<'_>, name: &str, cells: [&str; 7], limit: &str| {
-            write!(f, "  {name:<37}")?;
+            write!(f, "  {name:<53}")?;
             cells.iter().try_for_each(|cell| write!(f, "{cell:>11}"))?;
             writeln!(f, "{limit}")
         };

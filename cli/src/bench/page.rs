@@ -9,7 +9,7 @@ use super::report::{Chart, Report, Section, grouped};
 const MAX_SHARE: f64 = 125.0;
 
 /// Each term is defined if the report uses the word that follows it.
-const TERMS: [(&str, &str, &str); 11] = [
+const TERMS: [(&str, &str, &str); 12] = [
     (
         "Durable, synced",
         "synced",
@@ -34,6 +34,11 @@ const TERMS: [(&str, &str, &str); 11] = [
         "In flight",
         "in flight",
         "\"1 x 256\" is one writer that sends on while up to 256 of its messages are unconfirmed.",
+    ),
+    (
+        "Batches",
+        "batches",
+        "Many messages are sent, received or acknowledged in one call. What is in flight, and what is timed, is then a batch.",
     ),
     ("Consumed", "consumed", "A consumer receives and acknowledges each message while the sending goes on."),
     (

@@ -22,11 +22,11 @@ pub struct Schedule {
 
 impl Schedule {
     /// One producer's share of the rate. Call it on that producer's thread, whose timer slack it lowers.
-    pub fn new(start: Instant, per_second: u64, producer: u32, producers: u32) -> Self {
+    pub fn new(start: Instant, per_second: f64, producer: u32, producers: u32) -> Self {
         // The kernel may otherwise end each sleep 50 µs late, which would count as latency.
         #[cfg(target_os = "linux")]
         let _ = rustix::thread::set_current_timer_slack(std::num::NonZero::new(1));
-        Self { start, per_second: per_second as f64, producer: producer.into(), producers: producers.into() }
+        Self { start, per_second, producer: producer.into(), producers: producers.into() }
     }
 
     pub fn due(&self, sequence: u64) -> Instant {
@@ -42,7 +42,7 @@ mod tests {
     #[test]
     fn producers_take_evenly_spaced_turns() {
         let start = Instant::now();
-        let after = |producer, sequence| Schedule::new(start, 4, producer, 2).due(sequence) - start;
+        let after = |producer, sequence| Schedule::new(start, 4.0, producer, 2).due(sequence) - start;
         let turns = [after(0, 0), after(1, 0), after(0, 1), after(1, 1)];
         assert_eq!(turns, [0, 250, 500, 750].map(Duration::from_millis));
     }

@@ -59,7 +59,7 @@ struct Producer<'a> {
 impl Producer<'_> {
     fn run(mut self, started: Instant) -> anyhow::Result<Sent> {
         let args = self.load.args;
-        let schedule = args.rate.map(|rate| Schedule::new(started, rate, self.number, args.producers));
+        let schedule = args.rate.map(|rate| Schedule::new(started, rate as f64, self.number, args.producers));
         let end = args.count.is_none().then(|| started + self.load.time);
         let (mut recorder, mut fifths, mut fifth_started) = (Recorder::new(), Vec::new(), started);
         // When each unanswered receipt was due, and how many messages are confirmed once it comes.

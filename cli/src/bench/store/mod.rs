@@ -19,6 +19,7 @@ pub use workloads::measure;
 
 /// The simulated disk is in memory.
 const SLOW_BACKLOG_BYTES: u64 = 1 << 30;
+const MAX_BATCH_BYTES: u64 = 256 << 20;
 const MAX_RAW_TIME: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
@@ -29,10 +30,13 @@ pub struct Args {
     /// The size of each body
     #[arg(long, value_name = "BYTES", default_value = "1KiB", value_parser = bodies::parse_size)]
     size: usize,
+    /// Send, receive and acknowledge this many messages in each call
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=MAX_IN_FLIGHT))]
+    batch: u32,
     /// How many threads send
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=MAX_PRODUCERS))]
     producers: u32,
-    /// How many unconfirmed sends each producer allows; 1 waits for each [default: about 16MiB in all]
+    /// How many unconfirmed sends or batches each producer allows; 1 waits for each [default: about 16MiB in all]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=MAX_IN_FLIGHT))]
     in_flight: Option<u32>,
     /// Offer this many messages a second, and count each one's latency from when it was due
@@ -59,7 +63,13 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, scratch: &Scratch, io: IoMode, time: Duration) -> anyhow::Result<Run> {
-    let plan = Plan::new(args.workload, args.size, args.producers, args.in_flight, time);
+    let batch_bytes = args.size as u64 * u64::from(args.batch);
+    anyhow::ensure!(
+        batch_bytes <= MAX_BATCH_BYTES,
+        "--size times --batch must be at most {}MiB",
+        MAX_BATCH_BYTES >> 20
+    );
+    let plan = Plan::new(args.workload, args.size, args.batch, args.producers, args.in_flight, time);
     let plan = Plan {
         rate: args.rate,
         backlog_bytes: args.backlog.unwrap_or(plan.backlog_bytes),

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 /// What pipelined producers keep in flight between them, unless told otherwise.
 const PIPELINE_BYTES: usize = 16 << 20;
-const PIPELINE_MESSAGES: std::ops::RangeInclusive<usize> = 4..=65_536;
+const PIPELINE_SENDS: std::ops::RangeInclusive<usize> = 4..=65_536;
 const DEFAULT_BACKLOG_BYTES: u64 = 2 << 30;
 
 #[derive(Clone, Copy, PartialEq, Serialize, clap::ValueEnum)]
@@ -26,7 +26,10 @@ pub enum Workload {
 pub struct Plan {
     pub workload: Workload,
     pub size: usize,
+    /// Above 1, messages are sent, received and acknowledged with the calls for batches.
+    pub batch: u32,
     pub producers: u32,
+    /// Of sends, each of which is one batch.
     pub in_flight: u32,
     pub rate: Option<u64>,
     pub backlog_bytes: u64,
@@ -44,14 +47,17 @@ impl Plan {
     pub fn new(
         workload: Workload,
         size: usize,
+        batch: u32,
         producers: u32,
         in_flight: Option<u32>,
         time: Duration,
     ) -> Self {
-        let pipeline = (PIPELINE_BYTES / size).clamp(*PIPELINE_MESSAGES.start(), *PIPELINE_MESSAGES.end());
+        let pipeline =
+            (PIPELINE_BYTES / size / batch as usize).clamp(*PIPELINE_SENDS.start(), *PIPELINE_SENDS.end());
         Self {
             workload,
             size,
+            batch,
             producers,
             in_flight: in_flight.unwrap_or((pipeline as u32 / producers).max(2)),
             rate: None,

@@ -1,11 +1,11 @@
-//! The three ways in which a thread sends: waiting for each, pipelined, and on a schedule.
+//! The three ways in which a thread sends messages or batches: waiting for each, pipelined, and on a schedule.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc;
 use std::time::Instant;
 
-use stowlog::{Bytes, Completion, Queue, Result, Sent};
+use stowlog::{Bytes, Completion, Queue, Result};
 
 use super::plan::Plan;
 use crate::bench::bodies::Bodies;
@@ -29,22 +29,41 @@ pub struct Producer<'a> {
 impl Producer<'_> {
     /// Sends until told to stop, and returns how many messages were confirmed, with their latency.
     pub fn run(&self, number: u32) -> Result<(u64, Recorder)> {
-        let (mut recorder, plan) = (Recorder::new(), self.plan);
-        let schedule = plan.rate.map(|rate| Schedule::new(self.started, rate, number, plan.producers));
-        let sent = match (schedule, plan.in_flight) {
-            (_, 1) => self.blocking(schedule, &mut recorder),
-            (None, _) => self.pipelined(&mut recorder),
-            (Some(schedule), _) => self.scheduled(schedule, &mut recorder),
+        let (queue, bodies, mut recorder) = (self.queue, self.bodies, Recorder::new());
+        let sent = match u64::from(self.plan.batch) {
+            1 => self.drive(
+                |sequence| queue.send(Bytes::from_static(bodies.get(sequence))),
+                number,
+                &mut recorder,
+            ),
+            batch => {
+                let send =
+                    |sequence: u64| queue.send_batch((0..batch).map(|at| bodies.get(sequence * batch + at)));
+                self.drive(send, number, &mut recorder).map(|sends| sends * batch)
+            }
         };
         sent.inspect_err(|_| self.stop.store(true, Ordering::Relaxed)).map(|sent| (sent, recorder))
     }
 
-    fn is_running(&self) -> bool {
-        !self.stop.load(Ordering::Relaxed)
+    /// Returns how many calls of `send` were confirmed.
+    fn drive<T: Send + 'static>(
+        &self,
+        send: impl Fn(u64) -> Completion<T>,
+        number: u32,
+        recorder: &mut Recorder,
+    ) -> Result<u64> {
+        let Plan { rate, batch, producers, in_flight, .. } = *self.plan;
+        let schedule =
+            rate.map(|rate| Schedule::new(self.started, rate as f64 / f64::from(batch), number, producers));
+        match (schedule, in_flight) {
+            (_, 1) => self.blocking(send, schedule, recorder),
+            (None, _) => self.pipelined(send, recorder),
+            (Some(schedule), _) => self.scheduled(send, schedule, recorder),
+        }
     }
 
-    fn send(&self, sequence: u64) -> Completion<Sent> {
-        self.queue.send(Bytes::from_static(self.bodies.get(sequence)))
+    fn is_running(&self) -> bool {
+        !self.stop.load(Ordering::Relaxed)
     }
 
     /// Sleeps until a message is due, and returns when that was, unless it is past the end of the run.
@@ -54,23 +73,28 @@ impl Producer<'_> {
         Some(due)
     }
 
-    fn blocking(&self, schedule: Option<Schedule>, recorder: &mut Recorder) -> Result<u64> {
+    fn blocking<T>(
+        &self,
+        send: impl Fn(u64) -> Completion<T>,
+        schedule: Option<Schedule>,
+        recorder: &mut Recorder,
+    ) -> Result<u64> {
         let mut sent = 0;
         while self.is_running()
             && let Some(due) = schedule.map_or(Some(Instant::now()), |rate| self.sleep_until_due(rate, sent))
         {
-            self.send(sent).wait()?;
+            send(sent).wait()?;
             recorder.record(due.elapsed());
             sent += 1;
         }
         Ok(sent)
     }
 
-    fn pipelined(&self, recorder: &mut Recorder) -> Result<u64> {
+    fn pipelined<T>(&self, send: impl Fn(u64) -> Completion<T>, recorder: &mut Recorder) -> Result<u64> {
         let in_flight = self.plan.in_flight as usize;
         let stride = (in_flight as u64 / SAMPLES_PER_WINDOW).clamp(1, MAX_STRIDE);
         let (mut window, mut sent) = (VecDeque::with_capacity(in_flight), 0);
-        let mut settle = |(completion, timed): (Completion<Sent>, Option<Instant>)| {
+        let mut settle = |(completion, timed): (Completion<T>, Option<Instant>)| {
             completion.wait().map(|_| timed.into_iter().for_each(|at| recorder.record(at.elapsed())))
         };
         while self.is_running() {
@@ -79,7 +103,7 @@ impl Producer<'_> {
                     window.pop_front().map(&mut settle).transpose()?;
                 }
                 let timed = (place == 0).then(Instant::now);
-                window.push_back((self.send(sent), timed));
+                window.push_back((send(sent), timed));
                 sent += 1;
             }
             while window.front().is_some_and(|(completion, _)| completion.is_done()) {
@@ -91,16 +115,25 @@ impl Producer<'_> {
 
     /// Nothing but the store's own back-pressure limits what is in flight. A stride of messages goes out
     /// when its first is due, and that one is timed.
-    fn scheduled(&self, schedule: Schedule, recorder: &mut Recorder) -> Result<u64> {
-        let stride = self.plan.rate.map_or(1, |rate| rate / SAMPLES_PER_SECOND).clamp(1, MAX_STRIDE);
+    fn scheduled<T: Send + 'static>(
+        &self,
+        send: impl Fn(u64) -> Completion<T>,
+        schedule: Schedule,
+        recorder: &mut Recorder,
+    ) -> Result<u64> {
+        let stride = self
+            .plan
+            .rate
+            .map_or(1, |rate| rate / u64::from(self.plan.batch) / SAMPLES_PER_SECOND)
+            .clamp(1, MAX_STRIDE);
         let ((report, outcomes), mut sent) = (mpsc::channel(), 0);
         let mut record = |outcome: Result<_>| outcome.map(|latency| recorder.record(latency));
         while self.is_running()
             && let Some(due) = self.sleep_until_due(schedule, sent)
         {
             let report = report.clone();
-            self.send(sent).on_done(move |outcome| drop(report.send(outcome.map(|_| due.elapsed()))));
-            (1..stride).for_each(|place| drop(self.send(sent + place)));
+            send(sent).on_done(move |outcome| drop(report.send(outcome.map(|_| due.elapsed()))));
+            (1..stride).for_each(|place| drop(send(sent + place)));
             sent += stride;
             outcomes.try_iter().try_for_each(&mut record)?;
         }

@@ -36,8 +36,9 @@ impl Measured {
     pub fn share_of(&self, limits: &Limits) -> (String, f64) {
         let bandwidth = self.bytes_per_second / limits.durable_bytes_per_second();
         // A blocking writer can send once for each sync at best, however many writers share the sync.
-        let syncs =
-            self.messages_per_second / (f64::from(self.plan.producers) * limits.synced_writes_per_second);
+        let syncs = self.messages_per_second
+            / f64::from(self.plan.batch)
+            / (f64::from(self.plan.producers) * limits.synced_writes_per_second);
         match self.plan {
             Plan { workload: Workload::Drain, .. } => {
                 ("read bandwidth".into(), self.bytes_per_second / limits.read_bytes_per_second)
@@ -66,6 +67,7 @@ pub fn excess(share: f64) -> Option<String> {
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let size = BinaryBytes(self.size as u64).to_string().replace(".00", "");
+        let size = if self.batch > 1 { format!("{size} in batches of {}", self.batch) } else { size };
         match (self.workload, self.in_flight) {
             (Workload::Drain, _) => return write!(f, "{size}, drained from a cold cache"),
             (_, 1) => write!(f, "{size}, {} blocking", self.producers)?,

@@ -5,7 +5,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
-use stowlog::{Options, Queue, Store};
+use stowlog::{Consumer, Options, Queue, Store};
 use stowlog_disk::{Disk, Runtime};
 
 use super::plan::{Plan, Workload};
@@ -47,7 +47,7 @@ pub fn measure(disk: &Disk, mut plan: Plan) -> anyhow::Result<Measured> {
             forget_cached_pages(disk)?;
             store = open()?;
             meter = Meter::start();
-            check_count(consume(&store.queue(QUEUE)?, plan.size)?, sent)?;
+            check_count(consume(&store.queue(QUEUE)?, &plan)?, sent)?;
             Produced { sent, ..Produced::default() }
         }
     };
@@ -140,7 +140,7 @@ fn watch(store: &Store, producer: &Producer) -> anyhow::Result<Produced> {
 fn produce_and_consume(store: &Store, plan: &Plan, bodies: Bodies) -> anyhow::Result<Produced> {
     let queue = &store.queue(QUEUE)?;
     thread::scope(|scope| {
-        let consumer = scope.spawn(|| consume(queue, plan.size));
+        let consumer = scope.spawn(|| consume(queue, plan));
         let produced = produce(store, plan, bodies).and_then(|produced| end(queue).map(|()| produced));
         // After an error no end marker comes, so close the store to unblock the consumer.
         let produced = produced.inspect_err(|_| drop(store.close()))?;
@@ -155,8 +155,11 @@ fn end(queue: &Queue) -> anyhow::Result<()> {
 }
 
 /// Acknowledges each message, and returns how many came before the end.
-fn consume(queue: &Queue, size: usize) -> anyhow::Result<u64> {
+fn consume(queue: &Queue, &Plan { size, batch, .. }: &Plan) -> anyhow::Result<u64> {
     let (mut consumer, mut received) = (queue.consumer(), 0);
+    if batch > 1 {
+        return consume_batches(consumer, size, batch as usize);
+    }
     loop {
         let delivery = consumer.recv()?;
         let length = delivery.body().len();
@@ -166,6 +169,22 @@ fn consume(queue: &Queue, size: usize) -> anyhow::Result<u64> {
         }
         ensure!(length == size, "a body of {size} bytes came back with {length}");
         received += 1;
+    }
+}
+
+fn consume_batches(mut consumer: Consumer, size: usize, batch: usize) -> anyhow::Result<u64> {
+    let mut received = 0;
+    loop {
+        let (deliveries, mut has_ended) = (consumer.recv_batch(batch, usize::MAX, WATCH_PERIOD)?, false);
+        for length in deliveries.bodies().map(<[u8]>::len) {
+            ensure!(length == size || length == 0, "a body of {size} bytes came back with {length}");
+            has_ended |= length == 0;
+        }
+        received += deliveries.len() as u64;
+        let acknowledged = deliveries.ack();
+        if has_ended {
+            return Ok(acknowledged.wait().map(|()| received - 1)?);
+        }
     }
 }
 
@@ -188,9 +207,10 @@ mod tests {
     #[test]
     fn every_workload_accounts_for_its_messages() {
         for workload in [Workload::Append, Workload::Both, Workload::Drain] {
-            for in_flight in [1, 100] {
-                let plan = Plan::new(workload, 100, 2, Some(in_flight), TIME);
+            for (batch, in_flight) in [(1, 1), (1, 100), (50, 1), (50, 8)] {
+                let plan = Plan::new(workload, 100, batch, 2, Some(in_flight), TIME);
                 let measured = measure(&Disk::memory(), plan).unwrap();
+                assert!(measured.messages.is_multiple_of(batch.into()));
                 assert_eq!(measured.latency.is_none(), workload == Workload::Drain);
                 assert!(workload == Workload::Drain || measured.written_per_body_byte > 1.0);
             }
@@ -200,7 +220,8 @@ mod tests {
     #[test]
     fn a_writer_that_falls_behind_its_schedule_is_charged_for_the_wait() {
         let disk = Disk::slow_memory(Duration::from_millis(10), u64::MAX);
-        let plan = Plan { rate: Some(1_000_000), ..Plan::new(Workload::Append, 100, 1, Some(1), 3 * TIME) };
+        let plan =
+            Plan { rate: Some(1_000_000), ..Plan::new(Workload::Append, 100, 1, 1, Some(1), 3 * TIME) };
         let Measured { latency, messages, .. } = measure(&disk, plan).unwrap();
         assert!(latency.unwrap().max_us >= messages as f64 * 9_900.0);
     }
