@@ -1,8 +1,10 @@
 """What an operator can see and do on a running broker, by HTTP and with `stowlog admin`."""
 
 import json
+import re
 import socket
 import subprocess
+from pathlib import Path
 
 import pytest
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
@@ -35,6 +37,10 @@ retain_for = "1h"
 [[destination]]
 match = "/queue/small"
 max_messages = 700
+[[destination]]
+match = "/queue/ring"
+max_messages = 2
+when_full = "drop-oldest"
 """
 
 
@@ -89,6 +95,52 @@ def test_metrics_count_traffic_and_keep_names_as_text(bus, web):
     assert found["stowlog_disk_bytes", "live"] > 0 and found["process_resident_memory_bytes",] > 1 << 20
 
 
+def test_each_destination_counts_what_becomes_of_its_messages(bus, web):
+    bus.send_all(bus.queue, numbers(3))
+    bus.send_all(bus.queue, numbers(4), expires=1)
+    bus.send_all("/queue/ring", numbers(7))
+    first = bus.subscribe(bus.queue)
+    for message in first.take(3)[:2]:
+        message.ack()
+    first.client.close()
+    bus.subscribe(bus.queue).get().nack()
+    eventually(lambda: web.depths().get("ActiveMQ.DLQ") == 5)
+    found, expected = metrics(web), {"sent": 7, "acknowledged": 2, "redelivered": 1, "dead_lettered": 5, "expired": 4}
+    assert {name: found[f"stowlog_destination_{name}_total", bus.queue] for name in expected} == expected
+    assert [found["stowlog_destination_dropped_total", queue] for queue in (bus.queue, "/queue/ring")] == [0, 5]
+
+
+def test_the_alert_rules_use_metrics_that_exist(start):
+    bus = start("--max-disk", "1GiB", http="127.0.0.1:0")
+    bus.send(bus.queue, "x")
+    used = set(re.findall(r"stowlog_\w+", (Path(__file__).parents[1] / "stowlog.alerts.yml").read_text()))
+    assert used and used <= {name for name, *_ in metrics(Web(bus.broker))}
+
+
+def test_a_pause_holds_back_deliveries_and_not_sends_and_survives_a_crash(bus, web):
+    bus.connect(client_id="c").subscribe(bus.topic, durable="s").client.close()
+    bus.subscribe(bus.queue)
+    for destination in (bus.queue, bus.topic):
+        assert admin(web, "pause", destination) == {"paused": destination}
+        bus.send(destination, "waits")
+    bus.crash()
+    web, client = Web(bus.broker), bus.connect(client_id="c")
+    inboxes = {bus.queue: client.subscribe(bus.queue), bus.topic: client.subscribe(bus.topic, durable="s")}
+    for destination, inbox in inboxes.items():
+        inbox.assert_quiet()
+        assert metrics(web)["stowlog_destination_paused", destination] == 1
+        assert admin(web, "resume", destination) == {"resumed": destination}
+        assert inbox.get().text == "waits"
+
+
+def test_a_paused_queue_can_be_browsed_moved_and_purged(bus, web):
+    bus.send_all(bus.queue, numbers(4))
+    web.admin("pause", bus.queue)
+    assert admin(web, "move", bus.queue, "--count", 1, "--into", "/queue/parked")["moved"] == 1
+    assert [message["body"] for message in browse(web, bus.queue)] == numbers(1, 4)
+    assert admin(web, "purge", bus.queue) == {"purged": 3}
+
+
 def test_only_the_deepest_destinations_get_labels(bus, web):
     for hundred in range(3):
         bus.send(",".join(f"/queue/q{hundred}.{n}" for n in range(100)), "x")
@@ -107,9 +159,9 @@ def test_stat_says_the_same_of_a_running_broker_as_of_its_directory(bus, web):
     assert b"/queue/orders.eu" in listed and b"other" not in listed
     bus.broker.stop()
     stopped = json.loads(stowlog("stat", bus.broker.data, "--json").stdout)["destinations"]
-    # Stopping takes a checkpoint, which changes the estimate of garbage.
-    assert [{**found, "reclaimable_bytes": 0} for found in running] == [
-        {**found, "reclaimable_bytes": 0} for found in stopped
+    # Stopping takes a checkpoint, which changes the estimate of garbage. Counters start at each opening.
+    assert [{**found, "reclaimable_bytes": 0, "counters": 0} for found in running] == [
+        {**found, "reclaimable_bytes": 0, "counters": 0} for found in stopped
     ]
     assert [found["messages"] for found in running] == [3, 1]
     stowlog("stat", bus.broker.data, "--http", web.address, status=2)

@@ -129,7 +129,7 @@ def test_an_admin_sees_and_changes_only_its_own(start):
         *(shop.get(f"/api/{route}", **pay) for route in ("count", "destination")),
         shop.get("/api/backup"),
         shop.post("send", **pay, body="x"),
-        *(shop.post(route, **pay) for route in ("purge", "retry", "delete")),
+        *(shop.post(route, **pay) for route in ("purge", "retry", "pause", "resume", "delete")),
         shop.post("move", **{"from": pay}, into="/queue/orders.eu"),
         shop.post("move", **{"from": orders}, into="/queue/pay"),
         shop.post("replay", **pay, into="/queue/orders.eu"),
@@ -156,7 +156,7 @@ def test_a_monitor_sees_figures_and_neither_reads_nor_changes_messages(start):
     [connection], pay = watch.get("/api/connections").json()["connections"], {"destination": "/queue/pay"}
     refused = [
         *(watch.get(f"/api/{route}", **pay) for route in ("messages", "count", "jobs")),
-        *(watch.post(route, **pay) for route in ("purge", "retry", "delete", "cancel")),
+        *(watch.post(route, **pay) for route in ("purge", "retry", "pause", "resume", "delete", "cancel")),
         watch.post("send", **pay, body="x"),
         watch.post("drop", id=connection["id"]),
         watch.post("reload"),

@@ -106,6 +106,8 @@ def test_doing_nothing_is_a_warning_with_its_reason(bus, web, page, dialog):
     bus.subscribe("/queue/ActiveMQ.DLQ", prefetch=1).get()
     page.goto(f"{web.url}#/dead-letters")
     held, purged = (page.locator("summary").nth(row) for row in range(2))
+    expect(held).to_contain_text("held by a consumer")
+    expect(purged).not_to_contain_text("held by a consumer")
     press(held, "Retry")
     expect(page.locator(".toast.warn")).to_have_text("Nothing was retried. 1 stayed: held by a consumer.")
     press(held, "Move…")

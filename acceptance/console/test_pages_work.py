@@ -116,6 +116,23 @@ def test_a_hung_consumer_is_found_from_its_queue_and_dropped(bus, web, page, dia
     assert texts(bus.drain(bus.queue)) == numbers(3)
 
 
+def test_a_queue_is_paused_and_resumed(bus, web, page, dialog):
+    inbox = bus.subscribe(bus.queue)
+    visit(page, web, bus.queue)
+    press(page, "Pause")
+    press(dialog, "Pause")
+    expect(page.get_by_text("It is paused")).to_be_visible()
+    bus.send(bus.queue, "waits")
+    go(page, "Destinations")
+    expect(page.locator("tbody .pill")).to_have_text("paused")
+    inbox.assert_quiet()
+    go(page, bus.queue)
+    press(page, "Resume")
+    press(dialog, "Resume")
+    inbox.get().ack()
+    expect(page.locator(".counters")).to_contain_text("1 sent1 acknowledged0 redelivered")
+
+
 def test_the_settings_are_reloaded_unless_they_are_bad(bus, web, page, dialog):
     page.goto(web.url)
     press(page, "Reload the settings…")

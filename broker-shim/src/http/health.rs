@@ -16,8 +16,10 @@ use super::problem::Problem;
 /// A disk that takes longer than this to confirm a write has hung.
 const MAX_STALL: Duration = Duration::from_secs(5);
 
+/// A full disk is not a failure: a restart would not help, and the cure is for consumers to get through.
 pub async fn check(State(probe): State<Probe>) -> Result<Json<Value>, Problem> {
-    probe.check(MAX_STALL).await.map(|()| Json(json!({ "status": "ok" })))
+    let is_full = probe.check(MAX_STALL).await?;
+    Ok(Json(json!({ "status": if is_full { "disk_full" } else { "ok" } })))
 }
 
 #[derive(Clone)]
@@ -31,13 +33,14 @@ impl Probe {
         Self { store: Arc::new(Mutex::new(store)) }
     }
 
-    /// Waits for the writes that are pending. It makes none of its own.
-    async fn check(&self, max_stall: Duration) -> Result<(), Problem> {
+    /// Waits for the writes that are pending. It makes none of its own. The result says whether the disk is full.
+    async fn check(&self, max_stall: Duration) -> Result<bool, Problem> {
         let flushing = async {
             let store = self.store.clone().lock_owned().await;
             // Even submitting can block, if the disk hung while the store's lock was held.
-            let (flush, store) = spawn_blocking(move || (store.flush(), store)).await?;
-            tokio::spawn(async move { (flush.await, store).0 }).await
+            let (is_full, flush, store) =
+                spawn_blocking(move || (store.is_full(), store.flush(), store)).await?;
+            tokio::spawn(async move { (flush.await.map(|()| is_full), store).0 }).await
         };
         match timeout(max_stall, flushing).await {
             Ok(flushed) => flushed.map_err(Problem::internal)?.map_err(Problem::unavailable),

@@ -35,7 +35,7 @@ fn example(words: &str) -> String {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Fail if the store has stopped or the disk has hung
+    /// Fail if the store has stopped or the disk has hung or is full
     #[command(after_help = example("health"))]
     Health,
     /// Show the broker's version, traffic and memory
@@ -109,6 +109,20 @@ enum Command {
         #[command(flatten)]
         period: Period,
     },
+    /// Hold back a destination's deliveries, also across restarts. Sends go on
+    #[command(after_help = example("pause /queue/orders"))]
+    Pause {
+        /// /queue/NAME or /topic/NAME
+        #[arg(value_name = "DEST")]
+        destination: String,
+    },
+    /// End a pause
+    #[command(after_help = example("resume /queue/orders"))]
+    Resume {
+        /// /queue/NAME or /topic/NAME
+        #[arg(value_name = "DEST")]
+        destination: String,
+    },
     /// Delete a destination, with its messages and subscribers
     #[command(after_help = example("delete /queue/parked"))]
     Delete {
@@ -181,7 +195,14 @@ pub fn run(Args { command, remote }: Args, json: bool) -> anyhow::Result<()> {
     let client = &remote.client()?;
     let change = |route, request| print_fields(&change(client, route, request)?, json);
     match command {
-        Command::Health => print_fields(&client.get("/healthz", &[])?, json),
+        Command::Health => {
+            let health: Value = client.get("/healthz", &[])?;
+            anyhow::ensure!(
+                health["status"] != "disk_full",
+                "the broker's disk is full, and it refuses sends"
+            );
+            print_fields(&health, json)
+        }
         Command::Status => print_fields(&client.get("/api/status", &[])?, json),
         Command::Metrics => print_raw(client.open("/metrics", &[])?),
         Command::Stat { pattern } => crate::stat::print(&client.report(pattern.as_deref())?, json),
@@ -210,6 +231,8 @@ pub fn run(Args { command, remote }: Args, json: bool) -> anyhow::Result<()> {
                 json!({ "destination": destination, "into": into, "since_ms": since, "until_ms": until }),
             )
         }
+        Command::Pause { destination } => change("pause", json!({ "destination": destination })),
+        Command::Resume { destination } => change("resume", json!({ "destination": destination })),
         Command::Delete { destination } => change("delete", json!({ "destination": destination })),
         Command::Unsubscribe { topic, subscriber } => {
             change("unsubscribe", json!({ "destination": topic, "subscriber": subscriber }))

@@ -65,7 +65,10 @@ pub fn messages(caller: &Caller, selection: Selection) -> Result<Json<Page>> {
     let (selected, mut messages, mut bytes) = (selection.resolve(caller)?, Vec::new(), 0);
     let progress = search(&selected, |found| {
         bytes += found.message().map_or(0, entry::listed_bytes);
-        messages.push(Entry::of(found));
+        messages.push(Entry::of(
+            found,
+            selected.cursor.as_ref().is_some_and(|cursor| cursor.is_in_flight(found.id())),
+        ));
         let is_full = messages.len() == limit || bytes >= PAGE_BYTES;
         if is_full { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     })?;

@@ -20,11 +20,13 @@ type Answer = Result<Value, Problem>;
 
 pub fn purge(caller: &Caller, selection: &Selection) -> Answer {
     let selected = selection.resolve(caller)?;
-    let is_everything = selected.is_prefix() && selection.limit.is_none() && selection.before.is_none();
+    let (is_prefix, stored) =
+        (selected.is_prefix() && selection.limit.is_none(), selected.destination.stored());
     let purged = match &selected.cursor {
-        Some(cursor) if is_everything => cursor.purge().wait(),
+        Some(cursor) if is_prefix => cursor.purge_before(selected.before),
+        None if is_prefix => stored.purge_delayed(selected.before),
         Some(cursor) => remove_each(&selected, |id| cursor.ack(id), |()| true),
-        None => remove_each(&selected, |id| selected.destination.stored().cancel(id), |was_there| was_there),
+        None => remove_each(&selected, |id| stored.cancel(id), |was_there| was_there),
     };
     Ok(json!({ "purged": purged? }))
 }
@@ -45,6 +47,24 @@ fn remove_each<T>(
     }
     pending.into_iter().try_for_each(finish)?;
     Ok(count)
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Name {
+    destination: String,
+}
+
+pub fn pause(caller: &Caller, Name { destination }: &Name) -> Answer {
+    let found = caller.destination(destination, Right::Admin)?;
+    found.stored().pause().wait()?;
+    Ok(json!({ "paused": found.label }))
+}
+
+pub fn resume(caller: &Caller, Name { destination }: &Name) -> Answer {
+    let found = caller.destination(destination, Right::Admin)?;
+    found.stored().resume().wait()?;
+    Ok(json!({ "resumed": found.label }))
 }
 
 #[derive(Debug, Deserialize)]

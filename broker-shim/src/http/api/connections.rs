@@ -1,14 +1,16 @@
 //! `/api/connections` and `/api/drop`.
 
+use std::time::SystemTime;
+
 use axum::Json;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::Address;
 use crate::http::caller::Caller;
 use crate::http::problem::{Problem, Result};
 use crate::routing::{ConnectionReport, SubscriptionReport};
 use crate::users::Right;
+use crate::{Address, epoch_millis};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -18,6 +20,7 @@ pub struct Filter {
 
 #[derive(Serialize)]
 pub struct Connections {
+    time_ms: u64,
     connections: Vec<Connection>,
     /// How many the caller may not see, whatever the filter.
     hidden: usize,
@@ -42,7 +45,8 @@ fn may_drop(caller: &Caller, ConnectionReport { subscriptions, .. }: &Connection
 
 /// A caller who may not see everything sees the connections that read what it may see.
 pub fn list(caller: &Caller, Filter { destination }: Filter) -> Result<Json<Connections>> {
-    let mut answer = Connections { connections: Vec::new(), hidden: 0 };
+    let mut answer =
+        Connections { time_ms: epoch_millis(SystemTime::now()), connections: Vec::new(), hidden: 0 };
     for mut report in caller.app.shared.hub.connections() {
         let may_drop = may_drop(caller, &report);
         report.subscriptions.retain(|subscription| allows(caller, Right::Monitor, subscription));

@@ -30,6 +30,8 @@ pub enum Entry {
         expires_ms: Option<u64>,
         priority: u8,
         persistent: bool,
+        /// Whether a consumer holds it.
+        in_flight: bool,
         dead_letter: Option<DeadLetter>,
         #[serde(skip_serializing_if = "Option::is_none")]
         schedule: Option<Schedule>,
@@ -74,7 +76,7 @@ enum Preview {
 }
 
 impl Entry {
-    pub fn of(found: &Found) -> Self {
+    pub fn of(found: &Found, in_flight: bool) -> Self {
         let id = found.id().to_string();
         let message = match found.message() {
             Ok(message) => message,
@@ -86,6 +88,7 @@ impl Entry {
             expires_ms: message.expiry().map(epoch_millis),
             priority: message.priority(),
             persistent: message.is_persistent(),
+            in_flight,
             dead_letter: message.dead_letter().map(|dead| DeadLetter {
                 origin: origin_of(dead).to_string(),
                 subscriber: dead.subscription.clone(),

@@ -10,7 +10,7 @@ use prometheus_client::encoding::{DescriptorEncoder, EncodeGaugeValue, NoLabelSe
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 use serde::de::IgnoredAny;
-use stowlog::{Backlog, DiskReport};
+use stowlog::{Backlog, Counters, DestinationReport, DiskReport};
 
 use super::status::{Report, Status, Totals, address_of};
 use crate::http::caller::Caller;
@@ -42,9 +42,12 @@ impl Collector for Scrape {
         // Temporary names are never used twice, so each would be a new series.
         let permanent = || report.destinations.iter().filter(|destination| !destination.temporary);
         let label = |destination| ("destination", address_of(destination).to_string());
-        let destinations = longest(permanent().map(|destination| (destination, destination.backlog)));
-        let destinations = destinations.map(|(destination, backlog)| (vec![label(destination)], backlog));
-        let destinations: Vec<_> = destinations.collect();
+        let deepest = longest(permanent().map(|destination| (destination, destination.backlog)));
+        let labelled: Vec<_> =
+            deepest.map(|(destination, _)| (vec![label(destination)], destination)).collect();
+        page.activity(&labelled)?;
+        let destinations: Vec<_> =
+            labelled.into_iter().map(|(labels, found)| (labels, found.backlog)).collect();
         let help = "Destinations with no series of their own: hidden from this user, temporary, or beyond the deepest.";
         page.gauge("stowlog_unlabelled_destinations", help, whole.destinations - destinations.len() as u64)?;
         page.backlogs("destination", report.time_ms, &destinations)?;
@@ -61,7 +64,8 @@ impl Collector for Scrape {
 
 fn longest<T>(backlogs: impl Iterator<Item = (T, Backlog)>) -> impl Iterator<Item = (T, Backlog)> {
     let mut backlogs: Vec<_> = backlogs.collect();
-    backlogs.sort_by_key(|(_, backlog)| Reverse(backlog.messages));
+    // Among the empty ones, those that are being consumed have the counters worth keeping.
+    backlogs.sort_by_key(|(_, backlog)| Reverse((backlog.messages, backlog.consumers)));
     backlogs.into_iter().take(MAX_LABELLED)
 }
 
@@ -81,6 +85,11 @@ impl Page<'_> {
             counter.encode_counter::<NoLabelSet, _, u64>(&value, None)?;
         }
         self.gauge("stowlog_uptime_seconds", "Time since starting.", status.uptime_ms as f64 / 1e3)?;
+        self.gauge(
+            "stowlog_disk_full",
+            "1 while sends are refused for want of room.",
+            u64::from(status.disk_full),
+        )?;
         self.gauge("stowlog_connections", "Open STOMP connections.", status.connections)?;
         self.gauge(
             "stowlog_unconfirmed_bytes",
@@ -123,6 +132,30 @@ impl Page<'_> {
             "The store's files.",
             parts.iter().map(|(labels, bytes)| (labels, *bytes)),
         )
+    }
+
+    fn activity(&mut self, destinations: &[(Labels, &DestinationReport)]) -> fmt::Result {
+        let mut counter = |name: &str, help, value: fn(&Counters) -> u64| {
+            let name = format!("stowlog_destination_{name}");
+            let mut family = self.0.encode_descriptor(&name, help, None, MetricType::Counter)?;
+            destinations.iter().try_for_each(|(labels, found)| {
+                family
+                    .encode_family(labels)?
+                    .encode_counter::<NoLabelSet, _, u64>(&value(&found.counters), None)
+            })
+        };
+        counter("sent", "Messages that have entered it.", |counters| counters.sent)?;
+        counter("acknowledged", "Messages that consumers have acknowledged.", |counters| {
+            counters.acknowledged
+        })?;
+        counter("redelivered", "Deliveries of a message after its first.", |counters| counters.redelivered)?;
+        counter("dead_lettered", "Messages that have become dead letters.", |counters| {
+            counters.dead_lettered
+        })?;
+        counter("expired", "Messages that have expired.", |counters| counters.expired)?;
+        counter("dropped", "Messages dropped to make room.", |counters| counters.dropped)?;
+        let paused = destinations.iter().map(|(labels, found)| (labels, found.paused.into()));
+        self.gauges("stowlog_destination_paused", "1 while its deliveries are paused.", paused)
     }
 
     fn backlogs(&mut self, owner: &str, now_ms: u64, backlogs: &[(Labels, Backlog)]) -> fmt::Result {

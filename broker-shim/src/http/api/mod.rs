@@ -45,6 +45,8 @@ pub fn routes() -> Router {
         .route("/api/move", change(transfer::relocate))
         .route("/api/retry", change(transfer::retry))
         .route("/api/replay", change(transfer::replay))
+        .route("/api/pause", change(changes::pause))
+        .route("/api/resume", change(changes::resume))
         .route("/api/delete", change(changes::delete))
         .route("/api/unsubscribe", change(changes::unsubscribe))
         .route("/api/settle", change(changes::settle))

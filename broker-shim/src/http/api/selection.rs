@@ -83,11 +83,8 @@ impl Selection {
             (true, Some(_)) => return Err(Problem::invalid("a delayed message has no subscriber yet")),
         };
         let (next_order, total) = match &cursor {
-            Some(cursor) => (end_of(cursor), cursor.stats().map(|stats| stats.messages - stats.held)?),
-            None => {
-                let last = destination.stored().delayed().flatten().last();
-                (last.map_or(0, |last| last.id.order() + 1), destination.stored().delayed_count()?)
-            }
+            Some(cursor) => cursor.stats().map(|stats| (stats.next_order, stats.messages - stats.held))?,
+            None => (caller.app.shared.hub.store.next_order(), destination.stored().delayed_count()?),
         };
         let order = |text: &Option<String>| {
             let mistake = |_| Problem::invalid("`from` and `before` take what a page of messages gave");
@@ -111,15 +108,6 @@ impl Selection {
     }
 }
 
-/// The order number after that of the cursor's last message.
-fn end_of(cursor: &Cursor) -> u64 {
-    let mut browser = cursor.browse().in_arrival_order();
-    let mut has_any_from = |order| (browser.seek(order), browser.next().is_some()).1;
-    let last =
-        (0..u64::BITS).rev().fold(0, |last, bit| last | u64::from(has_any_from(last | 1 << bit)) << bit);
-    last + 1
-}
-
 impl Selected<'_> {
     fn reads_headers(&self) -> bool {
         self.selector.is_some() || self.request.origin.is_some() || self.request.reason.is_some()
@@ -141,13 +129,13 @@ impl Selected<'_> {
                 browser.seek(self.from);
                 Box::new(browser.map(|got| got.map(Found::Waiting)))
             }
-            (None, ids) => Box::new(
-                self.destination
-                    .stored()
-                    .delayed()
-                    .filter(move |got| ids.iter().zip(got).all(|(ids, got)| ids.contains(&got.id)))
-                    .map(|got| got.map(Found::Delayed)),
-            ),
+            (None, Some(ids)) => Box::new(ids.iter().filter_map(|&id| {
+                let next = self.destination.stored().delayed_from(id.order()).next()?;
+                next.iter().all(|delayed| delayed.id == id).then(|| next.map(Found::Delayed))
+            })),
+            (None, None) => {
+                Box::new(self.destination.stored().delayed_from(self.from).map(|got| got.map(Found::Delayed)))
+            }
         };
         all.map(|got| match got {
             Err(Error::Damaged(damaged)) => Ok(Found::Damaged(damaged)),

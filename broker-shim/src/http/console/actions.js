@@ -141,6 +141,27 @@ export function replay(destination) {
   });
 }
 
+/** @param {string} destination */
+export function pause(destination) {
+  const text =
+    "Sends go on, and deliveries wait until it is resumed, also after a restart. Consumers keep what they hold.";
+  return ask({ title: `Pause ${destination}?`, text, verb: "Pause" }, async () => {
+    await post("pause", { destination });
+    return { text: `Paused ${destination}.` };
+  });
+}
+
+/** @param {string} destination */
+export function resume(destination) {
+  return ask(
+    { title: `Resume ${destination}?`, text: "Its consumers get messages again.", verb: "Resume" },
+    async () => {
+      await post("resume", { destination });
+      return { text: `Resumed ${destination}.` };
+    },
+  );
+}
+
 /** @param {import("./api.js").Destination} found As the page shows it. */
 export function remove({ label, messages, delayed, subscribers, consumers }) {
   /** @type {[string, string | undefined][]} */

@@ -12,8 +12,10 @@ let changes = 0;
  * @typedef {{ messages: number, bytes: number, oldest_ms: number | null, consumers: number, in_flight: number }} Backlog
  * @typedef {Backlog & { name: string, live_bytes: number, reclaimable_bytes: number }} Holder
  * @typedef {Holder & { exclusive_bytes: number }} Subscriber
+ * @typedef {Record<"sent" | "acknowledged" | "redelivered" | "dead_lettered" | "expired" | "dropped", number>} Counters
  * @typedef {Holder & { topic: boolean, temporary: boolean, delayed: number, retained_bytes: number,
- *   subscribers: Subscriber[], label: string, trend: number | null }} Destination
+ *   paused: boolean, counters: Counters, subscribers: Subscriber[],
+ *   label: string, trend: number | null }} Destination
  * @typedef {{ xid: string, sends: number, other_steps: number, live_bytes: number }} InDoubt
  * @typedef {Record<`${"total" | "live" | "reclaimable" | "spare" | "index" | "spill"}_bytes`, number>} Disk
  * @typedef {{ destinations: number, messages: number, dead_letters: number, in_doubt: number }} Hidden

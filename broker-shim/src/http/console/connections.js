@@ -32,7 +32,7 @@ function subscriptions({ subscriptions }) {
 export function connections(query) {
   const destination = query.get("destination") ?? undefined;
   let now = 0;
-  /** @type {{ connections: Connection[], hidden: number } | undefined} */
+  /** @type {{ time_ms: number, connections: Connection[], hidden: number } | undefined} */
   let answer;
   /** @type {import("./table.js").Column<Connection>[]} */
   const columns = [
@@ -63,6 +63,7 @@ export function connections(query) {
 
   function draw() {
     if (!answer) return;
+    now = answer.time_ms;
     const found = answer.connections.filter(({ client_id, address, user, subscriptions }) =>
       search.matches([client_id, address, user, ...subscriptions.map((own) => own.destination)].join(" ")),
     );
@@ -88,9 +89,6 @@ export function connections(query) {
       notice,
       card("", h("div", "toolbar", search.element, total), list.element, none),
     ),
-    update({ report }) {
-      now = report.time_ms;
-      load();
-    },
+    update: load,
   };
 }

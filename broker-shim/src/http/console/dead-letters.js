@@ -24,7 +24,11 @@ export function deadLetters(query) {
         return h("a", properties, label, h("span", messages > 0 ? "pill warn" : "pill", count(messages)));
       });
       show(tabs, ...(links.length > 1 ? links : []));
-      if (chosen && !queue) {
+      // The broker removes a queue that is empty and unused, which is no reason to say that it does not exist.
+      if (chosen && known.report.dead_letter_queues.includes(chosen) && !queues.some(({ label }) => label === chosen)) {
+        queue = undefined;
+        query.delete("destination");
+      } else if (chosen && !queue) {
         query.set("destination", chosen);
         remember({ destination: chosen });
         queue = destination(query, known, { messagesOnly: true });

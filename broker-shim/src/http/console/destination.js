@@ -1,6 +1,6 @@
 // The page of one queue, topic or subscriber.
 
-import { remove, replay, send, unsubscribe } from "./actions.js";
+import { pause, remove, replay, resume, send, unsubscribe } from "./actions.js";
 import { fetcher, statusOf, url } from "./api.js";
 import { button, card, empty, h, link, reason, show, tile } from "./dom.js";
 import { age, bytes, count, plural, sentence } from "./format.js";
@@ -67,9 +67,18 @@ function tiles(found, backlog, { max_messages, max_bytes }, now) {
   ];
 }
 
+/** @param {Destination} found */
+function countersOf({ counters }) {
+  const figures = Object.entries(counters).map(([name, number]) =>
+    h("span", number > 0 ? "" : "faint", h("b", "", count(number)), ` ${name.replace("_", "-")}`),
+  );
+  return [h("span", "quiet", "Since the broker started"), ...figures];
+}
+
 /** Only the broker can tell a destination that is missing from one that is hidden. @param {unknown} error */
 function absence(error) {
-  if (statusOf(error) === 404) return empty("It does not exist", "It may have been deleted.");
+  if (statusOf(error) === 404)
+    return empty("It does not exist", "It may have been deleted, or removed for being empty and unused.");
   return empty(
     statusOf(error) === 403 ? "You may not see this destination" : "Cannot show it",
     sentence(reason(error)),
@@ -100,12 +109,13 @@ export function destination(query, known, { messagesOnly = false } = {}) {
     h("div"),
     card(""),
   ];
+  const [notice, counters] = [h("div"), h("div", "card counters")];
   const unheard = empty("No subscribers", "A message that is sent now reaches nobody.");
   const listed = card("", subscribers.element, unheard);
   const barred = card("", empty("You may not read its messages", "That takes the admin right to it."));
   const cron = delayed && jobs(label);
   const title = h("h1", "", link(label), subscriber && h("span", "name", `› ${subscriber}`));
-  const body = h("div", "stack", ...(messagesOnly ? [] : [figures, tabs]), content, cron?.element);
+  const body = h("div", "stack", notice, ...(messagesOnly ? [] : [figures, counters, tabs]), content, cron?.element);
 
   /** @param {string} name @param {number} number @param {true} [isDelayed] */
   function tab(name, number, isDelayed) {
@@ -132,10 +142,15 @@ export function destination(query, known, { messagesOnly = false } = {}) {
     show(
       actions,
       details.send && !subscriber && button("Send…", () => send(label)),
+      details.admin &&
+        !subscriber &&
+        (found.paused ? button("Resume", () => resume(label), "primary") : button("Pause", () => pause(label))),
       details.admin && found.retained_bytes > 0 && button("Replay…", () => replay(label)),
       details.admin && (own ? removeButton(label, own) : button("Delete", () => remove(found), "danger")),
     );
     show(figures, ...tiles(found, backlog, details, known.report.time_ms));
+    show(notice, found.paused && h("p", "notice", "It is paused: sends go on, and deliveries wait."));
+    show(counters, ...(subscriber ? [] : countersOf(found)));
     const first = isTopic ? tab("Subscribers", found.subscribers.length) : tab("Messages", found.messages);
     show(tabs, ...(subscriber ? [] : [first, tab("Delayed", found.delayed, true)]));
     subscribers.update(found.subscribers);

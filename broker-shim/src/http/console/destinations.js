@@ -13,6 +13,7 @@ const FILTERS = {
   All: () => true,
   Queues: ({ topic }) => !topic,
   Topics: ({ topic }) => topic,
+  Paused: ({ paused }) => paused,
   Unattended: (destination) =>
     (destination.topic ? destination.subscribers : [destination]).some(
       ({ messages, consumers }) => messages > 0 && !consumers,
@@ -33,7 +34,12 @@ export function destinationTable(query) {
   let now = 0;
   /** @type {import("./table.js").Column<Destination>[]} */
   const columns = [
-    { title: "Name", className: "wide", value: (row) => row.label, cell: (row) => link(row.label) },
+    {
+      title: "Name",
+      className: "wide",
+      value: (row) => row.label,
+      cell: (row) => h("span", "name", link(row.label), row.paused && h("span", "pill warn", "paused")),
+    },
     gauge("Depth or lag", (row) => row.messages),
     {
       ...figure("Trend", (row) => row.trend ?? 0),

@@ -22,9 +22,10 @@ const PARTS = /** @type {const} */ ([
  */
 
 /** @param {Destination} destination */
-function cause({ label, topic, subscribers, retained_bytes, live_bytes, delayed, messages, consumers }) {
+function cause({ label, topic, subscribers, retained_bytes, live_bytes, delayed, messages, consumers, paused }) {
   const slowest = subscribers.reduce((a, b) => (b.live_bytes > a.live_bytes ? b : a), subscribers[0]);
   if (retained_bytes > live_bytes / 2) return "retained for replay";
+  if (paused) return "paused";
   if (delayed > messages) return "delayed messages";
   if (!topic || !slowest?.name) return consumers > 0 ? "consumers are behind" : "no consumer";
   return h("span", "name", link(label, slowest.name), slowest.consumers > 0 ? " is behind" : " is away");

@@ -128,7 +128,7 @@ async function poll(step, lateMillis, isCostly = false) {
 }
 
 poll(async () => (health = (await get("healthz")).status), 2500);
-poll(async () => (report = await nextReport()), 5000, true);
+poll(async () => (report = await nextReport()), 20_000, true);
 poll(async () => {
   const status = { ...(await get("api/status")), disk_bytes: report?.disk.total_bytes ?? null };
   // The counters start again when the broker does.
