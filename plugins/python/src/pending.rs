@@ -1,0 +1,130 @@
+//! An operation that has begun, which a thread waits for or an event loop polls.
+
+use std::io::{Read, Write};
+use std::os::fd::{AsRawFd, RawFd};
+use std::os::unix::net::UnixStream;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
+
+use parking_lot::Mutex;
+use pyo3::IntoPyObjectExt;
+use pyo3::prelude::*;
+use stowlog::Completion;
+
+use crate::convert::{InvalidError, raise};
+use crate::owned::Owned;
+
+pub trait Operation: Send {
+    /// Blocks with the GIL released.
+    fn wait(self: Box<Self>, py: Python<'_>) -> PyResult<Py<PyAny>>;
+    fn poll(&mut self, py: Python<'_>, context: &mut Context) -> Poll<PyResult<Py<PyAny>>>;
+}
+
+/// A write, and what Python gets in place of its result.
+struct Writing<T, R>(Completion<T>, fn(T) -> R);
+
+impl<T: Send + 'static, R: for<'py> IntoPyObject<'py>> Operation for Writing<T, R> {
+    fn wait(self: Box<Self>, py: Python<'_>) -> PyResult<Py<PyAny>> {
+        let Self(completion, convert) = *self;
+        convert(py.detach(|| completion.wait()).map_err(raise)?).into_py_any(py)
+    }
+
+    fn poll(&mut self, py: Python<'_>, context: &mut Context) -> Poll<PyResult<Py<PyAny>>> {
+        Pin::new(&mut self.0).poll(context).map(|outcome| self.1(outcome.map_err(raise)?).into_py_any(py))
+    }
+}
+
+#[pyclass(frozen)]
+pub struct Pending(Owned<Mutex<Option<Box<dyn Operation>>>>);
+
+impl Pending {
+    pub fn new(operation: impl Operation + 'static) -> Self {
+        Self(Owned::new(Mutex::new(Some(Box::new(operation)))))
+    }
+
+    pub fn write<T: Send + 'static, R: for<'py> IntoPyObject<'py> + 'static>(
+        completion: Completion<T>,
+        convert: fn(T) -> R,
+    ) -> Self {
+        Self::new(Writing(completion, convert))
+    }
+
+    /// For a write whose result Python has no use for.
+    pub fn done<T: Send + 'static>(completion: Completion<T>) -> Self {
+        Self::write(completion, |_| None::<bool>)
+    }
+
+    fn take(&self) -> PyResult<Box<dyn Operation>> {
+        self.0.get()?.lock().take().ok_or_else(|| InvalidError::new_err("the operation has ended"))
+    }
+}
+
+#[pymethods]
+impl Pending {
+    fn wait(&self, py: Python<'_>) -> PyResult<Py<PyAny>> {
+        self.take()?.wait(py)
+    }
+
+    /// The result in a tuple, or else `None`, after which `notifier` gives `token` when it is worth asking again.
+    fn poll(&self, py: Python<'_>, notifier: &Notifier, token: u64) -> PyResult<Option<(Py<PyAny>,)>> {
+        let (mut operation, waker) =
+            (self.take()?, Waker::from(Arc::new(Token(notifier.woken.clone(), token))));
+        let Poll::Ready(outcome) = operation.poll(py, &mut Context::from_waker(&waker)) else {
+            *self.0.get()?.lock() = Some(operation);
+            return Ok(None);
+        };
+        outcome.map(|value| Some((value,)))
+    }
+
+    /// Stops waiting. A write still takes effect.
+    fn abandon(&self) {
+        drop(self.take());
+    }
+}
+
+/// Wakes an event loop from the store's threads, through a socket that the loop watches.
+#[pyclass(frozen)]
+pub struct Notifier {
+    woken: Arc<Woken>,
+    reader: UnixStream,
+}
+
+struct Woken {
+    tokens: Mutex<Vec<u64>>,
+    writer: UnixStream,
+}
+
+struct Token(Arc<Woken>, u64);
+
+impl Wake for Token {
+    fn wake(self: Arc<Self>) {
+        let mut tokens = self.0.tokens.lock();
+        tokens.push(self.1);
+        if tokens.len() == 1 {
+            // It fails only if the loop has gone, and then nobody is waiting.
+            let _ = (&self.0.writer).write(&[0]);
+        }
+    }
+}
+
+#[pymethods]
+impl Notifier {
+    #[new]
+    fn new() -> PyResult<Self> {
+        let (reader, writer) = UnixStream::pair()?;
+        reader.set_nonblocking(true)?;
+        Ok(Self { woken: Arc::new(Woken { tokens: Mutex::default(), writer }), reader })
+    }
+
+    fn fileno(&self) -> RawFd {
+        self.reader.as_raw_fd()
+    }
+
+    /// The tokens that have been woken since the last call. The socket holds one byte while there are any.
+    fn take(&self) -> Vec<u64> {
+        let mut tokens = self.woken.tokens.lock();
+        let _ = (&self.reader).read(&mut [0]);
+        std::mem::take(&mut tokens)
+    }
+}

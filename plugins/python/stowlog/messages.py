@@ -1,0 +1,127 @@
+"""Messages that have been read or received."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
+
+from . import _native
+from ._asyncio import finish
+
+
+class DeadLetter(NamedTuple):
+    """Why a message is in a dead-letter queue. `origin` is the name of the destination where it failed."""
+
+    origin: str
+    from_topic: bool
+    subscription: str | None
+    failures: int
+    reason: str
+
+
+@dataclass(eq=False)
+class Message:
+    """A stored message. `timestamp` and `expiry` are in seconds since the Unix epoch."""
+
+    id: str
+    body: bytes
+    headers: dict[str, str]
+    priority: int
+    timestamp: float
+    expiry: float | None
+    dead_letter: DeadLetter | None
+
+    @property
+    def text(self) -> str:
+        """The body as UTF-8."""
+        return self.body.decode()
+
+
+class Held:
+    """What a receiver holds, which no other gets meanwhile. If it is dropped unsettled, it is delivered again.
+
+    As a context manager it acknowledges at the end, unless it has been settled by then. An `Exception` rejects
+    it, and goes on. Ctrl-C, `sys.exit` and the cancelling of a task release it.
+    """
+
+    _received: _native.Received
+
+    def ack(self) -> None:
+        """Removes it for good. That is durable when this returns."""
+        self._received.ack().wait()
+
+    async def ack_async(self) -> None:
+        """As `ack`."""
+        await finish(self._received.ack())
+
+    def reject(self, reason: str = "rejected") -> None:
+        """Counts a failure. It comes again after the policy's back-off, or becomes a dead letter with `reason`."""
+        self._received.reject(reason).wait()
+
+    async def reject_async(self, reason: str = "rejected") -> None:
+        """As `reject`."""
+        await finish(self._received.reject(reason))
+
+    def release(self) -> None:
+        """Gives it back in its old place, and counts no failure."""
+        self._received.release()
+
+    def _settle(self, error: BaseException | None) -> _native.Pending[None] | None:
+        if self._received.is_settled():
+            return None
+        if error is None:
+            return self._received.ack()
+        if isinstance(error, Exception):
+            reason = f"{type(error).__name__}: {error}"
+            return self._received.reject(reason.encode(errors="backslashreplace").decode())
+        self._received.release()
+        return None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if pending := self._settle(error):
+            pending.wait()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if pending := self._settle(error):
+            await finish(pending)
+
+
+@dataclass(eq=False)
+class Delivery(Message, Held):
+    """A message that has been received.
+
+    `redelivered` is true if a receiver may have had it before, and `failures` counts its rejections.
+    """
+
+    redelivered: bool
+    failures: int
+    _received: _native.Received = field(repr=False)
+
+
+def delivery_of(received: _native.Received) -> Delivery:
+    [(fields, redelivered, failures)] = received.messages()
+    return Delivery(*fields, redelivered, failures, received)
+
+
+class Batch(Held):
+    """Messages that were received together, and can be settled together with one write.
+
+    `bodies` is the quick way to read them. Iterating, until they are settled, gives each with its headers.
+    """
+
+    def __init__(self, received: _native.Received) -> None:
+        self._received = received
+        self.bodies: list[bytes] = received.bodies()
+
+    def __len__(self) -> int:
+        return len(self.bodies)
+
+    def __iter__(self) -> Iterator[Message]:
+        return iter([Message(*fields) for fields, _, _ in self._received.messages()])

@@ -1,0 +1,80 @@
+"""Threads, tasks and signals."""
+
+import asyncio
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import stowlog
+
+
+def test_threads_share_a_queue_until_the_store_closes(store, jobs):
+    done = store.queue("done")
+
+    def work():
+        for job in jobs:
+            job.ack()
+            done.send(job.body)
+
+    with ThreadPoolExecutor(12) as pool:
+        workers = [pool.submit(work) for _ in range(4)]
+        try:
+            list(pool.map(jobs.send, map(str, range(300))))
+            assert sorted(int(job.body) for job in [done.receive(timeout=60) for _ in range(300)]) == list(range(300))
+        finally:
+            store.close()
+    assert all(isinstance(worker.exception(), stowlog.ClosedError | None) for worker in workers)
+
+
+def test_tasks_share_a_queue_on_one_loop_after_another(store, jobs):
+    async def work(seen):
+        async for job in jobs:
+            async with job, store.transaction() as transaction:
+                transaction.ack(job)
+            seen.put_nowait(int(job.body))
+
+    async def main():
+        seen = asyncio.Queue()
+        workers = [asyncio.create_task(work(seen)) for _ in range(8)]
+        await asyncio.gather(*(jobs.send_async(str(number)) for number in range(200)))
+        await jobs.send_batch_async(map(str, range(200, 300)))
+        assert sorted([await seen.get() for _ in range(300)]) == list(range(300))
+        for worker in workers:
+            worker.cancel()
+
+    for _ in range(2):
+        asyncio.run(main())
+        assert jobs.stats().messages == 0
+
+
+def test_a_time_out_or_a_cancellation_loses_no_message(jobs):
+    async def main():
+        for timeout in (0, 0.01):
+            with pytest.raises(stowlog.Empty):
+                await jobs.receive_async(timeout)
+        for _ in range(30):
+            cancelled, patient = (asyncio.create_task(jobs.receive_async()) for _ in range(2))
+            await asyncio.sleep(0)
+            jobs.send("x")
+            cancelled.cancel()
+            await (await asyncio.wait_for(patient, 30)).ack_async()
+        jobs.send_batch(["a", "b"])
+        async with await jobs.receive_batch_async(timeout=0) as batch:
+            assert batch.bodies == [b"a", b"b"]
+
+    asyncio.run(main())
+
+
+@pytest.mark.parametrize("wait", ["jobs.receive()", "asyncio.run(jobs.receive_async())"])
+def test_ctrl_c_interrupts_a_receive(spawn, wait):
+    program = spawn(f"""
+        import asyncio, signal, threading, stowlog
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        jobs = stowlog.open("data").queue("jobs")
+        threading.Timer(0.2, print, ["waiting"]).start()
+        {wait}
+    """)
+    assert program.stdout.readline() == "waiting\n"
+    program.send_signal(signal.SIGINT)
+    assert program.stderr.read().endswith("KeyboardInterrupt\n")
