@@ -1,10 +1,23 @@
-"""Nothing that nobody wants is kept."""
+"""Nothing that nobody wants is kept: neither unselected messages, nor unused queues."""
 
 import pytest
 
-from harness import Web, eventually, numbers, texts
+from harness import Refused, Web, eventually, numbers, texts
 
 BODY = bytes(64 << 10)
+POLICIES = """
+[[destination]]
+match = "/queue/>"
+max_messages = 100
+
+[[destination]]
+match = "/queue/named"
+max_messages = 100
+
+[[destination]]
+match = "/queue/retained.*"
+retain_for = "1h"
+"""
 
 
 @pytest.mark.parametrize("restarts", [False, True], ids=["running", "restarted"])
@@ -24,3 +37,39 @@ def test_an_offline_subscriber_keeps_only_what_it_selects(start, restarts):
     assert (topic["consumers"], topic["subscribers"][0]["consumers"]) == (0, 0)
     kept = bus.connect(client_id="desk").subscribe(bus.topic, durable="gold", selector="metal = 'gold'").take(20)
     assert texts(kept) == numbers(20) and not any(message.redelivered for message in kept)
+
+
+def test_clients_that_leave_their_own_queues_behind_never_block_a_new_one(start):
+    bus = start(config="[limits]\ndestinations = 20")
+    bus.send(bus.queue, "kept")
+    client = bus.connect()
+    for number in range(200):
+        client.subscribe(f"/queue/user-{number}").unsubscribe()
+    assert texts(bus.drain(bus.queue)) == ["kept"]
+
+
+def test_only_the_queues_that_nobody_would_miss_are_removed(start):
+    bus = start(config=POLICIES, http="127.0.0.1:0")
+    web, client = Web(bus.broker), bus.connect()
+    for name in ("left", "named", "Consumer.a.VirtualTopic.b"):
+        client.subscribe(f"/queue/{name}").unsubscribe()
+    client.send("/queue/waiting", "x")
+    client.send("/queue/delayed", "x", AMQ_SCHEDULED_DELAY=3_600_000)
+    client.send("/queue/cron", "x", AMQ_SCHEDULED_CRON="0 0 1 1 *")
+    for name, duplicate_id in [("drained", None), ("retained.a", None), ("remembers", "1")]:
+        client.send(f"/queue/{name}", "x", _AMQ_DUPL_ID=duplicate_id)
+        client.subscribe(f"/queue/{name}").get().ack()
+    before = set(web.depths())
+    bus.crash()
+    bus.subscribe("/queue/subscribed")
+    bus.broker.reload('remove_unused_after = "1ms"\n' + POLICIES)
+    web = Web(bus.broker)
+    eventually(lambda: not {"left", "drained"} & set(web.depths()))
+    assert set(web.depths()) == before - {"left", "drained"} | {"subscribed"}
+
+
+def test_removal_can_be_turned_off(start):
+    client = start(config='remove_unused_after = "never"\n[limits]\ndestinations = 3').connect()
+    with pytest.raises(Refused, match="limit of 3 destinations"):
+        for number in range(4):
+            client.subscribe(f"/queue/user-{number}").unsubscribe()

@@ -46,6 +46,9 @@ pub struct Config {
     pub standby: bool,
     /// Start without users on an address other than loopback.
     pub allow_anonymous: bool,
+    /// How long an empty queue must go unused before it is removed. `None` keeps it.
+    #[serde(deserialize_with = "period_or_never")]
+    pub remove_unused_after: Option<Duration>,
     /// Serve TLS instead of plain TCP.
     pub tls: Option<TlsFiles>,
     /// What one client, or all together, may use.
@@ -74,6 +77,7 @@ impl Default for Config {
             durability: Durability::Sync,
             standby: false,
             allow_anonymous: false,
+            remove_unused_after: Some(Duration::from_secs(30)),
             tls: None,
             limits: Limits::default(),
             destinations: Vec::new(),
@@ -153,6 +157,12 @@ impl Default for Limits {
 
 fn parsed<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(input: D) -> Result<T, D::Error> {
     String::deserialize(input)?.parse().map_err(de::Error::custom)
+}
+
+fn period_or_never<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Duration>, D::Error> {
+    let period = Some(String::deserialize(input)?).filter(|text| text != "never");
+    let period = period.map(|text| humantime_serde::re::humantime::parse_duration(&text)).transpose();
+    period.map_err(|_| de::Error::custom(r#"expected "never" or a period like "30s""#))
 }
 
 fn durability<'de, D: Deserializer<'de>>(input: D) -> Result<Durability, D::Error> {

@@ -141,6 +141,14 @@ pub(crate) fn policy_for(rules: &[DestinationPolicy], address: &Address, stored:
     policy
 }
 
+/// Whether a queue has a policy of its own, or would get another if it were created again.
+pub(crate) fn is_special(rules: &[DestinationPolicy], address: &Address, stored: &Policy) -> bool {
+    let is_named = rules
+        .iter()
+        .any(|rule| rule.pattern == *address || rule.dead_letter_queue.as_ref() == Some(&address.name));
+    is_named || address.name == DEAD_LETTER_QUEUE || *stored != policy_for(rules, address, None)
+}
+
 pub(crate) fn log_changes(destination: &str, old: &Policy, new: &Policy) {
     for ((key, from), (_, to)) in as_settings(old).into_iter().zip(as_settings(new)) {
         if from != to {
@@ -154,10 +162,12 @@ fn as_settings(policy: &Policy) -> Vec<(&'static str, String)> {
     fn or_none(limit: Option<impl Display>) -> String {
         limit.map_or(NONE.into(), |limit| limit.to_string())
     }
+    let choice = |overflow| if overflow == Overflow::Refuse { "refuse" } else { "drop-oldest" }.to_owned();
     vec![
         ("max_messages", or_none(policy.max_messages)),
         ("max_bytes", or_none(policy.max_bytes)),
-        ("when_full", if policy.overflow == Overflow::Refuse { "refuse" } else { "drop-oldest" }.into()),
+        ("when_full", choice(policy.overflow)),
+        ("when_disk_full", choice(policy.when_disk_full)),
         ("dead_letter_after", policy.max_failures.unwrap_or(0).to_string()),
         ("backoff", format_duration(policy.backoff).to_string()),
         ("max_backoff", format_duration(policy.max_backoff).to_string()),

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use stowlog::{Event, Store};
 use tokio::sync::watch;
 
-use crate::routing::{Hub, Router};
+use crate::routing::{Hub, Router, cron};
 use crate::settings::Settings;
 use crate::socket::Budget;
 use crate::traffic::Traffic;
@@ -52,6 +52,7 @@ impl Shared {
             store = open_store(&settings.config, &observer)?;
         }
         let shared = Self::new(store, settings, source, false);
+        cron::pin_all(&shared.hub)?;
         observer.get_or_init(|| Arc::downgrade(&shared.hub));
         Ok(shared)
     }

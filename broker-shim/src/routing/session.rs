@@ -11,7 +11,7 @@ use tokio::sync::Notify;
 
 use super::delivery::{
     Dispatchers, Durable, DurableName, Owner, Pruners, Request, SubscriptionEvent, SubscriptionRef,
-    Subscriptions, TopicsByName,
+    Subscriptions,
 };
 use super::error::{RequestError, Result, check_limit};
 use super::naming::{ClientInfo, Hub, Inbound, SENDER_HEADER, Temporaries, advisory};
@@ -32,7 +32,6 @@ const MAX_CLIENT_ID_BYTES: usize = 1024;
 pub struct Router {
     dispatchers: Arc<Dispatchers>,
     pruners: Arc<Pruners>,
-    durables: Arc<TopicsByName>,
     notifier: Arc<CommitNotifier>,
     /// About how much the open transactions keep in memory.
     transaction_bytes: Arc<AtomicUsize>,
@@ -41,11 +40,10 @@ pub struct Router {
 
 impl Router {
     pub fn new(budget: Arc<Budget>) -> Self {
-        let (durables, notifier, transaction_bytes, has_jobs) = Default::default();
+        let (notifier, transaction_bytes, has_jobs) = Default::default();
         Self {
             pruners: Pruners::new(budget.clone()),
             dispatchers: Dispatchers::new(budget),
-            durables,
             notifier,
             transaction_bytes,
             has_jobs,
@@ -126,7 +124,7 @@ impl Session {
             subscriptions: Subscriptions::new(owner),
             temporaries: Temporaries::default(),
             transactions: Transactions::default(),
-            writes: Writes::new(&router.notifier),
+            writes: Writes::new(hub.store.clone(), &router.notifier),
             resolved: Default::default(),
             router,
             has_settled: false,
@@ -192,12 +190,13 @@ impl Session {
             return copies.try_for_each(|(target, message)| self.transactions.send(name, target, message));
         }
         if copies.len() > 1 {
+            self.writes.submit()?;
             let mut all = self.hub.store.transaction();
             copies.try_for_each(|(target, message)| all.send(target.stored(), message))?;
             return self.writes.push(Write::Commit(all.commit()));
         }
         let Some((target, message)) = copies.next() else { return Ok(()) };
-        self.writes.push(Write::Send(target.stored().send(message)))
+        self.writes.send(target, message)
     }
 
     /// Has the message sent at the times of a cron entry, until the job is removed. Returns the job's id.
@@ -226,6 +225,7 @@ impl Session {
     /// Lists or cancels scheduled messages. Later requests wait until that is done.
     pub fn manage_scheduled(&mut self, action: Action, transaction: Option<&str>) -> Result<()> {
         let (hub, identity) = (self.hub.clone(), self.identity().clone());
+        self.writes.submit()?;
         let replies: Vec<_> = match &action {
             Action::Remove(id) if cron::exists(&hub, id)? => {
                 return self.transact(transaction, id.len(), |all| cron::remove(&hub, all, &identity, id));
@@ -240,8 +240,7 @@ impl Session {
             }
             _ => Vec::new(),
         };
-        self.writes.push_blocking(move || scheduled::run(&hub, &identity, &action, &replies));
-        Ok(())
+        self.writes.push_blocking(move || scheduled::run(&hub, &identity, &action, &replies))
     }
 
     /// Adds to the client's transaction of this name, or else to one that is committed at once.
@@ -254,6 +253,7 @@ impl Session {
         if let Some(name) = name {
             return self.transactions.extend(name, bytes, add);
         }
+        self.writes.submit()?;
         let mut all = self.hub.store.transaction();
         add(&mut all)?;
         self.writes.push(Write::Commit(all.commit()))
@@ -265,16 +265,12 @@ impl Session {
         let Some(name) = request.durable else {
             return self.subscriptions.subscribe(request, &mut self.writes);
         };
-        let durable = self.durable(name)?;
+        let durable = Durable::new(self.subscriptions.owner.clone(), name)?;
         let fixed_selector = durable.fixed_selector(addresses);
         let selector = fixed_selector.as_deref().or(request.selector);
         let subscription = self.subscriptions.insert(&Request { selector, ..*request })?;
         subscription.awaited_feeds = addresses.len();
         durable.resume(&subscription.subscriber, addresses, &mut self.writes)
-    }
-
-    fn durable(&self, name: DurableName) -> Result<Durable> {
-        Durable::new(self.subscriptions.owner.clone(), self.router.durables.clone(), name)
     }
 
     fn check_subscription(&self, request: &Request, address: &Address) -> Result<()> {
@@ -307,7 +303,8 @@ impl Session {
     pub fn remove_durable(&mut self, name: &str) -> Result<()> {
         let active = self.subscriptions.durable_named(name).map(String::from);
         active.iter().try_for_each(|id| self.subscriptions.remove(id))?;
-        let existed = self.durable(DurableName::Own(name))?.remove(&mut self.writes)?;
+        let existed = Durable::new(self.subscriptions.owner.clone(), DurableName::Own(name))?
+            .remove(&mut self.writes)?;
         if existed { Ok(()) } else { Err(RequestError::unknown("durable subscription", name)) }
     }
 
@@ -348,7 +345,7 @@ impl Session {
 
     /// Ready when the session can take more requests.
     pub fn poll_room(&mut self, context: &mut Context) -> Poll<()> {
-        self.writes.poll_room(&self.hub.store, !self.transactions.is_empty(), context)
+        self.writes.poll_room(!self.transactions.is_empty(), context)
     }
 
     /// Passes `emit` what is due to the client, up to about `room_bytes`.
@@ -379,6 +376,8 @@ impl Session {
         if std::mem::replace(&mut self.is_closed, true) {
             return;
         }
+        // A refusal comes again when the writes are polled.
+        let _ = self.writes.submit();
         while let Some(name) = self.transactions.any_name() {
             let _ = self.abort(&name);
         }

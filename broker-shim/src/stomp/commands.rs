@@ -15,6 +15,9 @@ pub fn run(
     frame: &Frame,
     own_body: &dyn Fn(&[u8]) -> Bytes,
 ) -> Result<Option<String>> {
+    if !matches!(frame.command, "SEND" | "ACK") {
+        session.writes.submit()?;
+    }
     match frame.command {
         "SEND" => return message::send(session, frame, own_body(frame.body)),
         "ACK" => settle(session, frame, Outcome::Accepted)?,

@@ -195,6 +195,7 @@ impl<'a> Connection<'a> {
             rounds += 1;
         }
         self.input.shrink();
+        self.session.writes.shrink();
         self.replies.shrink();
         if let Some(due) = self.check_timers(Instant::now())? {
             if timer.is_elapsed() || due < timer.deadline() {

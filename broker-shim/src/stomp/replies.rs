@@ -141,7 +141,8 @@ impl Replies {
 
     pub fn settle_written(&mut self, session: &mut Session) -> Result<(), RequestError> {
         let count = self.unwritten.partition_point(|(end, _)| *end <= self.output.flushed());
-        self.unwritten.drain(..count).try_for_each(|(_, lease)| session.settle_written(lease))
+        self.unwritten.drain(..count).try_for_each(|(_, lease)| session.settle_written(lease))?;
+        session.writes.submit()
     }
 
     /// Gives back the messages that a client which has gone will never read.

@@ -109,7 +109,6 @@ impl Dispatcher {
                 if chooser.lock().choose(id, message) { Verdict::Take } else { Verdict::Skip }
             };
             let reader = Reader::new(
-                &self.cursor,
                 self.cursor.consumer().with_id_filter(choose),
                 Gate::new(&self.all.budget, Arc::default()),
             );

@@ -1,10 +1,8 @@
 //! Durable subscriptions, which the store keeps under the name `CLIENT-ID:NAME`.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
-use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
-use stowlog::{Cursor, Store};
+use stowlog::Cursor;
 
 use super::inbox::{Notice, Subscriber};
 use super::note::Note;
@@ -33,45 +31,26 @@ impl<'a> DurableName<'a> {
     }
 }
 
-/// The topics that may have a subscription of each name, so that finding one does not look at every topic.
-#[derive(Default)]
-pub struct TopicsByName(Mutex<Option<HashMap<String, Vec<Address>>>>);
-
-impl TopicsByName {
-    /// It is filled on first use, so that starting takes no longer with many subscriptions.
-    fn lock(&self, store: &Store) -> MappedMutexGuard<'_, HashMap<String, Vec<Address>>> {
-        let fill = || {
-            let mut topics = HashMap::<_, Vec<_>>::new();
-            for cursor in store.topics().iter().flat_map(|topic| topic.subscriptions()) {
-                topics.entry(cursor.name().into()).or_default().push(topic_of(&cursor));
-            }
-            topics
-        };
-        MutexGuard::map(self.0.lock(), |topics| topics.get_or_insert_with(fill))
-    }
-}
-
 fn topic_of(cursor: &Cursor) -> Address {
     Address::new(Kind::Topic, cursor.destination().name())
 }
 
 pub struct Durable {
     owner: Owner,
-    topics: Arc<TopicsByName>,
     name: String,
     may_redefine: bool,
 }
 
 impl Durable {
-    pub fn new(owner: Owner, topics: Arc<TopicsByName>, name: DurableName) -> Result<Self> {
+    pub fn new(owner: Owner, name: DurableName) -> Result<Self> {
         let DurableName::Own(name) = name else {
-            return Ok(Self { owner, topics, name: name.text().into(), may_redefine: false });
+            return Ok(Self { owner, name: name.text().into(), may_redefine: false });
         };
         let no_id = RequestError::Invalid("a durable subscription needs a client-id");
         let client_id = owner.client.client_id.as_ref().ok_or(no_id)?;
         // Escaping keeps one client from spelling another's name.
         let name = format!("{}:{name}", client_id.replace('%', "%25").replace(':', "%3A"));
-        Ok(Self { owner, topics, name, may_redefine: true })
+        Ok(Self { owner, name, may_redefine: true })
     }
 
     fn cursor_on(&self, topic: &Address) -> Option<Cursor> {
@@ -111,13 +90,7 @@ impl Durable {
             if is_new {
                 check_limit(topic.subscriber_count(), MAX_SUBSCRIBERS_PER_TOPIC, "subscribers to a topic")?;
             }
-            let mut by_name = self.topics.lock(&self.owner.hub.store);
-            let known = by_name.entry(self.name.clone()).or_default();
-            if !known.contains(address) {
-                known.push(address.clone());
-            }
             let cursor = topic.subscribe_with(&self.name, &note);
-            drop(by_name);
             let pruners = self.owner.pruners.clone();
             writes.push(Write::Task(Box::pin(async move {
                 let cursor = cursor.await.inspect_err(|_| hub.registry.sweep_later(&target.address))?;
@@ -132,19 +105,16 @@ impl Durable {
 
     /// Deletes the subscription with its backlog, and says whether there was one.
     pub fn remove(&self, writes: &mut Writes) -> Result<bool> {
-        let mut by_name = self.topics.lock(&self.owner.hub.store);
-        let topics = by_name.get(&self.name).into_iter().flatten();
-        let cursors: Vec<_> = topics.filter_map(|topic| self.cursor_on(topic)).collect();
+        let cursors = self.owner.hub.store.subscriptions_named(&self.name);
         if let Some(address) =
             cursors.iter().map(topic_of).find(|topic| !self.owner.identity.may(Right::Receive, topic))
         {
             return Err(RequestError::Forbidden { action: "remove a subscription to", address });
         }
-        by_name.remove(&self.name);
         for cursor in &cursors {
             let (removed, address, hub) = (cursor.unsubscribe(), topic_of(cursor), self.owner.hub.clone());
             writes.push(Write::Task(Box::pin(async move {
-                removed.await.map(|()| hub.registry.sweep_later(&address))
+                Ok(removed.await.map(|()| hub.registry.sweep_later(&address))?)
             })))?;
         }
         Ok(!cursors.is_empty())

@@ -118,6 +118,7 @@ impl Feed {
             Source::Topic(cursor) => owner.pruners.start(&self.target, cursor),
             Source::Browser(_) => {}
         }
+        self.target.mark_used();
         owner.hub.registry.sweep_later(&self.target.address);
     }
 
@@ -158,8 +159,7 @@ impl Feed {
         let Source::Browser(browser) = &mut self.source else { return Poll::Ready(Ok(None)) };
         let (context, mut count) = (&mut Context::from_waker(&self.waker), 0);
         while count < MESSAGES_PER_BATCH && room_bytes > 0 {
-            let (next, _memory) = (ready!(browser.poll_next(context)), self.gate.take());
-            let stored = match next {
+            let stored = match ready!(browser.poll_next(context)) {
                 None => return Poll::Ready(Ok(None)),
                 Some(Err(error)) => return retry_or_fail(error, context, &self.target).map(Err),
                 Some(Ok(stored)) => stored,
@@ -204,11 +204,7 @@ impl Feed {
         let _old = reader.take_if(|(_, made_at)| *made_at != restarts);
         let make = || {
             (
-                Box::new(Reader::new(
-                    cursor,
-                    filtered(cursor, subscriber.clone(), target, members),
-                    gate.clone(),
-                )),
+                Box::new(Reader::new(filtered(cursor, subscriber.clone(), target, members), gate.clone())),
                 restarts,
             )
         };

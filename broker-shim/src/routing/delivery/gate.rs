@@ -1,4 +1,4 @@
-//! Makes a reader wait for socket memory before it loads a large message.
+//! Makes the store wait for socket memory before it loads a large message.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -22,20 +22,22 @@ impl Gate {
         Arc::new(Self { budget: budget.clone(), is_any_open, reserved: Mutex::default() })
     }
 
-    /// Whether a message of this size may be loaded now. If not, the waker is woken to ask again.
-    pub fn admits(&self, bytes: usize, waker: &Waker) -> bool {
-        let mut reserved = self.reserved.lock();
-        let mut retry = Instant::now() + Budget::RETRY_PERIOD;
-        if reserved.take().is_some() || !self.is_any_open.swap(true, Ordering::AcqRel) {
-            *reserved = Reservation::for_message(&self.budget, bytes);
-            if reserved.is_some() {
-                return true;
+    /// What the store asks before it loads a message of this size.
+    pub fn callback(self: Arc<Self>) -> impl FnMut(usize, &Waker) -> bool + Send {
+        move |bytes, waker| {
+            let mut reserved = self.reserved.lock();
+            let mut retry = Instant::now() + Budget::RETRY_PERIOD;
+            if reserved.take().is_some() || !self.is_any_open.swap(true, Ordering::AcqRel) {
+                *reserved = Reservation::for_message(&self.budget, bytes);
+                if reserved.is_some() {
+                    return true;
+                }
+                self.is_any_open.store(false, Ordering::Release);
+                retry = self.budget.wait(Instant::now());
             }
-            self.is_any_open.store(false, Ordering::Release);
-            retry = self.budget.wait(Instant::now());
+            crate::wake_after(retry - Instant::now(), waker);
+            false
         }
-        crate::wake_after(retry - Instant::now(), waker);
-        false
     }
 
     pub fn is_open(&self) -> bool {

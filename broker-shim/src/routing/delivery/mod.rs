@@ -19,7 +19,7 @@ mod subscriptions;
 mod unacked;
 
 pub use dispatch::Dispatchers;
-pub use durable::{Durable, DurableName, TopicsByName};
+pub use durable::{Durable, DurableName};
 pub use owner::Owner;
 pub use pruning::Pruners;
 pub use subscription::{AckMode, Request};

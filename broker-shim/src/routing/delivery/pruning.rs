@@ -41,11 +41,8 @@ impl Pruners {
         let prune = move |id, message: &_| {
             if selector.holds_for(id, message) { Verdict::Skip } else { Verdict::Discard }
         };
-        let mut reader = Reader::new(
-            cursor,
-            cursor.consumer().with_id_filter(prune),
-            Gate::new(&self.budget, Arc::default()),
-        );
+        let mut reader =
+            Reader::new(cursor.consumer().with_id_filter(prune), Gate::new(&self.budget, Arc::default()));
         let (this, topic, key) = (self.clone(), topic.clone(), (topic.key, cursor.name().to_owned()));
         let (mut tasks, own_key) = (self.tasks.lock(), key.clone());
         // It takes nothing, and so runs until the subscription is removed or the store closes.

@@ -4,15 +4,13 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use stowlog::{Consumer, Cursor, Delivery, Error};
+use stowlog::{Consumer, Delivery, Error};
 
 use super::gate::Gate;
 use crate::routing::naming::Destination;
 use crate::socket::Reservation;
 
 pub const MESSAGES_PER_BATCH: usize = 128;
-/// A message of more than this needs socket memory before it is loaded.
-const LARGE_BYTES: usize = 256 << 10;
 /// The pause after a read that failed for a passing cause, such as a lack of file descriptors.
 const RETRY_PERIOD: Duration = Duration::from_millis(100);
 
@@ -23,14 +21,13 @@ pub struct Batch {
 }
 
 pub struct Reader {
-    cursor: Cursor,
     consumer: Consumer,
     gate: Arc<Gate>,
 }
 
 impl Reader {
-    pub fn new(cursor: &Cursor, consumer: Consumer, gate: Arc<Gate>) -> Self {
-        Self { cursor: cursor.clone(), consumer, gate }
+    pub fn new(consumer: Consumer, gate: Arc<Gate>) -> Self {
+        Self { consumer: consumer.with_read_gate(gate.clone().callback()), gate }
     }
 
     pub fn is_loading(&self) -> bool {
@@ -51,24 +48,14 @@ impl Reader {
         waits: bool,
         target: &Destination,
     ) -> Poll<Result<Option<Batch>, Error>> {
-        // The store does not say how large the next message is, so the backlog's mean stands for it.
-        let stats = self.cursor.stats().unwrap_or_default();
-        let mean_bytes = (stats.bytes / stats.messages.max(1)) as usize;
-        if mean_bytes > LARGE_BYTES
-            && stats.messages > stats.in_flight
-            && !self.is_loading()
-            && !self.gate.admits(mean_bytes, context.waker())
-        {
-            return Poll::Pending;
-        }
-        let taken = match ready!(self.poll_batch(context, max_messages, max_bytes)) {
+        let taken = match ready!(self.consumer.poll_try_recv_batch(context, max_messages, max_bytes)) {
             // Only this call registers the waker for later messages.
             Ok(none) if none.is_empty() && waits => match self.consumer.poll_recv(context) {
                 Poll::Ready(just_sent) => just_sent.map(|delivery| vec![delivery]),
                 Poll::Pending if self.is_loading() => return Poll::Pending,
                 Poll::Pending => Ok(Vec::new()),
             },
-            taken => taken,
+            taken => taken.map(Vec::from_iter),
         };
         let memory = self.gate.take();
         match taken {
@@ -77,29 +64,6 @@ impl Reader {
             }
             Err(error) => retry_or_fail(error, context, target).map(Err),
         }
-    }
-
-    fn poll_batch(
-        &mut self,
-        context: &mut Context,
-        max_messages: usize,
-        mut max_bytes: usize,
-    ) -> Poll<Result<Vec<Delivery>, Error>> {
-        let mut deliveries = Vec::new();
-        while deliveries.len() < max_messages && max_bytes > 0 {
-            match self.consumer.poll_try_recv(context) {
-                Poll::Ready(Ok(Some(delivery))) => {
-                    max_bytes = max_bytes.saturating_sub(delivery.size());
-                    deliveries.push(delivery);
-                }
-                other if deliveries.is_empty() => return other.map_ok(|_| Vec::new()),
-                Poll::Ready(Err(error @ Error::Damaged(_))) => {
-                    tracing::error!(%error, "passed over a damaged message")
-                }
-                _ => break,
-            }
-        }
-        Poll::Ready(Ok(deliveries))
     }
 }
 

@@ -9,7 +9,6 @@ use super::client::ClientInfo;
 use super::inbound::{Inbound, RECIPIENT_HEADER};
 use super::registry::{Destination, Registry};
 use crate::address::ADVISORY_PREFIX;
-use crate::routing::writes::detach;
 use crate::{Address, Kind};
 
 /// Something that happened to a destination.
@@ -89,7 +88,7 @@ pub fn replay(
     let notify = |topic: Address, message: &dyn Fn() -> Message| {
         if listener.address.covers(&topic) {
             let message = message().with_header(RECIPIENT_HEADER, &recipient);
-            detach(listener.stored().send(Inbound::from(message).copy_for(listener, &topic)));
+            listener.stored().send(Inbound::from(message).copy_for(listener, &topic)).detach();
         }
     };
     for client in clients {
@@ -129,6 +128,6 @@ fn send(registry: &Registry, topic: &Address, message: impl Fn() -> Message) {
     // A topic with a wildcard in its name is among its own copy targets already.
     let exact = registry.find(topic).filter(|_| !topic.is_pattern());
     for target in registry.copy_targets(topic).into_iter().chain(exact) {
-        detach(target.stored().send(Inbound::from(message()).copy_for(&target, topic)));
+        target.stored().send(Inbound::from(message()).copy_for(&target, topic)).detach();
     }
 }

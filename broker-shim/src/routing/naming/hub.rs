@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock};
 use stowlog::{Event, Store};
@@ -9,10 +10,21 @@ use stowlog::{Event, Store};
 use super::advisory::{self, Advisory};
 use super::client::{ClientInfo, ConnectionReport};
 use super::registry::{Destination, Registry};
-use crate::routing::error::Result;
+use crate::routing::error::{RequestError, Result};
 use crate::{Address, Config, Kind, Limits};
 
+/// After a search for unused destinations has found none, refusals are not made to search again for this long.
+const MAKE_ROOM_PAUSE: Duration = Duration::from_millis(250);
+
+/// When unused queues are removed. One goes after it has been unused for one or two periods.
+struct Removal {
+    period: Option<Duration>,
+    last_run: Instant,
+    last_failure: Option<Instant>,
+}
+
 pub struct Hub {
+    removal: Mutex<Removal>,
     pub store: Store,
     limits: RwLock<Limits>,
     pub registry: Registry,
@@ -26,7 +38,16 @@ impl Hub {
     pub fn new(store: Store, config: &Config, is_guest: bool) -> Self {
         let (registry, limits) =
             (Registry::new(store.clone(), config, is_guest), config.limits.clone().into());
-        Self { store, limits, registry, clients: Mutex::default(), producers: Mutex::default() }
+        let removal =
+            Removal { period: config.remove_unused_after, last_run: Instant::now(), last_failure: None };
+        Self {
+            removal: removal.into(),
+            store,
+            limits,
+            registry,
+            clients: Mutex::default(),
+            producers: Mutex::default(),
+        }
     }
 
     pub fn limits(&self) -> Limits {
@@ -36,6 +57,7 @@ impl Hub {
     /// Applies reloaded limits and policies.
     pub fn configure(&self, config: &Config) {
         *self.limits.write() = config.limits.clone();
+        self.removal.lock().period = config.remove_unused_after;
         self.registry.configure(config);
     }
 
@@ -53,7 +75,10 @@ impl Hub {
 
     /// Finds a destination, or creates and announces it.
     pub fn open(&self, address: &Address) -> Result<Arc<Destination>> {
-        let (target, is_new) = self.registry.open(address)?;
+        let (target, is_new) = match self.registry.open(address) {
+            Err(RequestError::Limit { .. }) if self.make_room() => self.registry.open(address),
+            opened => opened,
+        }?;
         if is_new {
             self.advise(address, Advisory::Destination { exists: true });
         }
@@ -66,11 +91,31 @@ impl Hub {
         self.advise(address, Advisory::Destination { exists: false });
     }
 
-    /// Removes the topics that have fallen out of use.
+    /// Removes the destinations that have fallen out of use.
     pub fn sweep(&self) {
-        for address in self.registry.sweep() {
-            self.advise(&address, Advisory::Destination { exists: false });
+        self.announce_removed(self.registry.sweep());
+        let mut removal = self.removal.lock();
+        if removal.period.is_some_and(|period| removal.last_run.elapsed() >= period) {
+            removal.last_run = Instant::now();
+            self.announce_removed(self.registry.remove_unused_queues(false));
         }
+    }
+
+    /// At the limit on destinations, removes the unused ones at once. Says whether there may be room now.
+    fn make_room(&self) -> bool {
+        let mut removal = self.removal.lock();
+        if removal.last_failure.is_some_and(|then| then.elapsed() < MAKE_ROOM_PAUSE) {
+            return false;
+        }
+        let mut removed = self.registry.sweep();
+        removed.extend(removal.period.map_or_else(Vec::new, |_| self.registry.remove_unused_queues(true)));
+        removal.last_failure = removed.is_empty().then(Instant::now);
+        self.announce_removed(removed);
+        true
+    }
+
+    fn announce_removed(&self, removed: Vec<Address>) {
+        removed.iter().for_each(|address| self.advise(address, Advisory::Destination { exists: false }));
     }
 
     /// Announces the expiries and dead letters that the store reports.

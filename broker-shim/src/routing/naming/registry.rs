@@ -5,7 +5,7 @@
 //! later, and costs nothing for each topic.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Once};
 
 use parking_lot::{Mutex, RwLock};
@@ -14,9 +14,8 @@ use stowlog::{Policy, Queue, Store, Topic};
 
 use super::client::ClientInfo;
 use super::patterns::PatternMap;
-use crate::policy::{log_changes, policy_for};
+use crate::policy::{is_special, log_changes, policy_for};
 use crate::routing::error::{Result, check_limit};
-use crate::routing::writes::detach;
 use crate::{Address, Config, DestinationPolicy, Kind};
 
 /// The store's handle on a destination.
@@ -45,6 +44,9 @@ pub struct Destination {
     pub consumers: Mutex<BTreeMap<u64, Arc<ClientInfo>>>,
     /// The policy is checked on first use, so that starting takes no longer with many destinations.
     configured: Once,
+    /// Whether it has been looked up since the last search for unused queues.
+    was_used: AtomicBool,
+    is_pinned: AtomicBool,
 }
 
 impl Destination {
@@ -55,13 +57,36 @@ impl Destination {
         }
     }
 
+    /// Keeps it from being removed as unused.
+    pub fn pin(&self) {
+        self.is_pinned.store(true, Ordering::Relaxed);
+    }
+
+    pub fn mark_used(&self) {
+        // Reading first keeps the senders on several cores from writing to one cache line.
+        if !self.was_used.load(Ordering::Relaxed) {
+            self.was_used.store(true, Ordering::Relaxed);
+        }
+    }
+
+    /// Whether it is an empty queue that nothing would miss. The store checks the rest as it deletes it.
+    fn is_removable(self: &Arc<Self>, rules: &[DestinationPolicy]) -> bool {
+        let (Handle::Queue(queue), address) = (&self.handle, &self.address) else { return false };
+        let is_kept = address.is_temporary() || address.is_private() || address.virtual_source().is_some();
+        !is_kept
+            && Arc::strong_count(self) == 1
+            && !self.is_pinned.load(Ordering::Relaxed)
+            && queue.stats().is_ok_and(|stats| stats.messages == 0)
+            && queue.policy().is_ok_and(|policy| !is_special(rules, address, &policy))
+    }
+
     /// Changes the fields of the stored policy that the rules name.
     fn apply(&self, rules: &[DestinationPolicy]) {
         let Ok(stored) = self.stored().policy() else { return };
         let policy = policy_for(rules, &self.address, Some(stored.clone()));
         if policy != stored {
             log_changes(&self.label, &stored, &policy);
-            detach(self.stored().set_policy(policy));
+            self.stored().set_policy(policy).detach();
         }
     }
 }
@@ -84,6 +109,7 @@ struct Names {
 
 impl Names {
     fn configured(&self, found: &Arc<Destination>) -> Arc<Destination> {
+        found.mark_used();
         found.configured.call_once(|| found.apply(&self.rules));
         found.clone()
     }
@@ -199,7 +225,7 @@ impl Registry {
         if created.stored().policy().is_ok_and(|policy| policy == Policy::default()) {
             created
                 .configured
-                .call_once(|| detach(created.stored().set_policy(policy_for(&names.rules, address, None))));
+                .call_once(|| created.stored().set_policy(policy_for(&names.rules, address, None)).detach());
         }
         let created = names.configured(&created);
         names.watchers.covering(address, &mut |watcher| watcher(created.clone()));
@@ -250,6 +276,29 @@ impl Registry {
         candidates.into_iter().filter(|address| self.delete_if_unused(address)).collect()
     }
 
+    /// Deletes the empty queues that nobody is using, and returns their addresses. Unless the room `is_needed`,
+    /// it spares those that have been used since the last call.
+    pub fn remove_unused_queues(&self, is_needed: bool) -> Vec<Address> {
+        let is_idle = |found: &Arc<Destination>| {
+            !found.was_used.swap(Arc::strong_count(found) > 1, Ordering::Relaxed) || is_needed
+        };
+        let names = self.names.read();
+        let idle = names
+            .destinations
+            .values()
+            .filter(|found| !self.is_guest && found.address.kind == Kind::Queue && is_idle(found));
+        let idle: Vec<_> = idle.map(|found| found.address.clone()).collect();
+        drop(names);
+        let remove = |address: &Address| {
+            let mut names = self.names.write();
+            let found = names.destinations.get(address).filter(|found| found.is_removable(&names.rules));
+            let is_deleted =
+                found.is_some_and(|found| matches!(found.stored().delete_if_unused().sequenced(), Ok(true)));
+            is_deleted && self.forget(&mut names, address).is_some()
+        };
+        idle.into_iter().filter(remove).collect()
+    }
+
     fn delete_if_unused(&self, address: &Address) -> bool {
         let mut names = self.names.write();
         let Some(found) = names.destinations.get(address) else { return false };
@@ -279,8 +328,16 @@ impl Registry {
         let address = handle.address();
         let (key, label) = (self.new_key(), address.to_string());
         let (consumers, configured) = (Mutex::default(), Once::new());
-        let created =
-            Arc::new(Destination { key, address: address.clone(), label, handle, consumers, configured });
+        let created = Arc::new(Destination {
+            key,
+            address: address.clone(),
+            label,
+            handle,
+            consumers,
+            configured,
+            was_used: true.into(),
+            is_pinned: false.into(),
+        });
         if let Some(topics) = copied_topics(&address) {
             names.copy_targets.insert(&topics, key, address.clone());
         }
@@ -293,7 +350,7 @@ impl Registry {
     }
 
     fn remove(&self, names: &mut Names, address: &Address) {
-        self.forget(names, address).into_iter().for_each(|removed| detach(removed.stored().delete()));
+        self.forget(names, address).into_iter().for_each(|removed| removed.stored().delete().detach());
     }
 
     fn forget(&self, names: &mut Names, address: &Address) -> Option<Arc<Destination>> {

@@ -116,7 +116,13 @@ pub fn add(
     };
     let stored = stored.with_header(JOB_HEADER, &serde_json::to_string(&job).expect("a job is plain data"));
     transaction.send(hub.open(&job_queue())?.stored(), stored)?;
+    pin(hub, destinations);
     Ok(job.name.unwrap_or(job.id))
+}
+
+/// A job ends when its queues are gone, so those must not be removed for being empty.
+fn pin(hub: &Hub, destinations: &[Address]) {
+    destinations.iter().filter_map(|address| hub.registry.find(address)).for_each(|found| found.pin());
 }
 
 pub fn exists(hub: &Hub, id: &str) -> Result<bool> {
@@ -153,6 +159,13 @@ pub fn jobs(hub: &Hub) -> Result<Vec<JobReport>, Error> {
         Ok(Some(report).filter(|report| !report.destinations.is_empty()))
     };
     waiting.filter_map(move |delayed| delayed.and_then(report).transpose()).collect()
+}
+
+/// Keeps the destinations of the jobs that the store had when it was opened.
+pub fn pin_all(hub: &Hub) -> Result<(), Error> {
+    hub.store
+        .metadata_with_prefix(key_of(""))
+        .try_for_each(|job| job.map(|(_, labels)| pin(hub, &parse_labels(&labels))))
 }
 
 /// Fires jobs as they fall due, until the store closes. `has_jobs` says that their queue now exists.
