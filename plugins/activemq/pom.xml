@@ -10,10 +10,13 @@
 
   <properties>
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
-    <maven.compiler.release>17</maven.compiler.release>
+    <maven.compiler.release>11</maven.compiler.release>
     <activemq.version>6.3.3</activemq.version>
     <spring.version>7.0.8</spring.version>
+    <slf4j.version>2.0.17</slf4j.version>
     <cargo.target>${project.basedir}/../../target</cargo.target>
+    <tests.sources>${project.basedir}/src/test/java</tests.sources>
+    <tests.classes>${project.build.directory}/test-classes</tests.classes>
     <benchmark.directory>${project.build.directory}</benchmark.directory>
     <!-- A Markdown file whose marked table the benchmark replaces, from the root of the repository. -->
     <benchmark.page>-</benchmark.page>
@@ -85,7 +88,7 @@
     <dependency>
       <groupId>org.slf4j</groupId>
       <artifactId>slf4j-simple</artifactId>
-      <version>2.0.17</version>
+      <version>${slf4j.version}</version>
       <scope>test</scope>
     </dependency>
     <dependency>
@@ -98,6 +101,8 @@
 
   <build>
     <finalName>stowlog-activemq</finalName>
+    <testSourceDirectory>${tests.sources}</testSourceDirectory>
+    <testOutputDirectory>${tests.classes}</testOutputDirectory>
     <resources>
       <resource>
         <directory>${cargo.target}/release</directory>
@@ -195,4 +200,69 @@
       </plugin>
     </plugins>
   </build>
+
+  <profiles>
+    <!-- Tests the jar that has been built, as it is, on an older ActiveMQ. -Djvm=PATH chooses the java command. -->
+    <profile>
+      <id>older</id>
+      <properties>
+        <activemq.version>5.16.0</activemq.version>
+        <jms.package>javax.jms</jms.package>
+        <tests.sources>${project.build.directory}/${activemq.version}/sources</tests.sources>
+        <tests.classes>${project.build.directory}/${activemq.version}/classes</tests.classes>
+        <exec.skip>true</exec.skip>
+        <maven.main.skip>true</maven.main.skip>
+      </properties>
+      <dependencies>
+        <!-- An older broker brings a version that cannot use the tests' logger. -->
+        <dependency>
+          <groupId>org.slf4j</groupId>
+          <artifactId>slf4j-api</artifactId>
+          <version>${slf4j.version}</version>
+          <scope>test</scope>
+        </dependency>
+      </dependencies>
+      <build>
+        <plugins>
+          <plugin>
+            <artifactId>maven-antrun-plugin</artifactId>
+            <version>3.1.0</version>
+            <executions>
+              <execution>
+                <phase>generate-test-sources</phase>
+                <goals>
+                  <goal>run</goal>
+                </goals>
+                <configuration>
+                  <target>
+                    <copy todir="${tests.sources}">
+                      <!-- These need the newest Spring, protocol clients or broker. -->
+                      <fileset dir="src/test/java" excludes="**/Benchmark* **/BrokerProcess* **/FailedStore*
+                          **/KilledBroker* **/NetworkOfBrokers* **/OtherProtocols* **/Ranges* **/Standby* **/Traffic*
+                          **/Workloads*"/>
+                      <filterchain>
+                        <replacestring from="jakarta.jms" to="${jms.package}"/>
+                      </filterchain>
+                    </copy>
+                  </target>
+                </configuration>
+              </execution>
+            </executions>
+          </plugin>
+          <plugin>
+            <artifactId>maven-compiler-plugin</artifactId>
+            <configuration>
+              <compilerArgs combine.self="override"/>
+            </configuration>
+          </plugin>
+          <plugin>
+            <artifactId>maven-surefire-plugin</artifactId>
+            <configuration>
+              <classesDirectory>${project.build.directory}/${project.build.finalName}.jar</classesDirectory>
+            </configuration>
+          </plugin>
+        </plugins>
+      </build>
+    </profile>
+  </profiles>
 </project>

@@ -1,4 +1,4 @@
-//! The edge between Java and Rust: exporting functions, and converting arguments and failures.
+//! The boundary between Java and Rust: exporting functions, and converting arguments and failures.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -23,8 +23,8 @@ pub enum Failure {
     Panic(String),
 }
 
-/// Defines static methods of `stowlog.activemq.Native`. A body sees the environment under the name in
-/// the first place, and evaluates to a [`Result`].
+/// Defines static methods of `stowlog.activemq.Native`. The first parameter names the JNI
+/// environment, and the body evaluates to a [`Result`].
 macro_rules! natives {
     ($(fn $name:ident($env:ident $(, $argument:ident: $kind:ty)*) $(-> $result:ty)? $body:block)*) => {$(
         // The symbols cannot collide, since they are named for a Java class that is ours.
@@ -42,16 +42,20 @@ macro_rules! natives {
 
 /// Runs `call`, and throws if it fails or panics. Java ignores the value that is returned then.
 pub fn guard<'a, T: Default>(env: &mut JNIEnv<'a>, call: impl FnOnce(&mut JNIEnv<'a>) -> Result<T>) -> T {
-    contain(|| call(env)).unwrap_or_else(|failure| {
+    catch_panic(|| call(env)).unwrap_or_else(|failure| {
         // An exception that Java has raised, such as running out of memory, is the better report.
         if !env.exception_check().unwrap_or(true) {
-            env.throw_new("java/io/IOException", failure.to_string()).ok();
+            let class = match failure {
+                Failure::Store(stowlog::Error::DiskFull) => "stowlog/activemq/DiskFullException",
+                _ => "java/io/IOException",
+            };
+            env.throw_new(class, failure.to_string()).ok();
         }
         T::default()
     })
 }
 
-fn contain<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
+fn catch_panic<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(call)).unwrap_or_else(|panic| {
         let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
         Err(Failure::Panic(text.unwrap_or("no message").into()))
@@ -98,9 +102,9 @@ pub fn or_empty<T: Default>(result: stowlog::Result<T>) -> Result<T> {
 mod tests {
     #[test]
     fn a_panic_becomes_a_failure_that_carries_its_message() {
-        let fixed = super::contain::<()>(|| panic!("out of range")).unwrap_err();
+        let fixed = super::catch_panic::<()>(|| panic!("out of range")).unwrap_err();
         assert_eq!(fixed.to_string(), "stowlog panicked: out of range");
-        let formatted = super::contain::<()>(|| panic!("{fixed}")).unwrap_err();
+        let formatted = super::catch_panic::<()>(|| panic!("{fixed}")).unwrap_err();
         assert!(formatted.to_string().ends_with("panicked: stowlog panicked: out of range"));
     }
 }

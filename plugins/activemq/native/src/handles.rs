@@ -1,10 +1,10 @@
-//! The table of everything that Java has a number for. Numbers are never reused.
+//! The table of the objects that Java refers to by handle. Handles are never reused.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use jni::sys::jlong;
 use rustc_hash::{FxBuildHasher, FxHashMap};
-use stowlog::{Completion, Cursor, Destination, Prepared, Queue, Sent, Store, Topic};
+use stowlog::{Completion, Cursor, Destination, Prepared, Queue, Sent, Store, Topic, Transaction};
 
 use crate::bridge::{Failure, Result};
 use crate::reading::Reader;
@@ -14,12 +14,13 @@ pub enum Object {
     Queue(Queue),
     Topic(Topic),
     Subscription(Cursor),
+    Transaction(Box<Transaction>),
     Prepared(Prepared),
     Reader(Arc<Mutex<Reader>>),
     Write(Completion<Vec<Sent>>),
 }
 
-/// The number of a store, which takes its objects with it when it is closed.
+/// The handle of a store. Closing the store releases all the objects that it owns.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Owner(jlong);
 

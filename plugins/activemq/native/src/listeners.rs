@@ -21,7 +21,7 @@ impl Listener {
     }
 
     /// Java sees `None` as null.
-    pub fn tell(&self, text: Option<&str>) {
+    pub fn call(&self, text: Option<&str>) {
         let Ok(mut env) = self.java.attach_current_thread_as_daemon() else { return };
         if self.accept(&mut env, text).is_err() {
             // This prints the exception and clears it. There is no Java caller to throw it to.
@@ -39,7 +39,7 @@ impl Listener {
 /// Each write is one whole line of the log.
 impl io::Write for &Listener {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        self.tell(Some(String::from_utf8_lossy(line).trim()));
+        self.call(Some(String::from_utf8_lossy(line).trim()));
         Ok(line.len())
     }
 

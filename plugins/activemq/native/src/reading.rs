@@ -77,7 +77,7 @@ natives! {
     fn read(env, reader: jlong, max_entries: jint) -> jbyteArray {
         let (reader, mut page) = (handles::reader(reader)?.1, Vec::new());
         let mut reader = reader.lock().map_err(|_| Failure::Closed)?;
-        // The store has logged a damaged message. It is passed over, so that the others flow.
+        // The store has logged a damaged message. It is skipped, so that the others are delivered.
         let intact = reader.by_ref().filter(|entry| !matches!(entry, Err(Error::Damaged(_))));
         for entry in intact.take(max_entries.max(1) as usize) {
             match entry {
@@ -92,10 +92,13 @@ natives! {
         to_java(env, &page)
     }
 
-    fn browse(env, cursor: jlong, from: JLongArray<'_>, by_priority: jboolean) -> jlong {
-        let (owner, cursor) = handles::cursor(cursor)?;
+    fn browse(env, cursor_or_topic: jlong, from: JLongArray<'_>, by_priority: jboolean) -> jlong {
+        let (owner, browser) = match handles::cursor(cursor_or_topic) {
+            Ok((owner, cursor)) => (owner, cursor.browse()),
+            Err(_) => handles::topic(cursor_or_topic).map(|(owner, topic)| (owner, topic.browse()))?,
+        };
         let from: [jlong; _] = longs(env, &from)?.try_into().map_err(|_| Failure::Malformed("no position"))?;
-        let mut browser = if by_priority == 0 { cursor.browse().in_arrival_order() } else { cursor.browse() };
+        let mut browser = if by_priority == 0 { browser.in_arrival_order() } else { browser };
         browser.seek_each_priority(from.map(jlong::cast_unsigned));
         add_reader(owner, browser.map(|stored| stored.map(|stored| Entry::message(stored.id(), &stored))))
     }

@@ -2,23 +2,37 @@
 
 use std::time::Duration;
 
-use jni::objects::{JLongArray, JObject, JString};
+use jni::objects::{JByteArray, JLongArray, JObject, JString};
 use jni::sys::{jboolean, jbyteArray, jlong};
-use stowlog::{Error, Options};
+use stowlog::{Error, Options, Store};
 
-use crate::bridge::{text, to_java};
+use crate::bridge::{bytes, text, to_java};
 use crate::handles;
 use crate::listeners::Listener;
 
 /// A broker that was killed gives up ActiveMQ's lock a moment before the store's.
-const LOCK_PATIENCE: Duration = Duration::from_secs(2);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// The size that the broker holds against its limit: the files, but at most twice the backlogs. The rest
+/// is garbage or unused room, which consumers cannot free, so producers that waited for it would never go on.
+fn charged_bytes(store: &Store, file_bytes: u64) -> u64 {
+    let bytes = |cursor: &stowlog::Cursor| cursor.stats().map_or(0, |stats| stats.bytes);
+    // The store does not say how large the delayed messages are.
+    let queues = store.queues().into_iter().map(|queue| match queue.delayed_count() {
+        Ok(1..) => file_bytes,
+        _ => bytes(queue.cursor()),
+    });
+    let topics = store.topics().into_iter().map(|topic| topic.subscriptions().iter().map(bytes).sum());
+    let add = |sum: u64, backlog: u64| Some(sum + 2 * backlog).filter(|sum| *sum < file_bytes);
+    queues.chain(topics).try_fold(0, add).unwrap_or(file_bytes)
+}
 
 natives! {
     fn open(env, directory: JString<'_>, memory_bytes: jlong, disk_bytes: jlong, read_only: jboolean) -> jlong {
         let directory = text(env, &directory)?;
         let options = Options::new().memory(memory_bytes.max(0).cast_unsigned()).read_only(read_only != 0);
         let options = if disk_bytes > 0 { options.max_disk(disk_bytes.cast_unsigned()) } else { options };
-        Ok(handles::add_store(options.lock_timeout(LOCK_PATIENCE).open(&directory)?))
+        Ok(handles::add_store(options.lock_timeout(LOCK_TIMEOUT).open(&directory)?))
     }
 
     fn close(_env, store: jlong) {
@@ -39,7 +53,7 @@ natives! {
 
     fn onStop(env, store: jlong, listener: JObject<'_>) {
         let listener = Listener::new(env, &listener)?;
-        handles::store(store)?.1.on_stop(move |cause| listener.tell(Some(&cause.to_string())));
+        handles::store(store)?.1.on_stop(move |cause| listener.call(Some(&cause.to_string())));
         Ok(())
     }
 
@@ -51,13 +65,20 @@ natives! {
         Ok(handles::store(store)?.1.compact().wait()?)
     }
 
+    fn getMetadata(env, store: jlong, key: JByteArray<'_>) -> jbyteArray {
+        let value = handles::store(store)?.1.metadata(bytes(env, &key)?)?;
+        value.map_or(Ok(std::ptr::null_mut()), |value| to_java(env, &value))
+    }
+
     fn ioPath(env, store: jlong) -> jbyteArray {
         to_java(env, handles::store(store)?.1.io_path().as_bytes())
     }
 
     fn storeStats(env, store: jlong, out: JLongArray<'_>) {
-        let stats = handles::store(store)?.1.stats();
-        let figures = [stats.journal_bytes + stats.index_bytes, stats.live_bytes, stats.damaged_messages];
+        let store = handles::store(store)?.1;
+        let stats = store.stats();
+        let file_bytes = stats.journal_bytes + stats.index_bytes;
+        let figures = [file_bytes, stats.live_bytes, stats.damaged_messages, charged_bytes(&store, file_bytes)];
         Ok(env.set_long_array_region(&out, 0, &figures.map(u64::cast_signed))?)
     }
 }

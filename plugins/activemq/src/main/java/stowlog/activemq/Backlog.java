@@ -5,6 +5,7 @@ import java.util.Arrays;
 import java.util.NavigableMap;
 import java.util.concurrent.ConcurrentSkipListMap;
 import java.util.concurrent.TimeUnit;
+import java.util.concurrent.atomic.AtomicLong;
 import org.apache.activemq.command.Message;
 import org.apache.activemq.util.ByteSequence;
 
@@ -13,81 +14,97 @@ final class Backlog {
     static final int PRIORITIES = 10;
 
     final long cursor;
+    final DestinationStore store;
 
-    private final DestinationStore store;
+    private final Engine engine;
     /** The order number at which each priority resumes. */
     private final long[] next = new long[PRIORITIES];
-    /** Messages that paging may pass before they can be seen, because a prepared transaction holds them. */
+    /** Messages that an XA decision has made visible, which paging may have passed already. */
     private final NavigableMap<Long, Locator> late = new ConcurrentSkipListMap<>();
-    private volatile int pass;
-    private volatile boolean ended;
+    /** The broker's cursor may have had the messages below this order number before. */
+    private final AtomicLong seenBelow = new AtomicLong();
+    private volatile int rewinds;
+    private volatile boolean deleted;
 
     /** The unacknowledged messages, their bytes, and how many of them prepared transactions hold. */
-    record Depth(long messages, long bytes, long held) {
+    static final class Depth {
+        final long messages;
+        final long bytes;
+        final long held;
+
+        Depth(long[] figures) {
+            messages = figures[0];
+            bytes = figures[1];
+            held = figures[2];
+        }
     }
 
-    /** Takes a message from a page, and says whether it wants another. */
-    interface Taker {
-        boolean take(Message message) throws Exception;
+    /** Receives a message from a page, and says whether it wants another. */
+    interface Receiver {
+        boolean receive(Message message) throws Exception;
     }
 
     Backlog(DestinationStore store, long cursor) {
         this.store = store;
         this.cursor = cursor;
+        engine = store.engine;
     }
 
     Depth depth() throws IOException {
         long[] figures = new long[3];
-        if (!ended) {
-            store.engine.run(() -> Native.cursorStats(cursor, figures));
+        if (!deleted) {
+            engine.run(() -> Native.cursorStats(cursor, figures));
         }
-        return new Depth(figures[0], figures[1], figures[2]);
+        return new Depth(figures);
+    }
+
+    /** Whether the message is unacknowledged, or is held by a prepared transaction. */
+    boolean contains(Locator locator) throws IOException {
+        return !deleted && engine.contains(cursor, locator);
     }
 
     /** The message, or null if it has been acknowledged or is held. */
     Message load(Locator locator) throws IOException {
-        if (ended) {
-            return null;
-        }
-        byte[] body = store.engine.watch(() -> Native.get(cursor, locator.order(), locator.lane(), locator.sequence()));
+        byte[] body = deleted ? null : engine.get(cursor, locator);
         return body == null ? null : store.decode(locator, new ByteSequence(body));
     }
 
-    void ack(Locator locator, boolean wait) throws IOException {
-        if (!ended) {
-            store.engine.run(() -> Native.ack(cursor, locator.order(), locator.lane(), locator.sequence(), wait));
+    /** Removes a message, even one that a prepared transaction holds. */
+    void remove(Locator locator, boolean wait) throws IOException {
+        if (!deleted) {
+            engine.ack(cursor, locator, wait);
         }
     }
 
-    /** Gives up the cursor once it has been deleted. The broker may still ask about it, and finds it empty. */
-    synchronized void end() {
-        ended = true;
+    /** Releases the cursor once it has been deleted. The broker may still ask about it, and finds it empty. */
+    synchronized void deleted() {
+        deleted = true;
         Native.release(cursor);
     }
 
-    /** Reads from an order number on, and leaves the paging as it is. */
-    Reader read(long fromOrder, boolean byPriority, int pageEntries) throws IOException {
-        long[] from = new long[PRIORITIES];
-        Arrays.fill(from, fromOrder);
-        return new Reader(store.engine, Native.browse(cursor, from, byPriority), pageEntries);
+    boolean isDeleted() {
+        return deleted;
     }
 
-    /** Hands over the next messages, until the taker has had enough. It is expected to want {@code count}. */
-    synchronized void page(int count, Taker taker) throws Exception {
-        if (ended || !pageLate(taker)) {
+    /** Hands over the next messages until the receiver declines more. It is expected to want {@code count}. */
+    synchronized void page(int count, Receiver receiver) throws Exception {
+        if (deleted || !pageLate(receiver)) {
             return;
         }
         boolean byPriority = store.isPrioritizedMessages();
         long started = System.nanoTime();
-        try (Reader reader = new Reader(store.engine, Native.browse(cursor, next, byPriority), count)) {
-            // The reader's horizon is fixed by now, so this covers every add that it can see.
-            long unannounced = store.firstUnannounced();
+        try (Reader reader = new Reader(engine, Native.browse(cursor, next, byPriority), count)) {
+            // The reader shows only what was added before it was made, so this covers every add that it can see.
+            long pending = store.firstPendingAdd();
             for (Entry entry = reader.next(); entry != null; entry = reader.next()) {
-                long order = entry.locator().order();
-                if (order < unannounced) {
-                    next[entry.tag()] = order + 1;
+                long order = entry.locator.order;
+                if (order < pending) {
+                    next[entry.tag] = order + 1;
                     late.remove(order);
-                    if (!taker.take(store.decode(entry.locator(), entry.body()))) {
+                    Message message = store.decode(entry.locator, entry.body());
+                    // The broker deletes a message that its cursor gets twice, unless this flag excuses the repeat.
+                    message.setRecievedByDFBridge(order < seenBelow.get());
+                    if (!receiver.receive(message)) {
                         break;
                     }
                 } else if (!byPriority) {
@@ -95,15 +112,17 @@ final class Backlog {
                 }
             }
         }
-        store.engine.statistics.addReadTime(TimeUnit.NANOSECONDS.toMillis(System.nanoTime() - started));
+        engine.statistics.addReadTime(TimeUnit.NANOSECONDS.toMillis(System.nanoTime() - started));
     }
 
-    private boolean pageLate(Taker taker) throws Exception {
-        for (Locator locator : late.headMap(Arrays.stream(next).max().orElseThrow()).values()) {
+    private boolean pageLate(Receiver receiver) throws Exception {
+        for (Locator locator : late.headMap(furthest()).values()) {
             Message message = load(locator);
-            if (message != null && locator.order() < next[DestinationStore.priority(message)]) {
-                late.remove(locator.order());
-                if (!taker.take(message)) {
+            if (message == null && !contains(locator)) {
+                late.remove(locator.order);
+            } else if (message != null && locator.order < next[DestinationStore.priority(message)]) {
+                late.remove(locator.order);
+                if (!receiver.receive(message)) {
                     return false;
                 }
             }
@@ -111,22 +130,32 @@ final class Backlog {
         return true;
     }
 
-    /** Has paging hand this message over once, even if it has gone past by the time that the message can be seen. */
+    private long furthest() {
+        return Arrays.stream(next).max().orElseThrow();
+    }
+
+    /** Has paging hand this message over once, even if it has gone past by the time that the message is visible. */
     void expect(Locator locator) {
-        late.put(locator.order(), locator);
+        late.put(locator.order, locator);
+    }
+
+    /** Notes that the broker's cursor may have the messages below this order number, from its cache or from paging. */
+    void seenBelow(long order) {
+        seenBelow.accumulateAndGet(order, Math::max);
     }
 
     synchronized void resumeAt(long order) {
+        seenBelow(furthest());
         Arrays.fill(next, order);
     }
 
     synchronized void rewind() {
         resumeAt(0);
-        pass++;
+        rewinds++;
     }
 
     /** How often paging has started again. */
-    int pass() {
-        return pass;
+    int rewinds() {
+        return rewinds;
     }
 }

@@ -6,74 +6,52 @@ import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.util.ArrayList;
 import java.util.List;
-import java.util.concurrent.TimeUnit;
-import org.apache.activemq.store.ListenableFuture;
 import org.apache.activemq.util.ByteSequence;
 
-/** Sends, acknowledgements and changes of metadata that cross into Rust in one call, and happen together. */
+/** Sends, acknowledgements and changes of metadata that take effect together. A small one takes one JNI call. */
 final class Batch {
     /** The most that a step takes, apart from its key and value. */
     private static final int STEP_BYTES = 40;
-    private static final int ID_NUMBERS = 3;
+    /** {@link #stageIfLarge} leaves at most this much in the heap. */
+    private static final int BUFFER_BYTES = 256 << 10;
     private static final byte SEND = 0;
     private static final byte ACK = 1;
     private static final byte PUT = 2;
     private static final byte REMOVE = 3;
+    private static final byte USE_RESERVE = 4;
 
     private final Engine engine;
-    /** All but the bodies, since each array that crosses into Rust costs several calls back into the JVM. */
+    /** All but the bodies, since each array that is passed to Rust costs several calls back into the JVM. */
     private ByteBuffer steps = ByteBuffer.allocate(STEP_BYTES * 4);
     private final List<byte[]> bodies = new ArrayList<>(1);
-
-    /** A write that has its place in the store's order. Exactly one of await, detach and future must follow. */
-    record Write(Engine engine, long handle, long[] ids) {
-        /** The id of a send, or null past the many that a commit reports. */
-        Locator id(int send) {
-            int at = send * ID_NUMBERS;
-            return ids[at] == 0 ? null : new Locator(ids[at], ids[at + 1], ids[at + 2]);
-        }
-
-        void await() throws IOException {
-            long started = System.nanoTime();
-            engine.run(() -> Native.awaitDurable(handle));
-            engine.statistics.addWriteTime(TimeUnit.NANOSECONDS.toMillis(System.nanoTime() - started));
-        }
-
-        /** Lets it go on alone. It is durable by the time that any later write is. */
-        void detach() {
-            Native.release(handle);
-        }
-
-        void finish(boolean wait) throws IOException {
-            if (wait) {
-                await();
-            } else {
-                detach();
-            }
-        }
-
-        ListenableFuture<Object> future() throws IOException {
-            AddFuture future = new AddFuture();
-            Native.onDone(handle, future);
-            return future;
-        }
-    }
+    private long bodyBytes;
+    private int sends;
+    /** The handle of the transaction that holds the steps staged so far, or zero. */
+    private long staged;
 
     Batch(Engine engine) {
         this.engine = engine;
     }
 
+    /** Lets the batch use the room that a full disk keeps for acknowledgements. It may still be refused. */
+    Batch useReserve() {
+        step(USE_RESERVE, 0);
+        return this;
+    }
+
     /** Adds a send, which stays out of its destination until {@code dueMillis} unless that is zero. */
     Batch send(long destination, ByteSequence body, int priority, long dueMillis) {
         bodies.add(body.data);
+        bodyBytes += body.data.length;
+        sends++;
         step(SEND, 0).putLong(destination).putInt(body.offset).putInt(body.length).put((byte) priority)
             .putLong(dueMillis);
         return this;
     }
 
-    /** Adds an acknowledgement, which is left out if the message has gone by then. */
+    /** Adds an acknowledgement. The batch fails if the message has gone, or another transaction holds it. */
     Batch ack(long cursor, Locator locator) {
-        step(ACK, 0).putLong(cursor).putLong(locator.order()).putLong(locator.lane()).putLong(locator.sequence());
+        locator.write(step(ACK, 0).putLong(cursor));
         return this;
     }
 
@@ -96,21 +74,40 @@ final class Batch {
         return steps.put(kind);
     }
 
+    /** Moves the steps so far out of the heap if they are many. A caller that may not commit must {@link #discard}. */
+    void stageIfLarge() throws IOException {
+        if (steps.position() + bodyBytes > BUFFER_BYTES) {
+            staged = engine.watch(() -> Native.stage(engine.handle, staged, steps.array(), steps.position(), bodies()));
+            steps.clear();
+            bodies.clear();
+            bodyBytes = 0;
+        }
+    }
+
+    /** Rolls back what has been staged. After a commit or a prepare it does nothing. */
+    void discard() {
+        if (staged != 0) {
+            Native.release(staged);
+        }
+    }
+
+    private byte[][] bodies() {
+        return bodies.toArray(byte[][]::new);
+    }
+
     Write commit() throws IOException {
-        long[] ids = new long[bodies.size() * ID_NUMBERS];
-        byte[][] arrays = bodies.toArray(byte[][]::new);
-        long write = engine.watch(() -> Native.commit(engine.handle, steps.array(), steps.position(), arrays, ids));
-        return new Write(engine, write, ids);
+        return new Write(engine, sends,
+            ids -> Native.commit(engine.handle, staged, steps.array(), steps.position(), bodies(), ids));
+    }
+
+    /** Commits without waiting for the disk. */
+    void commitDetached() throws IOException {
+        commit().detach();
     }
 
     /** Returns the handle of the prepared transaction. */
     long prepare(byte[] xid) throws IOException {
-        byte[][] arrays = bodies.toArray(byte[][]::new);
-        return engine.watch(() -> Native.prepare(engine.handle, steps.array(), steps.position(), arrays, xid));
-    }
-
-    static Write decide(Engine engine, long prepared, boolean commit, int sends) throws IOException {
-        long[] ids = new long[sends * ID_NUMBERS];
-        return new Write(engine, engine.watch(() -> Native.decide(prepared, commit, ids)), ids);
+        return engine.watch(
+            () -> Native.prepare(engine.handle, staged, steps.array(), steps.position(), bodies(), xid));
     }
 }

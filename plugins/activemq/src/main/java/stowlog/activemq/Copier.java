@@ -5,9 +5,7 @@ import java.io.PrintStream;
 import java.time.LocalDateTime;
 import java.time.ZoneId;
 import java.time.format.DateTimeFormatter;
-import java.util.ArrayDeque;
-import java.util.ArrayList;
-import java.util.Deque;
+import java.util.IdentityHashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.TreeMap;
@@ -35,25 +33,26 @@ final class Copier {
     private static final long PROGRESS_NANOS = TimeUnit.SECONDS.toNanos(1);
     private static final DateTimeFormatter JOB_TIME = DateTimeFormatter.ofPattern("yyyy-MM-dd HH:mm:ss");
 
-    private final Side source;
-    private final Side target;
+    private final OfflineStore source;
+    private final OfflineStore target;
     private final PrintStream progress;
     private final ConnectionContext context = new ConnectionContext();
     private long reportedNanos = System.nanoTime();
 
-    Copier(Side source, Side target, PrintStream progress) {
+    Copier(OfflineStore source, OfflineStore target, PrintStream progress) {
         this.source = source;
         this.target = target;
         this.progress = progress;
     }
 
     /** How much there is in each queue, in each durable subscription, and in the scheduler. */
-    static Map<String, Long> census(Side side) throws Exception {
+    static Map<String, Long> counts(OfflineStore offline) throws Exception {
         Map<String, Long> counts = new TreeMap<>();
-        for (ActiveMQDestination destination : side.adapter().getDestinations()) {
-            MessageStore store = store(side, destination);
+        for (ActiveMQDestination destination : offline.adapter().getDestinations()) {
+            MessageStore store = store(offline, destination);
             store.start();
-            if (store instanceof TopicMessageStore topic) {
+            if (store instanceof TopicMessageStore) {
+                TopicMessageStore topic = (TopicMessageStore) store;
                 for (SubscriptionInfo info : topic.getAllSubscriptions()) {
                     counts.put(destination + " for " + info.getClientId() + ", " + info.getSubscriptionName(),
                         (long) topic.getMessageCount(info.getClientId(), info.getSubscriptionName()));
@@ -62,17 +61,17 @@ final class Copier {
                 counts.put(destination.toString(), (long) store.getMessageCount());
             }
         }
-        counts.put(JOBS, (long) jobs(side).size());
+        counts.put(JOBS, (long) jobs(offline).size());
         return counts;
     }
 
-    private static MessageStore store(Side side, ActiveMQDestination destination) throws IOException {
-        return destination instanceof ActiveMQTopic topic ? side.adapter().createTopicMessageStore(topic)
-            : side.adapter().createQueueMessageStore((ActiveMQQueue) destination);
+    private static MessageStore store(OfflineStore offline, ActiveMQDestination destination) throws IOException {
+        return destination.isTopic() ? offline.adapter().createTopicMessageStore((ActiveMQTopic) destination)
+            : offline.adapter().createQueueMessageStore((ActiveMQQueue) destination);
     }
 
-    private static List<Job> jobs(Side side) throws Exception {
-        JobScheduler scheduler = side.scheduler();
+    private static List<Job> jobs(OfflineStore offline) throws Exception {
+        JobScheduler scheduler = offline.scheduler();
         return scheduler == null ? List.of() : scheduler.getAllJobs();
     }
 
@@ -84,7 +83,7 @@ final class Copier {
             long delay = job.getDelay();
             boolean hasCron = job.getCronEntry() != null && !job.getCronEntry().isEmpty();
             if (!hasCron) {
-                // The time is given only to the second, in local time. Either doubt is settled for the later.
+                // The time is local, and to the second. The latest time that it can mean is used, so no job is early.
                 long due = LocalDateTime.parse(job.getNextExecutionTime(), JOB_TIME).plusSeconds(1)
                     .atZone(ZoneId.systemDefault()).withLaterOffsetAtOverlap().toInstant().toEpochMilli();
                 delay = Math.max(1, due - System.currentTimeMillis());
@@ -96,15 +95,16 @@ final class Copier {
 
     private void copy(MessageStore from, MessageStore to) throws Exception {
         // KahaDB resumes a subscription from its last acknowledgement, so those must come in the order of delivery.
-        boolean prioritized = from instanceof DestinationStore ours && ours.wasPrioritized();
+        boolean prioritized = from instanceof DestinationStore && ((DestinationStore) from).wasPrioritized();
         from.setPrioritizedMessages(prioritized);
         to.setPrioritizedMessages(prioritized);
         to.start();
-        List<Subscriber> subscribers = new ArrayList<>();
-        if (from instanceof TopicMessageStore topic) {
+        Map<SubscriptionInfo, OfflineStore.Unacknowledged> subscriptions = new IdentityHashMap<>();
+        if (from instanceof TopicMessageStore) {
+            TopicMessageStore topic = (TopicMessageStore) from;
             for (SubscriptionInfo info : topic.getAllSubscriptions()) {
                 ((TopicMessageStore) to).addSubscription(info, false);
-                subscribers.add(new Subscriber(topic, info));
+                subscriptions.put(info, source.unacknowledged(topic, info));
             }
         }
         AtomicLong copied = new AtomicLong();
@@ -112,11 +112,13 @@ final class Copier {
         from.recover(listener(message -> {
             message.setTransactionId(null);
             message.setResponseRequired(false);
+            // An add replaces the locator in the id, by which the source finds the message.
+            MessageId original = message.getMessageId().copy();
             to.addMessage(context, message);
-            // A new message goes to every subscription, so those that are done with it acknowledge it again.
-            for (Subscriber subscriber : subscribers) {
-                if (!subscriber.takes(message.getMessageId())) {
-                    ((TopicMessageStore) to).acknowledge(context, subscriber.clientId, subscriber.name,
+            // A new message goes to every subscription, so those that had acknowledged it do so again.
+            for (SubscriptionInfo info : subscriptions.keySet()) {
+                if (!subscriptions.get(info).contains(original)) {
+                    ((TopicMessageStore) to).acknowledge(context, info.getClientId(), info.getSubscriptionName(),
                         message.getMessageId(), new MessageAck(message, MessageAck.INDIVIDUAL_ACK_TYPE, 1));
                 }
             }
@@ -131,11 +133,11 @@ final class Copier {
     }
 
     /** A listener that always has space. */
-    static MessageRecoveryListener listener(Backlog.Taker taker) {
+    static MessageRecoveryListener listener(Backlog.Receiver receiver) {
         return new MessageRecoveryListener() {
             @Override
             public boolean recoverMessage(Message message) throws Exception {
-                return taker.take(message);
+                return receiver.receive(message);
             }
 
             @Override
@@ -153,44 +155,5 @@ final class Copier {
                 return false;
             }
         };
-    }
-
-    /** Walks a subscription's backlog in step with its topic's messages, of which it is a part in the same order. */
-    private static final class Subscriber {
-        private final TopicMessageStore topic;
-        private final String clientId;
-        private final String name;
-        private final Deque<MessageId> page = new ArrayDeque<>();
-        private boolean ended;
-
-        Subscriber(TopicMessageStore topic, SubscriptionInfo info) throws Exception {
-            this.topic = topic;
-            clientId = info.getClientId();
-            name = info.getSubscriptionName();
-            // KahaDB's first page may include what this subscription is done with, if another one keeps it.
-            // So that page is of one message, which is dropped if the pages hold more than the subscription does.
-            long surplus = -topic.getMessageCount(clientId, name);
-            for (fill(1); !page.isEmpty(); fill(Reader.PAGE_ENTRIES)) {
-                surplus += page.size();
-            }
-            topic.resetBatching(clientId, name);
-            fill(1);
-            if (surplus > 0) {
-                page.clear();
-            }
-        }
-
-        private void fill(int count) throws Exception {
-            page.clear();
-            topic.recoverNextMessages(clientId, name, count, listener(message -> page.add(message.getMessageId())));
-            ended = page.isEmpty();
-        }
-
-        boolean takes(MessageId id) throws Exception {
-            if (page.isEmpty() && !ended) {
-                fill(Reader.PAGE_ENTRIES);
-            }
-            return id.equals(page.peek()) && page.poll() != null;
-        }
     }
 }

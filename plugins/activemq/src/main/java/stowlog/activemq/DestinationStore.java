@@ -12,43 +12,78 @@ import org.apache.activemq.command.ActiveMQDestination;
 import org.apache.activemq.command.Message;
 import org.apache.activemq.command.MessageAck;
 import org.apache.activemq.command.MessageId;
+import org.apache.activemq.management.CountStatisticImpl;
+import org.apache.activemq.management.SizeStatisticImpl;
 import org.apache.activemq.store.AbstractMessageStore;
 import org.apache.activemq.store.IndexListener;
 import org.apache.activemq.store.ListenableFuture;
 import org.apache.activemq.store.MessageRecoveryListener;
 import org.apache.activemq.store.MessageStoreStatistics;
 import org.apache.activemq.util.ByteSequence;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
 
 /**
  * What the stores of queues and topics share: adding messages, finding them again, and acknowledging them.
  *
- * <p>There is no index of message ids. A message's place in stowlog travels in its {@link MessageId}.
+ * <p>A message's locator travels in its {@link MessageId}. The {@link IdIndex} recognises duplicates, and finds the
+ * message of an id that the broker has rebuilt from text or from a file.
  */
 abstract class DestinationStore extends AbstractMessageStore {
     /** What the broker takes, in place of an order number, to mean that the store had the message already. */
-    private static final long DUPLICATE = -1;
+    static final long DUPLICATE = -1;
+    private static final Logger LOG = LoggerFactory.getLogger(DestinationStore.class);
 
     final Engine engine;
+    final Codec codec;
     final long handle;
+    final IdIndex index;
+    final Updates.OfDestination updates;
     /** Held from sequencing an add until the index listener has it, so that both have the same order. */
     final ReentrantLock ordering = new ReentrantLock();
 
-    private final Transactions transactions;
-    private final RecentAdds recent = new RecentAdds();
-    /** The adds that the broker has yet to put to its cursor, oldest first. Paging must not overtake them. */
-    private final ConcurrentLinkedQueue<Locator> unannounced = new ConcurrentLinkedQueue<>();
+    private final StoreContext shared;
+    /** The adds that the broker has yet to put in its cursor, oldest first. Paging must not overtake them. */
+    private final ConcurrentLinkedQueue<Locator> pendingAdds = new ConcurrentLinkedQueue<>();
+    private final MessageStoreStatistics statistics = new LiveStatistics();
+    private volatile long lastAddedOrder;
     private volatile boolean deleted;
 
-    /** The entry locator. It names its store, since a copy that is sent elsewhere inherits it. */
-    private record Place(DestinationStore store, Locator locator) {
+    /** The entry locator of a message id. It names its store, since a copy that is sent elsewhere inherits it. */
+    private static final class EntryLocator {
+        private final DestinationStore store;
+        private final Locator locator;
+
+        EntryLocator(DestinationStore store, Locator locator) {
+            this.store = store;
+            this.locator = locator;
+        }
     }
 
-    DestinationStore(Engine engine, Transactions transactions, ActiveMQDestination destination) throws IOException {
+    /** Reads each figure from the store when it is asked for. */
+    private final class LiveStatistics extends MessageStoreStatistics {
+        @Override
+        public CountStatisticImpl getMessageCount() {
+            Backlog.Depth depth = Engine.unchecked(DestinationStore.this::depth);
+            messageCount.setCount(depth.messages - depth.held);
+            return messageCount;
+        }
+
+        @Override
+        public SizeStatisticImpl getMessageSize() {
+            messageSize.setTotalSize(Engine.unchecked(() -> deleted ? 0 : depth().bytes + updates.growth(handle)));
+            return messageSize;
+        }
+    }
+
+    DestinationStore(StoreContext shared, ActiveMQDestination destination) throws IOException {
         super(destination);
-        this.engine = engine;
-        this.transactions = transactions;
-        handle = engine.watch(
-            () -> Native.destination(engine.handle, destination.getPhysicalName(), destination.isTopic()));
+        this.shared = shared;
+        engine = shared.engine;
+        codec = shared.codec;
+        handle = Names.open(engine, destination);
+        index = new IdIndex(shared, handle, destination.getQualifiedName());
+        updates = shared.updates.of(destination);
     }
 
     abstract Collection<Backlog> backlogs();
@@ -56,29 +91,42 @@ abstract class DestinationStore extends AbstractMessageStore {
     /** The backlog of the stowlog cursor with this name. */
     abstract Backlog backlog(String name);
 
+    /** The messages of the whole destination, each counted once. */
+    abstract Backlog.Depth depth() throws IOException;
+
     static int priority(Message message) {
         return Math.max(0, Math.min(Backlog.PRIORITIES - 1, message.getPriority()));
     }
 
+    /** Indexes the messages that were added since the index was last flushed. It follows the constructor. */
+    void open() throws IOException {
+        shared.destinations.incrementAndGet();
+        if (!engine.readOnly) {
+            if (depth().messages == 0) {
+                index.sweepAll();
+            }
+            try (Reader reader = engine.browse(handle, index.nextOrder(), false)) {
+                for (Entry entry = reader.next(); entry != null; entry = reader.next()) {
+                    MessageId id = codec.decode(entry.body(), Message.class).getMessageId();
+                    indexOrDrop(id, entry.locator, entry.body().length);
+                }
+            }
+        }
+        updates.open(this);
+    }
+
     @Override
     public void start() throws Exception {
-        if (engine.readOnly) {
-            return;
-        }
-        if (prioritizedMessages != wasPrioritized()) {
+        if (!engine.readOnly && prioritizedMessages != wasPrioritized()) {
+            Batch batch = new Batch(engine).useReserve();
             String key = prioritizedKey();
-            Batch batch = new Batch(engine);
-            (prioritizedMessages ? batch.put(key, new byte[0]) : batch.remove(key)).commit().detach();
-        }
-        // A message that a prepared transaction holds looks as if it had gone.
-        if (backlogs().stream().allMatch(backlog -> Engine.unchecked(backlog::depth).held() == 0)) {
-            engine.redeliveries.sweep(this);
+            engine.tryWrite((prioritizedMessages ? batch.put(key, new byte[0]) : batch.remove(key))::commitDetached);
         }
     }
 
-    /** The broker's last setting, which a copy back to KahaDB must know. Here priorities are always kept. */
+    /** The broker's last setting, which a copy back to KahaDB must know. stowlog always keeps priorities. */
     boolean wasPrioritized() throws IOException {
-        return !engine.metadata(prioritizedKey()).isEmpty();
+        return engine.value(prioritizedKey()) != null;
     }
 
     private String prioritizedKey() {
@@ -91,117 +139,167 @@ abstract class DestinationStore extends AbstractMessageStore {
         add(context, message, false);
     }
 
-    /** With {@code callBack}, an add that its producer does not wait for completes from the store's callback. */
-    ListenableFuture<Object> add(ConnectionContext context, Message message, boolean callBack) throws IOException {
-        ByteSequence body = engine.encode(message);
+    /** With {@code cached}, the broker is about to cache the message, and takes a future for its write. */
+    ListenableFuture<Object> add(ConnectionContext context, Message message, boolean cached) throws IOException {
+        // KahaDB sets this flag on the messages that it stores asynchronously, and it travels with them over a bridge
+        // or a migration. The cursor resumes paging from the last flagged message, however old that is.
+        message.setRecievedByDFBridge(false);
         if (message.isInTransaction()) {
-            transactions.work(message.getTransactionId()).send(this, context, message, body);
+            shared.transactions.get(message.getTransactionId()).send(this, context, message);
             return FUTURE;
         }
-        MessageId id = message.getMessageId();
-        Batch batch = new Batch(engine);
-        // The mark goes first, because a step that follows a large message makes a large transaction.
-        engine.marks.write(batch, id);
+        try {
+            if (!RefusedSends.isFromBroker(context)) {
+                return append(new Batch(engine), context, message, cached);
+            }
+            return shared.refusedSends.track(message,
+                () -> append(new Batch(engine).useReserve(), context, message, cached));
+        } catch (DiskFullException e) {
+            throw e.forClient();
+        }
+    }
+
+    private ListenableFuture<Object> append(Batch batch, ConnectionContext context, Message message, boolean cached)
+            throws IOException {
+        ByteSequence body = codec.encode(message);
+        // The message goes last, because a step after a large message would turn the batch into a large transaction.
+        shared.producers.write(batch, message.getMessageId());
         batch.send(handle, body, priority(message), 0);
-        Batch.Write write = null;
+        Write write;
+        long sequence;
         ordering.lock();
         try {
-            Locator first = recent.get(id);
-            if (first != null && load(first) != null) {
-                id.setEntryLocator(new Place(this, first));
-            } else {
-                write = batch.commit();
-                sequenced(context, message, write.id(0));
-            }
+            write = batch.commit();
+            sequence = sequenced(context, message, write.id(0), body.length);
         } finally {
             ordering.unlock();
         }
-        if (write == null) {
-            engine.run(() -> Native.flush(engine.handle));
-            id.setFutureOrSequenceLong(DUPLICATE);
-            return FUTURE;
-        }
-        // A producer that waits does so here. A lone one then writes on its own thread, with no hop.
+        // A producer that waits does so here, which lets a lone one do the write on its own thread.
         ListenableFuture<Object> future = FUTURE;
-        if (callBack && !message.isResponseRequired()) {
+        if (message.isResponseRequired()) {
+            write.await();
+        } else if (cached) {
             future = write.future();
         } else {
-            write.finish(message.isResponseRequired());
+            write.detach();
         }
-        id.setFutureOrSequenceLong(write.id(0).order());
+        if (cached) {
+            backlog("").seenBelow(sequence + 1);
+        }
+        message.getMessageId().setFutureOrSequenceLong(sequence);
         return future;
     }
 
     /**
-     * Records where a message is, under {@link #ordering}. The broker dispatches it, and any that follow, only once
-     * its id has been given the order number too.
+     * Records an add, under {@link #ordering}, and returns its order number or {@link #DUPLICATE}. The broker
+     * dispatches the message, and any that follow, only once its id has been given that result.
      */
-    void sequenced(ConnectionContext context, Message message, Locator locator) {
+    long sequenced(ConnectionContext context, Message message, Locator locator, int bytes) throws IOException {
         MessageId id = message.getMessageId();
-        id.setEntryLocator(new Place(this, locator));
-        engine.marks.stored(id);
-        recent.put(id, locator);
+        Locator kept = indexOrDrop(id, locator, bytes);
+        id.setEntryLocator(new EntryLocator(this, kept));
+        shared.producers.stored(id);
+        lastAddedOrder = locator.order;
+        boolean isNew = kept.equals(locator);
         if (indexListener != null) {
-            unannounced.add(locator);
-            indexListener.onAdd(new IndexListener.MessageContext(context, message, () -> unannounced.remove(locator)));
+            // The broker never reports the completion of a duplicate.
+            if (isNew) {
+                pendingAdds.add(locator);
+            }
+            indexListener.onAdd(new IndexListener.MessageContext(context, message, () -> pendingAdds.remove(locator)));
+        }
+        return isNew ? locator.order : DUPLICATE;
+    }
+
+    /** Indexes a stored message, or removes it if the destination has another with its id. Returns the one kept. */
+    Locator indexOrDrop(MessageId id, Locator locator, int bytes) throws IOException {
+        Locator first = index.get(id);
+        if (first == null || first.equals(locator) || !contains(first)) {
+            index.put(id, locator, bytes);
+            return locator;
+        }
+        LOG.warn("{} has the message {} already, so a second copy is dropped", destination, id);
+        for (Backlog backlog : backlogs()) {
+            backlog.remove(locator, false);
+        }
+        return first;
+    }
+
+    /** Indexes a message that a transaction held when the index was built, and has given back. It may be null. */
+    void indexReleased(Message message, Locator locator) throws IOException {
+        if (message != null && index.get(message.getMessageId()) == null) {
+            index.put(message.getMessageId(), locator, 0);
+            index.flush();
         }
     }
 
-    long firstUnannounced() {
+    long lastAddedOrder() {
+        return lastAddedOrder;
+    }
+
+    long firstPendingAdd() {
         ordering.lock();
         try {
-            Locator first = unannounced.peek();
-            return first == null ? Long.MAX_VALUE : first.order();
+            Locator first = pendingAdds.peek();
+            return first == null ? Long.MAX_VALUE : first.order;
         } finally {
             ordering.unlock();
         }
     }
 
     void acknowledge(Backlog backlog, MessageId id, MessageAck ack) throws IOException {
+        Message refusedDeadLetter = shared.refusedSends.takeDeadLetter(id);
         Locator at = locate(id);
         if (at == null) {
             return;
         }
-        if (destination.isQueue()) {
-            recent.remove(id, at);
+        if (refusedDeadLetter != null) {
+            shared.deadLetters.add(backlog, at, refusedDeadLetter);
+        } else if (ack != null && ack.isInTransaction()) {
+            shared.transactions.get(ack.getTransactionId()).ack(backlog, at, backlog.rewinds());
+        } else {
+            backlog.remove(at, ack != null && ack.isResponseRequired() && !ack.isUnmatchedAck());
+            acknowledged(at);
         }
-        if (ack != null && ack.isInTransaction()) {
-            transactions.work(ack.getTransactionId()).ack(this, backlog, at, backlog.pass());
-            return;
-        }
-        backlog.ack(at, ack != null && ack.isResponseRequired() && !ack.isUnmatchedAck());
-        engine.redeliveries.dropIfGone(this, at);
     }
 
-    /** Where the message is, or null. An id that the broker has rebuilt from text or a file may need a scan. */
+    /** Drops what is kept beside a message, if that acknowledgement was its last. */
+    void acknowledged(Locator locator) throws IOException {
+        updates.dropIfGone(this, locator);
+        index.countRemoval();
+    }
+
+    /** Drops what is kept beside the messages, after many have gone at once. */
+    void acknowledgedMany() throws IOException {
+        updates.dropAllGone(this);
+        index.sweepAll();
+    }
+
+    /** Where the message is, or null. The locator that an id carries is returned even if its message has gone. */
     Locator locate(MessageId id) throws IOException {
-        if (id.getEntryLocator() instanceof Place place && place.store == this) {
-            return place.locator;
+        Object carried = id.getEntryLocator();
+        if (carried instanceof EntryLocator && ((EntryLocator) carried).store == this) {
+            return ((EntryLocator) carried).locator;
         }
-        Locator known = recent.get(id);
-        if (known != null) {
-            return known;
-        }
-        try (MergedReader reader = new MergedReader(backlogs(), 0, prioritizedMessages)) {
-            for (Entry entry = reader.next(); entry != null; entry = reader.next()) {
-                if (engine.decode(entry.body(), Message.class).getMessageId().equals(id)) {
-                    return entry.locator();
-                }
-            }
-        }
-        return null;
+        Locator indexed = index.get(id);
+        return indexed != null && contains(indexed) ? indexed : null;
+    }
+
+    /** Whether any backlog has the message, held by a prepared transaction or not. */
+    boolean contains(Locator locator) throws IOException {
+        return !deleted && engine.contains(handle, locator);
     }
 
     Message decode(Locator locator, ByteSequence body) throws IOException {
-        Message message = engine.decode(body, Message.class);
-        message.getMessageId().setEntryLocator(new Place(this, locator));
-        message.getMessageId().setFutureOrSequenceLong(locator.order());
-        engine.redeliveries.restore(locator, message);
+        Message message = updates.apply(locator, codec.decode(body, Message.class));
+        message.setRecievedByDFBridge(false);
+        message.getMessageId().setEntryLocator(new EntryLocator(this, locator));
+        message.getMessageId().setFutureOrSequenceLong(locator.order);
         return message;
     }
 
-    /** The message, if any backlog still has it. */
-    Message load(Locator locator) throws IOException {
+    /** The message, if any backlog shows it. */
+    private Message load(Locator locator) throws IOException {
         for (Backlog backlog : backlogs()) {
             Message message = backlog.load(locator);
             if (message != null) {
@@ -217,24 +315,28 @@ abstract class DestinationStore extends AbstractMessageStore {
         return locator == null ? null : load(locator);
     }
 
-    /** The broker changes nothing but the redelivery counter. */
     @Override
     public void updateMessage(Message message) throws IOException {
         Locator locator = locate(message.getMessageId());
-        if (locator != null) {
-            engine.redeliveries.write(this, locator, message.getRedeliveryCounter());
+        Message current = locator == null ? null : load(locator);
+        if (current != null) {
+            updates.update(locator, current, message);
+            // It may have been acknowledged meanwhile.
+            updates.dropIfGone(this, locator);
         }
     }
 
     @Override
     public void recover(MessageRecoveryListener listener) throws Exception {
-        recover(backlogs(), listener);
+        if (!deleted) {
+            recover(handle, listener);
+        }
     }
 
-    void recover(Collection<Backlog> backlogs, MessageRecoveryListener listener) throws Exception {
-        try (MergedReader reader = new MergedReader(backlogs, 0, prioritizedMessages)) {
+    void recover(long cursorOrTopic, MessageRecoveryListener listener) throws Exception {
+        try (Reader reader = engine.browse(cursorOrTopic, 0, prioritizedMessages)) {
             for (Entry entry = reader.next(); entry != null && listener.hasSpace(); entry = reader.next()) {
-                listener.recoverMessage(decode(entry.locator(), entry.body()));
+                listener.recoverMessage(decode(entry.locator, entry.body()));
             }
         }
     }
@@ -244,7 +346,8 @@ abstract class DestinationStore extends AbstractMessageStore {
         for (Backlog backlog : backlogs()) {
             engine.run(() -> Native.purge(backlog.cursor));
         }
-        engine.redeliveries.sweep(this);
+        shared.transactions.removeHeld(this);
+        acknowledgedMany();
     }
 
     void delete() throws IOException {
@@ -255,9 +358,14 @@ abstract class DestinationStore extends AbstractMessageStore {
         } finally {
             ordering.unlock();
         }
-        engine.redeliveries.sweep(this);
-        new Batch(engine).remove(prioritizedKey()).commit().detach();
-        backlogs().forEach(Backlog::end);
+        shared.destinations.decrementAndGet();
+        updates.delete(this);
+        index.delete();
+        Names.forget(engine, destination);
+        new Batch(engine).remove(prioritizedKey()).commitDetached();
+        for (Backlog backlog : backlogs()) {
+            backlog.deleted();
+        }
         Native.release(handle);
     }
 
@@ -265,19 +373,9 @@ abstract class DestinationStore extends AbstractMessageStore {
         return deleted;
     }
 
-    /** For a topic, these are the figures of the subscription that is furthest behind. */
     @Override
     public MessageStoreStatistics getMessageStoreStatistics() {
-        long messages = 0;
-        long bytes = 0;
-        for (Backlog backlog : backlogs()) {
-            Backlog.Depth depth = Engine.unchecked(backlog::depth);
-            messages = Math.max(messages, depth.messages() - depth.held());
-            bytes = Math.max(bytes, depth.bytes());
-        }
-        messageStoreStatistics.getMessageCount().setCount(messages);
-        messageStoreStatistics.getMessageSize().setTotalSize(bytes);
-        return messageStoreStatistics;
+        return statistics;
     }
 
     /** The broker asks only to learn whether a topic's store has {@code recoverExpired}, as KahaDB's does. */

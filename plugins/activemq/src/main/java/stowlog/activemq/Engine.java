@@ -2,36 +2,47 @@ package stowlog.activemq;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 
+import java.io.File;
 import java.io.IOException;
 import java.io.UncheckedIOException;
+import java.util.Arrays;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.TimeUnit;
 import java.util.function.Consumer;
-import org.apache.activemq.openwire.OpenWireFormat;
 import org.apache.activemq.store.PersistenceAdapterStatistics;
-import org.apache.activemq.util.ByteSequence;
+import org.slf4j.LoggerFactory;
 
-/** One opening of a stowlog store, and what all the adapter's parts share of it. */
+/** An open stowlog store. It tells the broker when the store fails. */
 final class Engine {
-    private static final String WIRE_VERSION_KEY = "openwire-version";
-    /** The broker asks for the size before every send, and can do with one that is this old. */
-    private static final long SIZE_AGE_NANOS = TimeUnit.MILLISECONDS.toNanos(100);
+    /** The broker asks for the size before every send, so the answer is cached for this long. */
+    private static final long USAGE_AGE_NANOS = TimeUnit.MILLISECONDS.toNanos(100);
 
     final long handle;
     final boolean readOnly;
-    /** The version of OpenWire that messages are kept in. It is fixed when the store is created. */
-    final int wireVersion;
     final PersistenceAdapterStatistics statistics;
-    final ProducerMarks marks;
-    final Redeliveries redeliveries;
 
     private final Consumer<IOException> onFailure;
-    private final ThreadLocal<OpenWireFormat> formats;
     private volatile Usage usage;
 
     /** The size and the damage of the store at one time. */
-    record Usage(long fileBytes, long liveBytes, long damagedReads, long atNanos) {
+    static final class Usage {
+        /** The journal and the index, without the spare segments that wait to be reused. */
+        final long fileBytes;
+        final long liveBytes;
+        final long damagedReads;
+        /** What counts against the broker's limit: the files, but at most twice the unacknowledged messages. */
+        final long chargedBytes;
+        private final long atNanos = System.nanoTime();
+
+        private Usage(long store) throws IOException {
+            long[] figures = new long[4];
+            Native.storeStats(store, figures);
+            fileBytes = figures[0];
+            liveBytes = figures[1];
+            damagedReads = figures[2];
+            chargedBytes = figures[3];
+        }
     }
 
     /** A call into the library. */
@@ -44,51 +55,89 @@ final class Engine {
         void run() throws IOException;
     }
 
-    /** Takes over an open store. {@code newWireVersion} counts only if the store is new. */
-    Engine(long handle, boolean readOnly, int newWireVersion, PersistenceAdapterStatistics statistics,
+    Engine(File folder, long memoryBytes, long diskBytes, boolean readOnly, PersistenceAdapterStatistics statistics,
             Consumer<IOException> onFailure) throws IOException {
-        this.handle = handle;
+        handle = Native.open(folder.getPath(), memoryBytes, diskBytes, readOnly);
         this.readOnly = readOnly;
         this.statistics = statistics;
         this.onFailure = onFailure;
-        List<Entry> stored = metadata(WIRE_VERSION_KEY);
-        wireVersion = stored.isEmpty() ? newWireVersion : Integer.parseInt(stored.get(0).bodyText());
-        if (stored.isEmpty() && !readOnly) {
-            new Batch(this).put(WIRE_VERSION_KEY, Integer.toString(wireVersion).getBytes(UTF_8)).commit().await();
-        }
-        formats = ThreadLocal.withInitial(() -> new OpenWireFormat(wireVersion));
-        marks = new ProducerMarks(metadata(ProducerMarks.PREFIX));
-        redeliveries = new Redeliveries(this);
-        // The handler may close the store, which waits for the callback thread.
+        // The handler may close the store, which waits for the callback thread, so it runs on another.
         Native.onStop(handle, cause -> CompletableFuture.runAsync(() -> report(new IOException(cause))));
+    }
+
+    void close() throws IOException {
+        Native.close(handle);
+    }
+
+    List<Entry> destinations() throws IOException {
+        return Reader.all(this, Native.destinations(handle));
+    }
+
+    boolean hasQueue(String name) throws IOException {
+        return destinations().stream().anyMatch(entry -> !entry.isTopic() && entry.label.equals(name));
+    }
+
+    /** Opens or creates one of the adapter's own queues. */
+    long queue(String name) throws IOException {
+        return watch(() -> Native.destination(handle, name, false));
+    }
+
+    /** Reads the messages from an order number on, by priority or in the order sent. */
+    Reader browse(long cursorOrTopic, long fromOrder, boolean byPriority) throws IOException {
+        long[] from = new long[Backlog.PRIORITIES];
+        Arrays.fill(from, fromOrder);
+        return new Reader(this, Native.browse(cursorOrTopic, from, byPriority));
+    }
+
+    boolean contains(long cursorOrTopic, Locator at) throws IOException {
+        return watch(() -> Native.contains(cursorOrTopic, at.order, at.lane, at.sequence));
+    }
+
+    /** The body of a message, or null if it has been acknowledged or is held. */
+    byte[] get(long cursor, Locator at) throws IOException {
+        return watch(() -> Native.get(cursor, at.order, at.lane, at.sequence));
+    }
+
+    /** Does nothing if the message has gone. */
+    void ack(long cursor, Locator at, boolean wait) throws IOException {
+        run(() -> Native.ack(cursor, at.order, at.lane, at.sequence, wait));
+    }
+
+    /** The value of a key of metadata, or null. */
+    byte[] value(String key) throws IOException {
+        return watch(() -> Native.getMetadata(handle, key.getBytes(UTF_8)));
+    }
+
+    Reader readMetadata(String prefix, int pageEntries) throws IOException {
+        return new Reader(this, Native.metadata(handle, prefix.getBytes(UTF_8)), pageEntries);
     }
 
     List<Entry> metadata(String prefix) throws IOException {
         return Reader.all(this, Native.metadata(handle, prefix.getBytes(UTF_8)));
     }
 
-    ByteSequence encode(Object command) throws IOException {
-        return formats.get().marshal(command);
+    /** Removes every key that has the prefix, in order. A crash may leave the later ones. */
+    void removeMetadata(String prefix) throws IOException {
+        try (Reader reader = readMetadata(prefix, Reader.PAGE_ENTRIES)) {
+            for (Entry entry = reader.next(); entry != null; entry = reader.next()) {
+                new Batch(this).remove(entry.label).commitDetached();
+            }
+        }
     }
 
-    <T> T decode(ByteSequence bytes, Class<T> type) throws IOException {
-        Object command = formats.get().unmarshal(bytes);
-        if (type.isInstance(command)) {
-            return type.cast(command);
-        }
-        throw new IOException("the store holds something that is not an ActiveMQ " + type.getSimpleName());
+    void flush() throws IOException {
+        run(() -> Native.flush(handle));
     }
 
     Usage usage() throws IOException {
         Usage known = usage;
-        long now = System.nanoTime();
-        if (known == null || now - known.atNanos > SIZE_AGE_NANOS) {
-            long[] figures = new long[3];
-            Native.storeStats(handle, figures);
-            known = new Usage(figures[0], figures[1], figures[2], now);
-            usage = known;
-        }
-        return known;
+        return known == null || System.nanoTime() - known.atNanos > USAGE_AGE_NANOS ? measureUsage() : known;
+    }
+
+    Usage measureUsage() throws IOException {
+        Usage measured = new Usage(handle);
+        usage = measured;
+        return measured;
     }
 
     /** Makes a call, and tells the broker if it fails because the store has stopped. A refusal only throws. */
@@ -110,7 +159,18 @@ final class Engine {
         });
     }
 
-    /** Tells the broker that it cannot go on with this opening of the store. */
+    /** Makes a write that the adapter can do without while the disk is full, and says whether it was made. */
+    boolean tryWrite(Action write) throws IOException {
+        try {
+            write.run();
+            return true;
+        } catch (DiskFullException e) {
+            LoggerFactory.getLogger(Engine.class).debug("A write was left out", e);
+            return false;
+        }
+    }
+
+    /** Tells the broker that it cannot go on until the store is reopened. */
     void report(IOException failure) {
         onFailure.accept(failure);
     }

@@ -10,6 +10,7 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
 import java.util.TreeMap;
+import java.util.stream.Collectors;
 import java.util.stream.Stream;
 import org.apache.activemq.command.CommandTypes;
 import org.apache.activemq.command.XATransactionId;
@@ -17,13 +18,13 @@ import org.apache.activemq.util.IOHelper;
 
 /** The command that copies a stopped broker's store from KahaDB to stowlog, or back. */
 public final class Migrate {
-    private static final String USAGE = """
-        usage: java stowlog.activemq.Migrate FROM TO [--scheduler DIR]
-
-        Copies a stopped broker's KahaDB directory to a new stowlog directory, or the other way.
-          FROM             the directory to read, which is left unchanged
-          TO               a new or empty directory
-          --scheduler DIR  KahaDB's directory of scheduled jobs: read with a KahaDB source, and else created""";
+    private static final String USAGE = String.join("\n",
+        "usage: java stowlog.activemq.Migrate FROM TO [--scheduler DIR]",
+        "",
+        "Copies a stopped broker's KahaDB directory to a new stowlog directory, or the other way.",
+        "  FROM             the directory to read, which is left unchanged",
+        "  TO               a new or empty directory",
+        "  --scheduler DIR  KahaDB's directory of scheduled jobs: read with a KahaDB source, and else created");
     /** The copy is made in this folder of the target, so that one that was cut short is never taken for a store. */
     private static final String INCOMPLETE = "incomplete";
 
@@ -39,7 +40,7 @@ public final class Migrate {
         this.to = to;
         this.scheduler = scheduler;
         this.out = out;
-        toStowlog = Files.exists(from.resolve(KahaDbSide.INDEX_FILE));
+        toStowlog = Files.exists(from.resolve(OfflineKahaDb.INDEX_FILE));
     }
 
     /** Exits with 1 if the copy fails, and with 2 if the arguments are wrong. */
@@ -64,7 +65,7 @@ public final class Migrate {
         for (Path target : targets) {
             checkTarget(target);
         }
-        Path lockFile = from.resolve(KahaDbSide.LOCK_FILE);
+        Path lockFile = from.resolve(OfflineKahaDb.LOCK_FILE);
         try (FileChannel lock = Files.exists(lockFile) ? FileChannel.open(lockFile) : null) {
             if (lock != null && !tryLock(lock)) {
                 throw new IOException(from + " is in use; stop the broker first");
@@ -85,12 +86,12 @@ public final class Migrate {
 
     private void check() throws IOException {
         if (!toStowlog && !Files.isDirectory(from.resolve(StowlogPersistenceAdapter.STORE_FOLDER))) {
-            throw new IOException(from + " is neither a KahaDB directory, with a " + KahaDbSide.INDEX_FILE
+            throw new IOException(from + " is neither a KahaDB directory, with a " + OfflineKahaDb.INDEX_FILE
                 + ", nor a stowlog one, with a folder named " + StowlogPersistenceAdapter.STORE_FOLDER);
         }
-        if (toStowlog && scheduler != null && !Files.exists(scheduler.resolve(KahaDbSide.SCHEDULER_INDEX_FILE))) {
+        if (toStowlog && scheduler != null && !Files.exists(scheduler.resolve(OfflineKahaDb.SCHEDULER_INDEX_FILE))) {
             throw new IOException(scheduler + " is not the directory of KahaDB's scheduler: it has no "
-                + KahaDbSide.SCHEDULER_INDEX_FILE);
+                + OfflineKahaDb.SCHEDULER_INDEX_FILE);
         }
         if (!toStowlog && scheduler != null && absolute(scheduler).equals(absolute(to))) {
             throw new IOException("the scheduler needs a directory other than " + to);
@@ -122,24 +123,24 @@ public final class Migrate {
     private Map<String, Long> copyAndCompare() throws Exception {
         Map<String, Long> expected;
         int version;
-        try (Side source = openSource()) {
+        try (OfflineStore source = openSource()) {
             List<XATransactionId> inDoubt = new ArrayList<>();
             source.adapter().createTransactionStore().recover((xid, messages, acks) -> inDoubt.add(xid));
             if (!inDoubt.isEmpty()) {
                 throw new IOException("XA transactions are in doubt: " + inDoubt
                     + "; start the broker, and let their coordinator commit them or roll them back");
             }
-            expected = Copier.census(source);
+            expected = Copier.counts(source);
             if (!toStowlog && scheduler == null && expected.get(Copier.JOBS) > 0) {
                 throw new IOException(from + " has scheduled jobs; say where they go with --scheduler");
             }
             version = source.wireVersion();
-            try (Side target = openTarget(version)) {
+            try (OfflineStore target = openTarget(version)) {
                 new Copier(source, target, out).copy();
             }
         }
-        try (Side target = openTarget(version)) {
-            Map<String, Long> found = Copier.census(target);
+        try (OfflineStore target = openTarget(version)) {
+            Map<String, Long> found = Copier.counts(target);
             if (!found.equals(expected)) {
                 Map<String, Long> missing = new TreeMap<>(expected);
                 missing.entrySet().removeAll(found.entrySet());
@@ -150,19 +151,19 @@ public final class Migrate {
         return expected;
     }
 
-    private Side openSource() throws Exception {
+    private OfflineStore openSource() throws Exception {
         int version = CommandTypes.PROTOCOL_STORE_VERSION;
         if (!toStowlog) {
-            return new StowlogSide(from, true, version);
+            return new OfflineStowlog(from, true, version);
         }
         Path scratch = to.resolve(INCOMPLETE);
-        return new KahaDbSide(KahaDbSide.standIn(from, scratch.resolve("source")),
-            scheduler == null ? null : KahaDbSide.standIn(scheduler, scratch.resolve("scheduler")), version);
+        return new OfflineKahaDb(OfflineKahaDb.workingCopy(from, scratch.resolve("source")),
+            scheduler == null ? null : OfflineKahaDb.workingCopy(scheduler, scratch.resolve("scheduler")), version);
     }
 
-    private Side openTarget(int version) throws Exception {
-        return toStowlog ? new StowlogSide(copyIn(to), false, version)
-            : new KahaDbSide(copyIn(to), scheduler == null ? null : copyIn(scheduler), version);
+    private OfflineStore openTarget(int version) throws Exception {
+        return toStowlog ? new OfflineStowlog(copyIn(to), false, version)
+            : new OfflineKahaDb(copyIn(to), scheduler == null ? null : copyIn(scheduler), version);
     }
 
     private static Path copyIn(Path target) {
@@ -186,7 +187,7 @@ public final class Migrate {
 
     private static List<Path> list(Path directory) throws IOException {
         try (Stream<Path> entries = Files.list(directory)) {
-            return entries.toList();
+            return entries.collect(Collectors.toList());
         }
     }
 }

@@ -59,7 +59,7 @@ final class Native {
 
     static native byte[] ioPath(long store) throws IOException;
 
-    /** Fills in the bytes of the files in use, the bytes of live messages, and the count of damaged reads. */
+    /** Fills in the figures of {@link Engine.Usage}. */
     static native void storeStats(long store, long[] out) throws IOException;
 
     /** Opens or creates a destination. The handle of a queue serves as its cursor too. */
@@ -67,8 +67,8 @@ final class Native {
 
     static native void delete(long destination) throws IOException;
 
-    /** Opens or creates a subscription, and returns its cursor. */
-    static native long subscribe(long topic, String name, String note) throws IOException;
+    /** Opens or creates a subscription's cursor. A new one that is retroactive starts with the others' messages. */
+    static native long subscribe(long topic, String name, String note, boolean retroactive) throws IOException;
 
     static native void unsubscribe(long cursor) throws IOException;
 
@@ -77,12 +77,18 @@ final class Native {
     /** Fills in the unacknowledged messages, their bytes, and how many of them prepared transactions hold. */
     static native void cursorStats(long cursor, long[] out) throws IOException;
 
+    /** Fills in the messages that any subscription has yet to acknowledge, and their bytes. */
+    static native void topicStats(long topic, long[] out) throws IOException;
+
+    /** Whether the cursor has yet to acknowledge the message, held or not. For a topic, whether any cursor has. */
+    static native boolean contains(long cursorOrTopic, long order, long lane, long sequence) throws IOException;
+
     /** The body of a message, or null if it has been acknowledged or is held. */
     static native byte[] get(long cursor, long order, long lane, long sequence) throws IOException;
 
     static native void ack(long cursor, long order, long lane, long sequence, boolean wait) throws IOException;
 
-    /** Removes a delayed message, and says whether it was still waiting. */
+    /** Removes a delayed message without waiting for the disk, and says whether it was still delayed. */
     static native boolean cancel(long destination, long order, long lane, long sequence) throws IOException;
 
     /** Blocks until the cursor has a message. */
@@ -91,7 +97,7 @@ final class Native {
     static native byte[] read(long reader, int maxEntries) throws IOException;
 
     /** Reads messages from an order number for each priority. The tag of an entry is its priority. */
-    static native long browse(long cursor, long[] from, boolean byPriority) throws IOException;
+    static native long browse(long cursorOrTopic, long[] from, boolean byPriority) throws IOException;
 
     static native long delayed(long destination) throws IOException;
 
@@ -100,6 +106,9 @@ final class Native {
 
     /** Reads names as labels, and notes as bodies. */
     static native long subscriptions(long topic) throws IOException;
+
+    /** The value of a key, or null. */
+    static native byte[] getMetadata(long store, byte[] key) throws IOException;
 
     /** Reads keys as labels, and values as bodies. */
     static native long metadata(long store, byte[] prefix) throws IOException;
@@ -110,13 +119,22 @@ final class Native {
     /** Reads destinations as labels. The body is the message of a send, or the subscription of an acknowledgement. */
     static native long intents(long prepared) throws IOException;
 
-    /** Sequences a {@link Batch}, fills in the ids of its sends, and returns a write. */
-    static native long commit(long store, byte[] steps, int length, byte[][] bodies, long[] ids) throws IOException;
+    /**
+     * Adds the steps of a {@link Batch} to a transaction, and returns its new handle. This and the next two release
+     * the handle that they are given, and begin a transaction if it is zero.
+     */
+    static native long stage(long store, long transaction, byte[] steps, int length, byte[][] bodies)
+        throws IOException;
 
-    /** Prepares a {@link Batch} durably. */
-    static native long prepare(long store, byte[] steps, int length, byte[][] bodies, byte[] xid) throws IOException;
+    /** Adds the last steps, sequences the commit, fills in the ids of its sends, and returns a write. */
+    static native long commit(long store, long transaction, byte[] steps, int length, byte[][] bodies, long[] ids)
+        throws IOException;
 
-    /** Commits or rolls back a prepared transaction, releases it, and goes on as {@link #commit} does. */
+    /** Adds the last steps, prepares durably, and returns the handle of the prepared transaction. */
+    static native long prepare(long store, long transaction, byte[] steps, int length, byte[][] bodies, byte[] xid)
+        throws IOException;
+
+    /** Commits or rolls back a prepared transaction, releases it, and returns as {@link #commit} does. */
     static native long decide(long prepared, boolean commit, long[] ids) throws IOException;
 
     /** Waits for a write, and releases it. */

@@ -18,8 +18,8 @@ import org.apache.activemq.store.MessageRecoveryListener;
 final class QueueStore extends DestinationStore {
     private final Backlog backlog;
 
-    QueueStore(Engine engine, Transactions transactions, ActiveMQDestination queue) throws IOException {
-        super(engine, transactions, queue);
+    QueueStore(StoreContext shared, ActiveMQDestination queue) throws IOException {
+        super(shared, queue);
         backlog = new Backlog(this, handle);
     }
 
@@ -31,6 +31,11 @@ final class QueueStore extends DestinationStore {
     @Override
     Backlog backlog(String name) {
         return backlog;
+    }
+
+    @Override
+    Backlog.Depth depth() throws IOException {
+        return backlog.depth();
     }
 
     @Override
@@ -52,32 +57,41 @@ final class QueueStore extends DestinationStore {
 
     @Override
     public void recoverNextMessages(int maxReturned, MessageRecoveryListener listener) throws Exception {
-        AtomicInteger left = new AtomicInteger(maxReturned);
+        recoverNextMessages(0, maxReturned, listener);
+    }
+
+    /** Skips {@code offset} messages first. Only ActiveMQ 5.18, from 5.18.5 on, has this in its interface. */
+    public void recoverNextMessages(int offset, int maxReturned, MessageRecoveryListener listener) throws Exception {
+        AtomicInteger position = new AtomicInteger(-Math.max(0, offset));
         backlog.page(maxReturned, message -> {
+            if (position.incrementAndGet() <= 0) {
+                return true;
+            }
             listener.recoverMessage(message);
-            return left.decrementAndGet() > 0 && listener.canRecoveryNextMessage();
+            return position.get() < maxReturned && listener.canRecoveryNextMessage();
         });
     }
 
     /** Reads a range for a backup tool. An offset counts messages from the head of the queue. */
     @Override
+    @SuppressWarnings("removal") // The successor of isUseDedicatedCursor is missing before 5.19.9 and 6.2.8.
     public void recoverMessages(MessageRecoveryContext range) throws Exception {
         int count = range.getMaxMessageCountReturned();
         long lastOrder = orderOf(range.getEndMessageId(), Long.MAX_VALUE);
         range.setEndSequenceId(lastOrder);
-        Backlog.Taker taker = message -> {
+        Backlog.Receiver receiver = message -> {
             range.recoverMessage(message);
             return range.canRecoveryNextMessage((Long) message.getMessageId().getFutureOrSequenceLong());
         };
-        if (!range.isUseIsolatedCursor()) {
-            backlog.page(count, taker);
+        if (!range.isUseDedicatedCursor()) {
+            backlog.page(count, receiver);
             return;
         }
         long skip = Objects.requireNonNullElse(range.getOffset(), 0L);
-        try (Reader reader = backlog.read(orderOf(range.getStartMessageId(), 0), false, Reader.PAGE_ENTRIES)) {
+        try (Reader reader = engine.browse(handle, orderOf(range.getStartMessageId(), 0), false)) {
             Entry entry = reader.next();
-            while (entry != null && entry.locator().order() <= lastOrder
-                    && (skip-- > 0 || taker.take(decode(entry.locator(), entry.body())))) {
+            while (entry != null && entry.locator.order <= lastOrder
+                    && (skip-- > 0 || receiver.receive(decode(entry.locator, entry.body())))) {
                 entry = reader.next();
             }
         }
@@ -85,11 +99,12 @@ final class QueueStore extends DestinationStore {
 
     private long orderOf(String messageId, long otherwise) throws IOException {
         Locator locator = messageId == null || messageId.isBlank() ? null : locate(new MessageId(messageId));
-        return locator == null ? otherwise : locator.order();
+        return locator == null ? otherwise : locator.order;
     }
 
     @Override
     public void resetBatching() {
+        backlog.seenBelow(lastAddedOrder() + 1);
         backlog.rewind();
     }
 
@@ -97,7 +112,7 @@ final class QueueStore extends DestinationStore {
     public void setBatch(MessageId lastCached) throws IOException {
         Locator locator = locate(lastCached);
         if (locator != null) {
-            backlog.resumeAt(locator.order() + 1);
+            backlog.resumeAt(locator.order + 1);
         }
     }
 }

@@ -5,7 +5,7 @@ import java.nio.ByteBuffer;
 import java.util.ArrayList;
 import java.util.List;
 
-/** Iterates over a native reader, with one crossing for each page of entries. */
+/** Iterates over a native reader, with one JNI call for each page of entries. */
 final class Reader implements AutoCloseable {
     static final int PAGE_ENTRIES = 200;
 
@@ -20,10 +20,14 @@ final class Reader implements AutoCloseable {
         this.pageEntries = pageEntries;
     }
 
+    Reader(Engine engine, long handle) {
+        this(engine, handle, PAGE_ENTRIES);
+    }
+
     /** All the entries of a reader that is known to be short. */
     static List<Entry> all(Engine engine, long handle) throws IOException {
         List<Entry> entries = new ArrayList<>();
-        try (Reader reader = new Reader(engine, handle, PAGE_ENTRIES)) {
+        try (Reader reader = new Reader(engine, handle)) {
             for (Entry entry = reader.next(); entry != null; entry = reader.next()) {
                 entries.add(entry);
             }
@@ -36,7 +40,7 @@ final class Reader implements AutoCloseable {
         if (!page.hasRemaining()) {
             page = ByteBuffer.wrap(engine.watch(() -> Native.read(handle, pageEntries)));
         }
-        return page.hasRemaining() ? Entry.parse(page) : null;
+        return page.hasRemaining() ? new Entry(page) : null;
     }
 
     @Override

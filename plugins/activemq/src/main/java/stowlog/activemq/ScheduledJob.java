@@ -1,6 +1,5 @@
 package stowlog.activemq;
 
-import jakarta.jms.MessageFormatException;
 import java.io.ByteArrayInputStream;
 import java.io.ByteArrayOutputStream;
 import java.io.DataInputStream;
@@ -20,18 +19,37 @@ final class ScheduledJob implements Job {
     private String destinationName;
 
     /** When a job runs. The times are in milliseconds, and a negative {@code repeat} means for ever. */
-    record Timing(String cron, long start, long delay, long period, int repeat, int runs, long due) {
+    static final class Timing {
         /**
-         * The broker's redelivery plug-in schedules a copy of a message, and only then acknowledges the original.
-         * A copy that came back sooner would be dropped as a duplicate.
+         * Every wait starts this long after the job is scheduled; KahaDB rounds the start up by as much. The
+         * broker's redelivery plug-in schedules a copy of a message, and only then acknowledges the original. A copy
+         * that came back at once would be dropped as a duplicate.
          */
-        private static final long MIN_WAIT_MILLIS = 500;
+        static final long START_DELAY_MILLIS = 500;
 
-        /** The first run comes after the delay, or else the period, from the cron entry's next time or from now. */
+        final long due;
+        private final String cron;
+        private final long start;
+        private final long delay;
+        private final long period;
+        private final int repeat;
+        private final int runs;
+
+        private Timing(String cron, long start, long delay, long period, int repeat, int runs, long due) {
+            this.cron = cron;
+            this.start = start;
+            this.delay = delay;
+            this.period = period;
+            this.repeat = repeat;
+            this.runs = runs;
+            this.due = due;
+        }
+
+        /** The first run comes after the delay, or else the period, from the cron entry's next time or the start. */
         static Timing first(String cron, long delay, long period, int repeat, long now) throws IOException {
-            long from = cron.isEmpty() ? now : nextOfCron(cron, now);
-            long due = later(from, delay > 0 ? delay : period);
-            return new Timing(cron, now, delay, period, repeat, 0, Math.max(due, now + MIN_WAIT_MILLIS));
+            long start = now + START_DELAY_MILLIS;
+            long from = cron.isEmpty() ? start : nextOfCron(cron, start);
+            return new Timing(cron, start, delay, period, repeat, 0, later(from, delay > 0 ? delay : period));
         }
 
         /** The run that follows one at {@code now}, or null. A cron job keeps its repeats for each of its times. */
@@ -44,7 +62,7 @@ final class ScheduledJob implements Job {
             return next > now ? new Timing(cron, start, delay, period, repeat, runs + 1, next) : null;
         }
 
-        /** A client chooses the wait, so it may be negative, or enough to overflow. */
+        /** A client chooses the wait, so it may be negative, or large enough to overflow. */
         private static long later(long time, long wait) {
             return time + Math.max(0, Math.min(wait, Long.MAX_VALUE - time));
         }
@@ -52,7 +70,8 @@ final class ScheduledJob implements Job {
         private static long nextOfCron(String cron, long now) throws IOException {
             try {
                 return CronParser.getNextScheduledTime(cron, now);
-            } catch (MessageFormatException | IllegalArgumentException e) {
+            } catch (Exception e) {
+                // The parser's exception is in javax.jms or jakarta.jms, depending on the broker's version.
                 throw new IOException("the cron entry \"" + cron + "\" is malformed: " + e.getMessage(), e);
             }
         }
@@ -85,6 +104,10 @@ final class ScheduledJob implements Job {
         out.writeLong(timing.due);
         out.write(payload);
         return new ByteSequence(bytes.toByteArray());
+    }
+
+    boolean isDueBetween(long first, long last) {
+        return first <= timing.due && timing.due <= last;
     }
 
     @Override

@@ -4,11 +4,8 @@ import java.io.IOException;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Comparator;
-import java.util.LinkedHashMap;
 import java.util.List;
-import java.util.Map;
 import java.util.Objects;
-import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicLong;
 import java.util.concurrent.locks.LockSupport;
@@ -20,41 +17,32 @@ import org.apache.activemq.util.ByteSequence;
 import org.apache.activemq.util.IdGenerator;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
+import stowlog.activemq.ScheduledJob.Timing;
 
-/**
- * One job scheduler. Each job is a delayed message, so stowlog keeps the timers, and jobs take no memory while they
- * wait. A job that has fallen due is in the scheduler's queue, from which one thread runs it.
- */
+/** One job scheduler: the broker's interface to a {@link JobQueue}, and the thread that runs the jobs that are due. */
 final class Scheduler implements JobScheduler {
-    /** No destination of the broker's has a comma in its name, since that joins the parts of a composite. */
-    static final String QUEUE_PREFIX = "jobs,";
     private static final Logger LOG = LoggerFactory.getLogger(Scheduler.class);
     private static final IdGenerator IDS = new IdGenerator();
-    /** A job may be held up by flow control, which must not keep the broker from stopping. */
-    private static final long STOP_PATIENCE_SECONDS = 3;
-    private static final long RETRY_SECONDS = 5;
+    /** A job may be blocked by flow control, which must not keep the broker from stopping. */
+    private static final long STOP_TIMEOUT_SECONDS = 3;
+    /** The broker logs each failed send, so the wait between attempts doubles. */
+    private static final long FIRST_RETRY_MILLIS = 100;
+    private static final long MAX_RETRY_MILLIS = 3200;
 
-    private final Engine engine;
     private final String name;
-    private final long queue;
-    private final List<JobListener> listeners = new CopyOnWriteArrayList<>();
-    /** Held while a job runs and is replaced by its next run, so that listing and removing see it exactly once. */
+    private final JobQueue queue;
+    private final JobRunner runner;
+    /** Held while a job runs, so that stopping can wait for it. */
     private final ReentrantLock running = new ReentrantLock(true);
     /** The thread that runs jobs. One that finds another here, or none, ends. */
     private volatile Thread dispatcher;
+    /** The job that has run, but that a full disk has kept from being replaced by its next run. */
+    private Locator alreadyRun;
 
-    private record Found(Locator locator, boolean waiting, ScheduledJob job) {
-    }
-
-    /** Is shown each job, and says whether to go on. */
-    private interface Visitor {
-        boolean visit(Found found) throws IOException;
-    }
-
-    Scheduler(Engine engine, String name) throws IOException {
-        this.engine = engine;
+    Scheduler(String name, JobQueue queue, JobRunner runner) {
         this.name = name;
-        queue = Native.destination(engine.handle, QUEUE_PREFIX + name, false);
+        this.queue = queue;
+        this.runner = runner;
     }
 
     @Override
@@ -74,92 +62,75 @@ final class Scheduler implements JobScheduler {
     @Override
     public synchronized void stopDispatching() throws InterruptedException {
         dispatcher = null;
-        if (running.tryLock(STOP_PATIENCE_SECONDS, TimeUnit.SECONDS)) {
+        if (running.tryLock(STOP_TIMEOUT_SECONDS, TimeUnit.SECONDS)) {
             running.unlock();
         }
     }
 
     void delete() throws IOException, InterruptedException {
         stopDispatching();
-        Native.delete(queue);
-        Native.release(queue);
+        queue.delete();
+    }
+
+    private boolean isDispatcher() {
+        return dispatcher == Thread.currentThread();
     }
 
     private void dispatch() {
-        while (dispatcher == Thread.currentThread()) {
-            try {
-                engine.run(() -> Native.awaitMessage(queue));
-                runDue();
+        long retryMillis = 0;
+        while (isDispatcher()) {
+            try (Reader due = queue.awaitDue()) {
+                for (Entry entry = due.next(); entry != null && isDispatcher(); entry = due.next()) {
+                    run(entry.locator, ScheduledJob.decode(entry.body()));
+                    retryMillis = 0;
+                }
             } catch (IOException e) {
-                // A full disk ends here, and the job is kept. If the store has stopped, the broker has been told.
-                if (dispatcher == Thread.currentThread()) {
-                    LOG.error("The scheduler {} is held up: {}", name, e.getMessage());
-                    LockSupport.parkNanos(TimeUnit.SECONDS.toNanos(RETRY_SECONDS));
+                // The job is kept, and is tried again. If the store has stopped, the broker has been told.
+                if (isDispatcher()) {
+                    if (retryMillis == 0) {
+                        LOG.warn("The jobs of the scheduler {} have to wait: {}", name, e.getMessage());
+                    }
+                    retryMillis = Math.min(MAX_RETRY_MILLIS, Math.max(FIRST_RETRY_MILLIS, 2 * retryMillis));
+                    LockSupport.parkNanos(TimeUnit.MILLISECONDS.toNanos(retryMillis));
                 }
             }
         }
     }
 
-    /** Runs a page of the jobs that are due. */
-    private void runDue() throws IOException {
+    private void run(Locator locator, ScheduledJob job) throws IOException {
         running.lock();
-        try (Reader reader = due()) {
-            for (int count = 0; count < Reader.PAGE_ENTRIES && dispatcher == Thread.currentThread(); count++) {
-                Entry entry = reader.next();
-                if (entry == null) {
-                    return;
-                }
-                run(entry.locator(), ScheduledJob.decode(entry.body()));
+        try {
+            if (!isDispatcher() || !queue.isDue(locator)) {
+                return;
             }
+            long now = System.currentTimeMillis();
+            List<ScheduledJob> successors = new ArrayList<>();
+            if (!job.getCronEntry().isEmpty() && job.getRepeat() != 0) {
+                // A cron entry with repeats starts a series of runs at each of its times.
+                Timing series = Timing.first("", job.getDelay(), job.getPeriod(), job.getRepeat(), now);
+                successors.add(new ScheduledJob(IDS.generateId(), series, job.getPayload()));
+            } else if (!locator.equals(alreadyRun)) {
+                runner.run(job);
+                alreadyRun = locator;
+            }
+            Timing next = job.timing.next(now);
+            if (next != null) {
+                successors.add(new ScheduledJob(job.getJobId(), next, job.getPayload()));
+            }
+            queue.replace(locator, successors);
         } finally {
             running.unlock();
         }
     }
 
-    private void run(Locator locator, ScheduledJob job) throws IOException {
-        long now = System.currentTimeMillis();
-        Batch batch = new Batch(engine).ack(queue, locator);
-        if (job.getCronEntry().isEmpty() || job.getRepeat() == 0) {
-            for (JobListener listener : listeners) {
-                try {
-                    listener.scheduledJob(job.getJobId(), new ByteSequence(job.getPayload()));
-                } catch (RuntimeException e) {
-                    LOG.error("A listener failed on the job {}", job.getJobId(), e);
-                }
-            }
-            // Stopping has given up waiting for this send, which may have failed. The job runs again next time.
-            if (dispatcher != Thread.currentThread() && !running.hasQueuedThreads()) {
-                return;
-            }
-        } else {
-            // A cron entry with repeats starts a series of runs at each of its times.
-            ScheduledJob.Timing series = ScheduledJob.Timing.first("", job.getDelay(), job.getPeriod(),
-                job.getRepeat(), now);
-            add(batch, new ScheduledJob(IDS.generateId(), series, job.getPayload()));
-        }
-        ScheduledJob.Timing next = job.timing.next(now);
-        if (next != null) {
-            add(batch, new ScheduledJob(job.getJobId(), next, job.getPayload()));
-        }
-        batch.commit().detach();
-    }
-
-    private Batch add(Batch batch, ScheduledJob job) throws IOException {
-        return batch.send(queue, job.encode(), 0, job.timing.due());
-    }
-
-    private Reader due() throws IOException {
-        return new Reader(engine, Native.browse(queue, new long[Backlog.PRIORITIES], false), Reader.PAGE_ENTRIES);
-    }
-
     @Override
     public void addListener(JobListener listener) {
-        listeners.add(listener);
+        runner.listeners.add(listener);
     }
 
     @Override
     public void removeListener(JobListener listener) {
-        listeners.remove(listener);
+        runner.listeners.remove(listener);
     }
 
     @Override
@@ -175,43 +146,15 @@ final class Scheduler implements JobScheduler {
     @Override
     public void schedule(String jobId, ByteSequence payload, String cron, long delay, long period, int repeat)
             throws IOException {
-        ScheduledJob.Timing timing = ScheduledJob.Timing.first(
+        Timing timing = Timing.first(
             Objects.requireNonNullElse(cron, ""), delay, period, repeat, System.currentTimeMillis());
         byte[] bytes = Arrays.copyOfRange(payload.data, payload.offset, payload.offset + payload.length);
-        add(new Batch(engine), new ScheduledJob(jobId, timing, bytes)).commit().await();
-    }
-
-    /** The waiting jobs come first, so one that falls due meanwhile may be shown twice but is never missed. */
-    private void visit(Visitor visitor) throws IOException {
-        running.lock();
-        try {
-            for (boolean waiting : new boolean[] {true, false}) {
-                try (Reader reader = waiting ? new Reader(engine, Native.delayed(queue), Reader.PAGE_ENTRIES) : due()) {
-                    for (Entry entry = reader.next(); entry != null; entry = reader.next()) {
-                        if (!visitor.visit(new Found(entry.locator(), waiting, ScheduledJob.decode(entry.body())))) {
-                            return;
-                        }
-                    }
-                }
-            }
-        } finally {
-            running.unlock();
-        }
-    }
-
-    /** Says whether it removed the job. One that has just fallen due is met again in the queue. */
-    private boolean remove(Found found) throws IOException {
-        Locator at = found.locator;
-        if (found.waiting) {
-            return engine.watch(() -> Native.cancel(queue, at.order(), at.lane(), at.sequence()));
-        }
-        new Batch(engine).ack(queue, at).commit().await();
-        return true;
+        queue.add(new ScheduledJob(jobId, timing, bytes));
     }
 
     @Override
     public void remove(String jobId) throws IOException {
-        visit(found -> !(found.job.getJobId().equals(jobId) && remove(found)));
+        queue.remove(job -> job.getJobId().equals(jobId), 1);
     }
 
     @Override
@@ -226,21 +169,14 @@ final class Scheduler implements JobScheduler {
 
     @Override
     public void removeAllJobs(long start, long finish) throws IOException {
-        visit(found -> {
-            if (start <= found.job.timing.due() && found.job.timing.due() <= finish) {
-                remove(found);
-            }
-            return true;
-        });
+        queue.remove(job -> job.isDueBetween(start, finish), Long.MAX_VALUE);
     }
 
     @Override
     public long getNextScheduleTime() throws IOException {
         AtomicLong first = new AtomicLong(-1);
-        visit(found -> {
-            first.accumulateAndGet(found.job.timing.due(), (least, due) -> least < 0 ? due : Math.min(least, due));
-            return true;
-        });
+        queue.forEach(
+            job -> first.accumulateAndGet(job.timing.due, (least, due) -> least < 0 ? due : Math.min(least, due)));
         return first.get();
     }
 
@@ -257,14 +193,13 @@ final class Scheduler implements JobScheduler {
 
     @Override
     public List<Job> getAllJobs(long start, long finish) throws IOException {
-        Map<String, ScheduledJob> jobs = new LinkedHashMap<>();
-        visit(found -> {
-            if (start <= found.job.timing.due() && found.job.timing.due() <= finish) {
-                jobs.put(found.job.getJobId() + "@" + found.job.timing.due(), found.job);
+        List<ScheduledJob> jobs = new ArrayList<>();
+        queue.forEach(job -> {
+            if (job.isDueBetween(start, finish)) {
+                jobs.add(job);
             }
-            return true;
         });
-        return new ArrayList<>(
-            jobs.values().stream().sorted(Comparator.comparingLong(job -> job.timing.due())).toList());
+        jobs.sort(Comparator.comparingLong(job -> job.timing.due));
+        return new ArrayList<>(jobs);
     }
 }

@@ -10,10 +10,14 @@ import org.apache.activemq.util.ServiceStopper;
 import org.apache.activemq.util.ServiceSupport;
 import org.slf4j.LoggerFactory;
 
-/** The job scheduler's store. It is part of the message store, so a job and its message are written in order. */
+/**
+ * The job schedulers, in a stowlog store of their own. As with KahaDB, jobs count against the broker's
+ * {@code jobSchedulerUsage} and not its {@code storeUsage}, and deleting all messages leaves them.
+ */
 final class Schedulers extends ServiceSupport implements JobSchedulerStore {
     private final StowlogPersistenceAdapter adapter;
     private final Map<String, Scheduler> schedulers = new ConcurrentHashMap<>();
+    private volatile Engine engine;
 
     Schedulers(StowlogPersistenceAdapter adapter) {
         this.adapter = adapter;
@@ -27,31 +31,58 @@ final class Schedulers extends ServiceSupport implements JobSchedulerStore {
     /** The broker names the directory of KahaDB's jobs. Jobs left there never run, which is worth a warning. */
     @Override
     public void setDirectory(File directory) {
-        if (new File(directory, KahaDbSide.SCHEDULER_INDEX_FILE).exists()) {
+        if (new File(directory, OfflineKahaDb.SCHEDULER_INDEX_FILE).exists()) {
             LoggerFactory.getLogger(Schedulers.class).warn("KahaDB's scheduled jobs in {} are not read. They run"
                 + " only if they were copied with the --scheduler option of stowlog.activemq.Migrate", directory);
         }
     }
 
-    /** Jobs count towards the broker's store usage, and so not again here. */
     @Override
     public long size() {
-        return 0;
+        Engine open = engine;
+        return open == null ? 0 : Engine.unchecked(open::usage).chargedBytes;
     }
 
     @Override
     public synchronized JobScheduler getJobScheduler(String name) throws IOException {
-        if (!schedulers.containsKey(name)) {
-            schedulers.put(name, new Scheduler(adapter.engine(), name));
+        Scheduler scheduler = schedulers.get(name);
+        if (scheduler == null) {
+            scheduler = new Scheduler(name, open(name), new JobRunner(adapter.context(), adapter.getBrokerService()));
+            schedulers.put(name, scheduler);
         }
-        return schedulers.get(name);
+        return scheduler;
     }
 
-    /** Whether the store has ever had a scheduler of this name. */
+    /** Release 0.1 kept jobs in the message store. They move from there, unless it is open only for reading. */
+    private JobQueue open(String name) throws IOException {
+        Engine messages = adapter.engine();
+        if (!JobQueue.exists(messages, name)) {
+            return new JobQueue(engine(), name);
+        }
+        JobQueue old = new JobQueue(messages, name);
+        if (messages.readOnly) {
+            return old;
+        }
+        // A move that a crash has cut short starts again.
+        new JobQueue(engine(), name).delete();
+        JobQueue moved = new JobQueue(engine(), name);
+        old.copyTo(moved);
+        old.delete();
+        return moved;
+    }
+
+    private Engine engine() throws IOException {
+        Engine open = engine;
+        if (open == null) {
+            throw new IOException("the scheduler of " + adapter + " is not started");
+        }
+        return open;
+    }
+
+    /** Whether there is a scheduler of this name. */
     boolean has(String name) throws IOException {
-        Engine engine = adapter.engine();
-        return Reader.all(engine, Native.destinations(engine.handle)).stream()
-            .anyMatch(entry -> entry.label().equals(Scheduler.QUEUE_PREFIX + name));
+        Engine open = engine;
+        return open != null && JobQueue.exists(open, name) || JobQueue.exists(adapter.engine(), name);
     }
 
     @Override
@@ -65,14 +96,23 @@ final class Schedulers extends ServiceSupport implements JobSchedulerStore {
     }
 
     @Override
-    protected void doStart() {
+    protected void doStart() throws IOException {
+        engine = adapter.openSchedulerStore();
     }
 
     @Override
-    protected void doStop(ServiceStopper stopper) throws InterruptedException {
-        for (Scheduler scheduler : schedulers.values()) {
-            scheduler.stopDispatching();
+    protected void doStop(ServiceStopper stopper) throws IOException, InterruptedException {
+        Engine closing = engine;
+        try {
+            for (Scheduler scheduler : schedulers.values()) {
+                scheduler.stopDispatching();
+            }
+        } finally {
+            schedulers.clear();
+            engine = null;
+            if (closing != null) {
+                closing.close();
+            }
         }
-        schedulers.clear();
     }
 }

@@ -6,10 +6,12 @@ import java.io.File;
 import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.nio.file.Files;
+import java.util.ArrayList;
 import java.util.HashMap;
+import java.util.HashSet;
+import java.util.List;
 import java.util.Map;
 import java.util.Set;
-import java.util.stream.Collectors;
 import org.apache.activemq.broker.ConnectionContext;
 import org.apache.activemq.broker.LockableServiceSupport;
 import org.apache.activemq.broker.Locker;
@@ -50,6 +52,9 @@ public final class StowlogPersistenceAdapter extends LockableServiceSupport
         implements PersistenceAdapter, NoLocalSubscriptionAware {
     /** The store has a folder of its own, because the broker's lock file lies in the directory. */
     static final String STORE_FOLDER = "store";
+    private static final String SCHEDULER_FOLDER = "scheduler";
+    private static final long MIN_MEMORY_BYTES = 4L << 20;
+    private static final int SCHEDULER_MEMORY_DIVISOR = 8;
     private static final Logger LOG = LoggerFactory.getLogger(StowlogPersistenceAdapter.class);
     private static final int FIRST_VERSION_WITH_NO_LOCAL = 11;
 
@@ -61,7 +66,7 @@ public final class StowlogPersistenceAdapter extends LockableServiceSupport
     private long maxDiskBytes;
     private boolean readOnly;
     private boolean deleteOnStart;
-    private volatile Engine engine;
+    private volatile StoreContext context;
 
     /** The directory, which is {@code stowlog} in the broker's data directory unless it has been set. */
     @Override
@@ -83,7 +88,10 @@ public final class StowlogPersistenceAdapter extends LockableServiceSupport
         return memoryBytes;
     }
 
-    /** Sets all that stowlog uses for caches and buffers, outside the Java heap: 128 MiB by default, 4 at least. */
+    /**
+     * Sets what the message store uses for caches and buffers, outside the Java heap: 128 MiB by default, 4 at least.
+     * The store of scheduled jobs takes an eighth as much again.
+     */
     public void setMemoryBytes(long memoryBytes) {
         this.memoryBytes = memoryBytes;
     }
@@ -92,7 +100,7 @@ public final class StowlogPersistenceAdapter extends LockableServiceSupport
         return maxDiskBytes;
     }
 
-    /** Sets the most that the store's files may take, 8 MiB at least. By default, or with zero, it is the disk. */
+    /** Sets the most that messages, and again jobs, may take on the disk: 8 MiB at least, or zero for no limit. */
     public void setMaxDiskBytes(long maxDiskBytes) {
         this.maxDiskBytes = maxDiskBytes;
     }
@@ -105,7 +113,7 @@ public final class StowlogPersistenceAdapter extends LockableServiceSupport
 
     @Override
     public void init() throws IOException {
-        if (Files.exists(getDirectory().toPath().resolve(KahaDbSide.INDEX_FILE))) {
+        if (Files.exists(getDirectory().toPath().resolve(OfflineKahaDb.INDEX_FILE))) {
             throw new IOException(getDirectory() + " is a KahaDB directory; copy it to a new one with "
                 + "stowlog.activemq.Migrate, and give stowlog that");
         }
@@ -121,14 +129,14 @@ public final class StowlogPersistenceAdapter extends LockableServiceSupport
     @Override
     protected void doStart() throws Exception {
         open();
-        LOG.info("{} is open, with {}", this, new String(Native.ioPath(engine.handle), UTF_8));
+        LOG.info("{} is open, with {}", this, new String(Native.ioPath(engine().handle), UTF_8));
         if (brokerService != null && brokerService.isUseJmx()) {
             PersistenceAdapterView view = new PersistenceAdapterView(this);
             view.setInflightTransactionViewCallable(transactions::describe);
             view.setDataViewCallable(() -> {
                 Engine.Usage usage = engine().usage();
-                return "fileBytes=%d, liveBytes=%d, damagedReads=%d"
-                    .formatted(usage.fileBytes(), usage.liveBytes(), usage.damagedReads());
+                return "fileBytes=" + usage.fileBytes + ", liveBytes=" + usage.liveBytes
+                    + ", damagedReads=" + usage.damagedReads;
             });
             view.setPersistenceAdapterStatistics(statistics);
             AnnotatedMBean.registerMBean(brokerService.getManagementContext(), view, BrokerMBeanSupport
@@ -144,18 +152,26 @@ public final class StowlogPersistenceAdapter extends LockableServiceSupport
         deleteOnStart = false;
         int version = brokerService == null ? CommandTypes.PROTOCOL_STORE_VERSION
             : brokerService.getStoreOpenWireVersion();
-        long handle = Native.open(folder.getPath(), memoryBytes, maxDiskBytes, readOnly);
+        Engine engine = new Engine(folder, memoryBytes, maxDiskBytes, readOnly, statistics, this::failed);
         try {
-            engine = new Engine(handle, readOnly, version, statistics, this::failed);
+            context = new StoreContext(engine, version, transactions, brokerService);
         } finally {
-            if (engine == null) {
-                Native.close(handle);
+            if (context == null) {
+                engine.close();
             }
         }
         if (brokerService != null) {
             // The scheduler encodes its jobs in the broker's version, which must be the store's.
-            brokerService.setStoreOpenWireVersion(engine.wireVersion);
+            brokerService.setStoreOpenWireVersion(context.codec.version);
         }
+    }
+
+    /** Opens the store of scheduled jobs. If the adapter is read-only and there is none, returns null. */
+    Engine openSchedulerStore() throws IOException {
+        File folder = new File(getDirectory(), SCHEDULER_FOLDER);
+        long memory = Math.max(MIN_MEMORY_BYTES, memoryBytes / SCHEDULER_MEMORY_DIVISOR);
+        return readOnly && !folder.exists() ? null
+            : new Engine(folder, memory, maxDiskBytes, readOnly, statistics, this::failed);
     }
 
     private void failed(IOException failure) {
@@ -167,41 +183,52 @@ public final class StowlogPersistenceAdapter extends LockableServiceSupport
 
     @Override
     protected void doStop(ServiceStopper stopper) throws IOException {
-        Engine closing = engine;
-        engine = null;
-        transactions.clear();
+        StoreContext closing = context;
+        context = null;
+        List<DestinationStore> open;
         synchronized (stores) {
+            open = new ArrayList<>(stores.values());
             stores.clear();
         }
-        if (closing != null) {
-            Native.close(closing.handle);
+        if (closing == null) {
+            return;
+        }
+        try {
+            for (DestinationStore store : open) {
+                if (!Native.hasFailed(closing.engine.handle)) {
+                    store.index.flush();
+                }
+            }
+        } finally {
+            closing.engine.close();
         }
     }
 
-    Engine engine() throws IOException {
-        Engine open = engine;
+    StoreContext context() throws IOException {
+        StoreContext open = context;
         if (open == null) {
             throw new IOException(this + " is not started");
         }
         return open;
     }
 
-    /** Before the start, this takes effect once the lock is held, so that a standby deletes nothing early. */
+    Engine engine() throws IOException {
+        return context().engine;
+    }
+
+    /** As with KahaDB, this takes effect at the next start, once the lock is held, and leaves the scheduled jobs. */
     @Override
-    public void deleteAllMessages() throws IOException {
+    public void deleteAllMessages() {
         deleteOnStart = true;
-        if (engine != null) {
-            doStop(null);
-            open();
-        }
     }
 
     DestinationStore store(ActiveMQDestination destination) throws IOException {
         synchronized (stores) {
             DestinationStore store = stores.get(destination);
             if (store == null) {
-                store = destination.isTopic() ? new TopicStore(engine(), transactions, destination)
-                    : new QueueStore(engine(), transactions, destination);
+                store = destination.isTopic() ? new TopicStore(context(), destination)
+                    : new QueueStore(context(), destination);
+                store.open();
                 stores.put(destination, store);
             }
             return store;
@@ -244,9 +271,14 @@ public final class StowlogPersistenceAdapter extends LockableServiceSupport
 
     @Override
     public Set<ActiveMQDestination> getDestinations() {
-        return Engine.unchecked(() -> Reader.all(engine(), Native.destinations(engine().handle))).stream()
-            .filter(entry -> !entry.label().startsWith(Scheduler.QUEUE_PREFIX))
-            .map(Entry::destination).collect(Collectors.toSet());
+        return Engine.unchecked(() -> {
+            Set<ActiveMQDestination> destinations = new HashSet<>();
+            for (Entry entry : engine().destinations()) {
+                destinations.add(Names.destination(engine(), entry));
+            }
+            destinations.remove(null);
+            return destinations;
+        });
     }
 
     @Override
@@ -261,14 +293,14 @@ public final class StowlogPersistenceAdapter extends LockableServiceSupport
 
     @Override
     public long getLastMessageBrokerSequenceId() {
-        Engine open = engine;
-        return open == null ? 0 : open.marks.lastOfBroker();
+        StoreContext open = context;
+        return open == null ? 0 : open.producers.lastOfBroker();
     }
 
     @Override
     public long getLastProducerSequenceId(ProducerId producer) throws IOException {
-        long last = engine().marks.last(producer);
-        // The broker confirms a resend on the strength of this, so the first send has to be durable.
+        long last = context().producers.last(producer);
+        // The broker confirms a resend that this covers without storing it, so the first send must be durable.
         checkpoint(false);
         return last;
     }
@@ -279,16 +311,16 @@ public final class StowlogPersistenceAdapter extends LockableServiceSupport
         open.run(cleanup ? () -> Native.compact(open.handle) : () -> Native.flush(open.handle));
     }
 
-    /** The bytes of the journal and the index, without the spare segments that wait to be reused. */
+    /** What counts against {@code storeUsage}. It leaves out the room that consumers could not free. */
     @Override
     public long size() {
-        Engine open = engine;
-        return open == null ? 0 : Engine.unchecked(open::usage).fileBytes();
+        StoreContext open = context;
+        return open == null ? 0 : Engine.unchecked(open.engine::usage).chargedBytes;
     }
 
     @Override
     public boolean isPersistNoLocal() {
-        return Engine.unchecked(this::engine).wireVersion >= FIRST_VERSION_WITH_NO_LOCAL;
+        return Engine.unchecked(this::context).codec.version >= FIRST_VERSION_WITH_NO_LOCAL;
     }
 
     /** After a failed write the store is trusted only once it has recovered, so the broker has to restart. */
@@ -304,7 +336,7 @@ public final class StowlogPersistenceAdapter extends LockableServiceSupport
     public void setBrokerName(String brokerName) {
     }
 
-    /** This and the next two are for stores that borrow a database's transactions. */
+    /** This and the next two are for stores that use a database's transactions. */
     @Override
     public void beginTransaction(ConnectionContext context) {
     }

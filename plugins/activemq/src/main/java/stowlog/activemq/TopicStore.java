@@ -11,6 +11,7 @@ import java.util.Optional;
 import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.atomic.AtomicInteger;
+import java.util.stream.Collectors;
 import java.util.stream.Stream;
 import org.apache.activemq.broker.ConnectionContext;
 import org.apache.activemq.command.ActiveMQDestination;
@@ -18,45 +19,118 @@ import org.apache.activemq.command.Message;
 import org.apache.activemq.command.MessageAck;
 import org.apache.activemq.command.MessageId;
 import org.apache.activemq.command.SubscriptionInfo;
+import org.apache.activemq.management.CountStatisticImpl;
+import org.apache.activemq.management.SizeStatisticImpl;
 import org.apache.activemq.store.MessageRecoveryListener;
 import org.apache.activemq.store.MessageStoreSubscriptionStatistics;
 import org.apache.activemq.store.TopicMessageStore;
 import org.apache.activemq.util.ByteSequence;
 import org.apache.activemq.util.SubscriptionKey;
-import org.slf4j.Logger;
-import org.slf4j.LoggerFactory;
 
 /** The messages of one topic: a single copy of each, and a stowlog cursor for each durable subscription. */
 final class TopicStore extends DestinationStore implements TopicMessageStore {
-    private static final Logger LOG = LoggerFactory.getLogger(TopicStore.class);
+    /** The note of a subscription whose details are too long for one, and are in the metadata. */
+    private static final String LONG_NOTE = "";
 
+    /** By the name of the store's subscription. */
     private final Map<String, Subscription> subscriptions = new ConcurrentHashMap<>();
+    private final MessageStoreSubscriptionStatistics statistics = new LiveStatistics();
 
-    private record Subscription(SubscriptionInfo info, Backlog backlog) {
+    private static final class Subscription {
+        private final SubscriptionInfo info;
+        private final Backlog backlog;
+
+        Subscription(SubscriptionInfo info, Backlog backlog) {
+            this.info = info;
+            this.backlog = backlog;
+        }
     }
 
-    TopicStore(Engine engine, Transactions transactions, ActiveMQDestination topic) throws IOException {
-        super(engine, transactions, topic);
+    /** Reads each figure from the store when it is asked for. A key is a client id, a colon and a name. */
+    private final class LiveStatistics extends MessageStoreSubscriptionStatistics {
+        LiveStatistics() {
+            super(true);
+        }
+
+        @Override
+        public CountStatisticImpl getMessageCount() {
+            return getMessageCount(null);
+        }
+
+        @Override
+        public SizeStatisticImpl getMessageSize() {
+            return getMessageSize(null);
+        }
+
+        @Override
+        public CountStatisticImpl getMessageCount(String key) {
+            CountStatisticImpl count = new CountStatisticImpl(messageCount.getName(), messageCount.getDescription());
+            count.setEnabled(true);
+            count.setCount(matching(key).mapToLong(backlog -> Engine.unchecked(backlog::depth).messages).sum());
+            return count;
+        }
+
+        @Override
+        public SizeStatisticImpl getMessageSize(String key) {
+            long messages = getMessageCount(key).getCount();
+            SizeStatisticImpl size = new SizeStatisticImpl(messageSize.getName(), messageSize.getDescription()) {
+                @Override
+                public long getCount() {
+                    return messages;
+                }
+            };
+            size.setTotalSize(matching(key).mapToLong(backlog -> Engine.unchecked(() -> size(backlog))).sum());
+            return size;
+        }
+
+        private Stream<Backlog> matching(String key) {
+            return subscriptions.values().stream()
+                .filter(each -> key == null || key.equals(new SubscriptionKey(each.info).toString()))
+                .map(each -> each.backlog);
+        }
+    }
+
+    TopicStore(StoreContext shared, ActiveMQDestination topic) throws IOException {
+        super(shared, topic);
         for (Entry entry : Reader.all(engine, Native.subscriptions(handle))) {
-            ByteSequence info = new ByteSequence(Base64.getDecoder().decode(entry.bodyText()));
-            open(engine.decode(info, SubscriptionInfo.class), entry.bodyText());
+            String note = entry.bodyText();
+            String details = note.equals(LONG_NOTE) ? LongValues.get(engine, longNoteKey(entry.label)) : note;
+            ByteSequence info = new ByteSequence(Base64.getDecoder().decode(details));
+            subscribe(codec.decode(info, SubscriptionInfo.class), note, false);
         }
     }
 
     /** Either part may hold a colon, so the length says where they meet. */
-    private static String name(String clientId, String subscriptionName) {
-        return clientId.length() + ":" + clientId + ":" + subscriptionName;
+    static String name(String clientId, String subscriptionName) {
+        return Names.fit(clientId.length() + ":" + clientId + ":" + subscriptionName);
     }
 
-    private void open(SubscriptionInfo info, String note) throws IOException {
+    private String longNotePrefix() {
+        return "subscription/" + Names.digest(destination.getPhysicalName()) + "/";
+    }
+
+    private String longNoteKey(String name) {
+        return longNotePrefix() + Names.digest(name) + "/";
+    }
+
+    private void subscribe(SubscriptionInfo info, String note, boolean retroactive) throws IOException {
         String name = name(info.getClientId(), info.getSubscriptionName());
-        long cursor = engine.watch(() -> Native.subscribe(handle, name, note));
+        long cursor = engine.watch(() -> Native.subscribe(handle, name, note, retroactive));
         subscriptions.put(name, new Subscription(info, new Backlog(this, cursor)));
     }
 
     @Override
     Collection<Backlog> backlogs() {
-        return subscriptions.values().stream().map(Subscription::backlog).toList();
+        return subscriptions.values().stream().map(each -> each.backlog).collect(Collectors.toList());
+    }
+
+    @Override
+    Backlog.Depth depth() throws IOException {
+        long[] figures = new long[3];
+        if (!isDeleted()) {
+            engine.run(() -> Native.topicStats(handle, figures));
+        }
+        return new Backlog.Depth(figures);
     }
 
     @Override
@@ -70,13 +144,18 @@ final class TopicStore extends DestinationStore implements TopicMessageStore {
         if (lookupSubscription(info.getClientId(), info.getSubscriptionName()) != null) {
             return;
         }
-        if (retroactive && getMessageCount() > 0) {
-            LOG.warn("The retroactive subscription {} starts with the next message of {}, not with the backlog",
-                info.getSubscriptionName(), destination);
-        }
-        ByteSequence encoded = engine.encode(info);
+        ByteSequence encoded = codec.encode(info);
         encoded.compact();
-        open(info, Base64.getEncoder().encodeToString(encoded.data));
+        String note = Base64.getEncoder().encodeToString(encoded.data);
+        try {
+            if (note.length() > LongValues.MAX_VALUE_BYTES) {
+                LongValues.put(engine, longNoteKey(name(info.getClientId(), info.getSubscriptionName())), note);
+                note = LONG_NOTE;
+            }
+            subscribe(info, note, retroactive);
+        } catch (DiskFullException e) {
+            throw e.forClient();
+        }
     }
 
     @Override
@@ -86,8 +165,16 @@ final class TopicStore extends DestinationStore implements TopicMessageStore {
         if (backlog != null) {
             engine.run(() -> Native.unsubscribe(backlog.cursor));
             subscriptions.remove(name);
-            backlog.end();
+            backlog.deleted();
+            engine.removeMetadata(longNoteKey(name));
+            acknowledgedMany();
         }
+    }
+
+    @Override
+    void delete() throws IOException {
+        super.delete();
+        engine.removeMetadata(longNotePrefix());
     }
 
     @Override
@@ -98,7 +185,7 @@ final class TopicStore extends DestinationStore implements TopicMessageStore {
 
     @Override
     public SubscriptionInfo[] getAllSubscriptions() {
-        return subscriptions.values().stream().map(Subscription::info).toArray(SubscriptionInfo[]::new);
+        return subscriptions.values().stream().map(each -> each.info).toArray(SubscriptionInfo[]::new);
     }
 
     @Override
@@ -120,7 +207,10 @@ final class TopicStore extends DestinationStore implements TopicMessageStore {
     @Override
     public void recoverSubscription(String clientId, String subscriptionName, MessageRecoveryListener listener)
             throws Exception {
-        recover(Stream.ofNullable(backlog(name(clientId, subscriptionName))).toList(), listener);
+        Backlog backlog = backlog(name(clientId, subscriptionName));
+        if (backlog != null) {
+            recover(backlog.cursor, listener);
+        }
     }
 
     @Override
@@ -129,39 +219,44 @@ final class TopicStore extends DestinationStore implements TopicMessageStore {
         Backlog backlog = backlog(name(clientId, subscriptionName));
         AtomicInteger taken = new AtomicInteger();
         if (backlog != null) {
-            // A message that the selector turns down does not count towards the page.
+            // A message that the selector rejects does not count towards the page.
             backlog.page(maxReturned,
                 message -> taken.addAndGet(listener.recoverMessage(message) ? 1 : 0) < maxReturned
                     && listener.hasSpace());
         }
     }
 
+    /** Looks at the topic's first {@code maxBrowse} messages, once each, as KahaDB does. */
     @Override
     public Map<SubscriptionKey, List<Message>> recoverExpired(Set<SubscriptionKey> keys, int maxBrowse,
             MessageRecoveryListener listener) throws Exception {
+        Map<SubscriptionKey, Backlog> asked = new HashMap<>();
+        keys.forEach(key -> asked.compute(key, (k, none) -> backlog(name(k.getClientId(), k.getSubscriptionName()))));
         Map<SubscriptionKey, List<Message>> expired = new HashMap<>();
-        // Subscriptions share one copy of an expired message, and one that has not expired is decoded only once.
-        Map<Locator, Optional<Message>> seen = new HashMap<>();
-        for (SubscriptionKey key : keys) {
-            Backlog backlog = backlog(name(key.getClientId(), key.getSubscriptionName()));
-            try (MergedReader reader = new MergedReader(Stream.ofNullable(backlog).toList(), 0, false)) {
-                Entry entry = reader.next();
-                for (int read = 0; entry != null && read < maxBrowse && listener.hasSpace(); read++) {
-                    if (!seen.containsKey(entry.locator())) {
-                        Message message = decode(entry.locator(), entry.body());
-                        boolean isExpired = message.isExpired();
-                        seen.put(entry.locator(), Optional.ofNullable(isExpired ? message : null));
-                        if (isExpired) {
-                            listener.recoverMessage(message);
-                        }
-                    }
-                    seen.get(entry.locator())
-                        .ifPresent(message -> expired.computeIfAbsent(key, k -> new ArrayList<>()).add(message));
-                    entry = reader.next();
+        try (Reader reader = engine.browse(handle, 0, prioritizedMessages)) {
+            Entry entry = reader.next();
+            for (int read = 0; entry != null && read < maxBrowse && listener.hasSpace(); read++) {
+                Message message = decode(entry.locator, entry.body());
+                if (message.isExpired() && addToOwners(asked, entry.locator, message, expired)) {
+                    listener.recoverMessage(message);
                 }
+                entry = reader.next();
             }
         }
         return expired;
+    }
+
+    /** Adds the message to the list of each subscription that has it, and says whether any has. */
+    private static boolean addToOwners(Map<SubscriptionKey, Backlog> backlogs, Locator locator, Message message,
+            Map<SubscriptionKey, List<Message>> lists) throws IOException {
+        boolean any = false;
+        for (Map.Entry<SubscriptionKey, Backlog> each : backlogs.entrySet()) {
+            if (each.getValue().contains(locator)) {
+                lists.computeIfAbsent(each.getKey(), key -> new ArrayList<>()).add(message);
+                any = true;
+            }
+        }
+        return any;
     }
 
     @Override
@@ -172,29 +267,28 @@ final class TopicStore extends DestinationStore implements TopicMessageStore {
     /** It counts what prepared transactions hold, since the broker does not count again after a rollback. */
     @Override
     public int getMessageCount(String clientId, String subscriptionName) throws IOException {
-        return (int) Math.min(Integer.MAX_VALUE, depth(clientId, subscriptionName).messages());
+        Backlog backlog = backlog(name(clientId, subscriptionName));
+        return backlog == null ? 0 : (int) Math.min(Integer.MAX_VALUE, backlog.depth().messages);
     }
 
     @Override
     public long getMessageSize(String clientId, String subscriptionName) throws IOException {
-        return depth(clientId, subscriptionName).bytes();
+        Backlog backlog = backlog(name(clientId, subscriptionName));
+        return backlog == null ? 0 : size(backlog);
     }
 
-    private Backlog.Depth depth(String clientId, String subscriptionName) throws IOException {
-        Backlog backlog = backlog(name(clientId, subscriptionName));
-        return backlog == null ? new Backlog.Depth(0, 0, 0) : backlog.depth();
+    private long size(Backlog backlog) throws IOException {
+        return backlog.isDeleted() ? 0 : backlog.depth().bytes + updates.growth(backlog.cursor);
     }
 
     @Override
     public MessageStoreSubscriptionStatistics getMessageStoreSubStatistics() {
-        MessageStoreSubscriptionStatistics statistics = new MessageStoreSubscriptionStatistics(true);
-        for (Subscription subscription : subscriptions.values()) {
-            String key = new SubscriptionKey(subscription.info).toString();
-            Backlog.Depth depth = Engine.unchecked(subscription.backlog::depth);
-            statistics.getMessageCount(key).add(depth.messages());
-            statistics.getMessageSize(key).addSize(depth.bytes());
-        }
         return statistics;
+    }
+
+    /** Only ActiveMQ 5.18, from 5.18.5 on, has this in its interface. */
+    public void recoverNextMessages(int offset, int maxReturned, MessageRecoveryListener listener) {
+        recoverNextMessages(maxReturned, listener);
     }
 
     @Override

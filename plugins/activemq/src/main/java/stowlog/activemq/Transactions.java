@@ -13,23 +13,27 @@ import org.apache.activemq.command.XATransactionId;
 import org.apache.activemq.store.TransactionRecoveryListener;
 import org.apache.activemq.store.TransactionStore;
 
-/** Local and XA transactions. The broker asks for this before the adapter starts, so it outlives each opening. */
+/**
+ * Local and XA transactions. The broker asks for this before the adapter starts, so it outlives the store. A
+ * transaction stays with the store that it began in, and its commit fails once that has been closed.
+ */
 final class Transactions implements TransactionStore {
     private final StowlogPersistenceAdapter adapter;
-    private final Map<TransactionId, Work> open = new ConcurrentHashMap<>();
+    private final Map<TransactionId, StoreTransaction> open = new ConcurrentHashMap<>();
 
     Transactions(StowlogPersistenceAdapter adapter) {
         this.adapter = adapter;
     }
 
-    Work work(TransactionId id) throws IOException {
-        Engine engine = adapter.engine();
-        return open.computeIfAbsent(id, key -> new Work(engine, 0));
+    /** The transaction with this id, which is begun if need be. */
+    StoreTransaction get(TransactionId id) throws IOException {
+        StoreContext shared = adapter.context();
+        return open.computeIfAbsent(id, key -> new StoreTransaction(shared, 0));
     }
 
     @Override
     public void prepare(TransactionId id) throws IOException {
-        work(id).prepare(encode((XATransactionId) id));
+        get(id).prepare(encode((XATransactionId) id));
     }
 
     @Override
@@ -38,12 +42,12 @@ final class Transactions implements TransactionStore {
         if (preCommit != null) {
             preCommit.run();
         }
-        Work work = open.get(id);
-        if (wasPrepared && (work == null || !work.isPrepared())) {
+        StoreTransaction transaction = find(id);
+        if (wasPrepared && (transaction == null || !transaction.isPrepared())) {
             throw new IOException("transaction " + id + " is not prepared in the store");
         }
-        if (work != null) {
-            work.commit();
+        if (transaction != null) {
+            transaction.commit();
             open.remove(id);
         }
         if (postCommit != null) {
@@ -53,41 +57,58 @@ final class Transactions implements TransactionStore {
 
     @Override
     public void rollback(TransactionId id) throws IOException {
-        Work work = open.get(id);
-        if (work != null) {
-            work.rollback();
+        StoreTransaction transaction = id.isXATransaction() ? find(id) : open.get(id);
+        if (transaction != null) {
+            transaction.rollback();
             open.remove(id);
         }
     }
 
+    /** Null if the transaction has nothing persistent. Only an open store can say so, and a closed one throws. */
+    private StoreTransaction find(TransactionId id) throws IOException {
+        StoreTransaction transaction = open.get(id);
+        if (transaction == null) {
+            adapter.context();
+        }
+        return transaction;
+    }
+
     @Override
     public void recover(TransactionRecoveryListener listener) throws IOException {
-        Engine engine = adapter.engine();
-        for (Entry inDoubt : Reader.all(engine, Native.inDoubt(engine.handle))) {
-            long prepared = inDoubt.locator().order();
-            Work work = new Work(engine, prepared);
-            XATransactionId xid = decode(inDoubt.bodyBuffer());
-            List<Message> messages = new ArrayList<>();
-            List<MessageAck> acks = new ArrayList<>();
-            for (Entry intent : Reader.all(engine, Native.intents(prepared))) {
-                DestinationStore store = adapter.store(intent.destination());
-                // The broker uses these to count, by destination, what the decision adds and gives back.
+        StoreContext shared = adapter.context();
+        for (Entry inDoubt : Reader.all(shared.engine, Native.inDoubt(shared.engine.handle))) {
+            recover(shared, inDoubt.locator.order, decode(inDoubt.bodyBuffer()), listener);
+        }
+    }
+
+    private void recover(StoreContext shared, long prepared, XATransactionId xid, TransactionRecoveryListener listener)
+            throws IOException {
+        StoreTransaction transaction = new StoreTransaction(shared, prepared);
+        // The broker uses these only to count, by destination, what the decision adds and gives back.
+        List<Message> messages = new ArrayList<>();
+        List<MessageAck> acks = new ArrayList<>();
+        try (Reader intents = new Reader(shared.engine, Native.intents(prepared))) {
+            for (Entry intent = intents.next(); intent != null; intent = intents.next()) {
+                DestinationStore store = adapter.store(Names.destination(shared.engine, intent));
                 if (intent.isAck()) {
-                    work.ack(store, store.backlog(intent.bodyText()), intent.locator(), Work.RECOVERED);
+                    transaction.ack(store.backlog(intent.bodyText()), intent.locator, StoreTransaction.RECOVERED);
                     MessageAck ack = new MessageAck();
                     ack.setDestination(store.getDestination());
                     ack.setTransactionId(xid);
                     acks.add(ack);
                 } else {
-                    work.send(store, null, null, null);
-                    Message message = engine.decode(intent.body(), Message.class);
+                    Message message = shared.codec.decode(intent.body(), Message.class);
                     message.setDestination(store.getDestination());
+                    // The bodies would take heap that the broker does not count.
+                    message.setContent(null);
+                    message.setMarshalledProperties(null);
+                    transaction.recoverSend(store, message.getMessageId(), intent.body().length);
                     messages.add(message);
                 }
             }
-            open.put(xid, work);
-            listener.recover(xid, messages.toArray(Message[]::new), acks.toArray(MessageAck[]::new));
         }
+        open.put(xid, transaction);
+        listener.recover(xid, messages.toArray(Message[]::new), acks.toArray(MessageAck[]::new));
     }
 
     private static byte[] encode(XATransactionId xid) {
@@ -108,14 +129,16 @@ final class Transactions implements TransactionStore {
         return xid;
     }
 
+    /** Removes the destination's messages that prepared transactions hold, which a purge of the store passes by. */
+    void removeHeld(DestinationStore store) throws IOException {
+        for (StoreTransaction transaction : open.values()) {
+            transaction.removeHeld(store);
+        }
+    }
+
     /** The transactions that are open or in doubt, for JMX. */
     String describe() {
         return open.keySet().toString();
-    }
-
-    /** Forgets the transactions of a store that is closing. Those that are prepared are recovered from it. */
-    void clear() {
-        open.clear();
     }
 
     @Override

@@ -1,5 +1,8 @@
 package stowlog.activemq;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
+import static java.util.stream.Collectors.toList;
+
 import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
@@ -32,12 +35,11 @@ final class Benchmark {
             System.err.println("measuring " + contender);
             columns.add(measure(contender, Path.of(args[0])));
         }
-        StringBuilder table = new StringBuilder("""
-            | | KahaDB | KahaDB, no concurrent dispatch | stowlog | memory store | stowlog to the better KahaDB |
-            |---|--:|--:|--:|--:|--:|
-            """);
+        StringBuilder table = new StringBuilder(
+            "| | KahaDB | KahaDB, no concurrent dispatch | stowlog | memory store | stowlog to the better KahaDB |\n"
+            + "|---|--:|--:|--:|--:|--:|\n");
         for (String row : columns.get(Contender.STOWLOG.ordinal()).keySet()) {
-            List<Double> figures = columns.stream().map(column -> column.get(row)).toList();
+            List<Double> figures = columns.stream().map(column -> column.get(row)).collect(toList());
             table.append("| ").append(row);
             figures.forEach(figure -> table.append(figure == null ? " | " : format(" | %,.0f", figure)));
             double rival = Math.max(figures.get(0), Objects.requireNonNullElse(figures.get(1), 0.0));
@@ -85,7 +87,7 @@ final class Benchmark {
             Process process = new ProcessBuilder(BrokerProcess.java(options, Workloads.class, contender.name(),
                 directory.toString(), "")).redirectError(ProcessBuilder.Redirect.INHERIT).start();
             Map<String, Double> figures = new LinkedHashMap<>();
-            process.inputReader().lines().map(line -> line.split("\t"))
+            new String(process.getInputStream().readAllBytes(), UTF_8).lines().map(line -> line.split("\t"))
                 .forEach(row -> figures.put(row[0], Double.valueOf(row[1])));
             if (process.waitFor() != 0) {
                 throw new IOException("measuring " + contender + " failed");

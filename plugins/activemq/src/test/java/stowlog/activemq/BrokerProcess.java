@@ -99,9 +99,9 @@ final class BrokerProcess implements AutoCloseable {
         return this;
     }
 
-    /** Has the kernel refuse the broker's writes past the first MiB of any file, which leaves it room for its log. */
+    /** Has the kernel refuse the broker's writes past the first 64 KiB of any file, which leaves room for its log. */
     void breakDisk() throws Exception {
-        ProcessBuilder limit = new ProcessBuilder("prlimit", "--pid=" + process.pid(), "--fsize=" + (1 << 20));
+        ProcessBuilder limit = new ProcessBuilder("prlimit", "--pid=" + process.pid(), "--fsize=" + (64 << 10));
         assertEquals(0, limit.start().waitFor());
     }
 

@@ -1,6 +1,7 @@
 package stowlog.activemq;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
+import static java.util.stream.Collectors.toList;
 import static org.junit.Assert.assertEquals;
 import static org.junit.Assert.assertTrue;
 
@@ -24,15 +25,15 @@ import org.apache.activemq.ActiveMQXAConnectionFactory;
 import org.apache.activemq.command.ActiveMQTextMessage;
 import org.apache.activemq.command.XATransactionId;
 
-/** What the tests do with plain JMS. Messages are texts, and numbered ones carry their number as {@code n} too. */
+/** What the tests do with plain JMS 1.1. Messages are texts, and numbered ones have their number in {@code n} too. */
 final class Clients {
-    static final long PATIENCE_MILLIS = 120_000;
+    static final long TIMEOUT_MILLIS = Long.getLong("timeout", 120_000);
 
     private Clients() {
     }
 
     static void await(String what, Callable<Boolean> condition) throws Exception {
-        long deadline = System.nanoTime() + TimeUnit.MILLISECONDS.toNanos(PATIENCE_MILLIS);
+        long deadline = System.nanoTime() + TimeUnit.MILLISECONDS.toNanos(TIMEOUT_MILLIS);
         while (!condition.call()) {
             assertTrue("gave up waiting for: " + what, System.nanoTime() < deadline);
             Thread.sleep(20);
@@ -41,14 +42,14 @@ final class Clients {
 
     /** A factory that never gives a message up as poison. */
     static ActiveMQXAConnectionFactory xaFactory(String url) {
-        return patient(new ActiveMQXAConnectionFactory(url));
+        return withoutPoison(new ActiveMQXAConnectionFactory(url));
     }
 
     static ActiveMQConnectionFactory factory(String url) {
-        return patient(new ActiveMQConnectionFactory(url));
+        return withoutPoison(new ActiveMQConnectionFactory(url));
     }
 
-    private static <T extends ActiveMQConnectionFactory> T patient(T factory) {
+    private static <T extends ActiveMQConnectionFactory> T withoutPoison(T factory) {
         factory.setWatchTopicAdvisories(false);
         factory.getRedeliveryPolicy().setMaximumRedeliveries(-1);
         factory.getRedeliveryPolicy().setInitialRedeliveryDelay(0);
@@ -74,31 +75,38 @@ final class Clients {
         return message;
     }
 
+    static TextMessage padded(int number, int bytes) throws JMSException {
+        TextMessage message = numbered(number);
+        message.setStringProperty("padding", "x".repeat(bytes));
+        return message;
+    }
+
     static List<Integer> range(int from, int to) {
-        return IntStream.range(from, to).boxed().toList();
+        return IntStream.range(from, to).boxed().collect(toList());
     }
 
     static void send(Session session, Destination destination, List<Integer> numbers) throws JMSException {
-        try (MessageProducer producer = session.createProducer(destination)) {
-            for (int number : numbers) {
-                producer.send(numbered(number));
-            }
+        MessageProducer producer = session.createProducer(destination);
+        for (int number : numbers) {
+            producer.send(numbered(number));
         }
+        producer.close();
     }
 
     /** The next message, which is expected to come. */
     static Message next(MessageConsumer consumer) throws JMSException {
-        return Objects.requireNonNull(consumer.receive(PATIENCE_MILLIS), "a message is missing");
+        return Objects.requireNonNull(consumer.receive(TIMEOUT_MILLIS), "a message is missing");
     }
 
     /** Receives the {@code count} messages that are expected, and then any that follow promptly. */
     static List<Integer> drain(MessageConsumer consumer, int count) throws JMSException {
         List<Integer> numbers = new ArrayList<>();
-        try (consumer) {
-            while (consumer.receive(numbers.size() < count ? PATIENCE_MILLIS : 200) instanceof TextMessage message) {
-                numbers.add(Integer.valueOf(message.getText()));
-            }
+        Message message = consumer.receive(count > 0 ? TIMEOUT_MILLIS : 200);
+        while (message != null) {
+            numbers.add(Integer.valueOf(((TextMessage) message).getText()));
+            message = consumer.receive(numbers.size() < count ? TIMEOUT_MILLIS : 200);
         }
+        consumer.close();
         return numbers;
     }
 

@@ -6,6 +6,7 @@ import jakarta.jms.Connection;
 import jakarta.jms.Destination;
 import jakarta.jms.JMSException;
 import jakarta.jms.MessageConsumer;
+import jakarta.jms.MessageProducer;
 import jakarta.jms.Session;
 import jakarta.jms.TextMessage;
 import jakarta.jms.XAConnection;
@@ -15,17 +16,20 @@ import java.io.IOException;
 import java.nio.file.Path;
 import java.util.List;
 import java.util.Map;
+import java.util.function.Consumer;
 import javax.transaction.xa.XAResource;
 import javax.transaction.xa.Xid;
 import org.apache.activemq.ActiveMQConnection;
 import org.apache.activemq.TransactionContext;
 import org.apache.activemq.broker.BrokerService;
+import org.apache.activemq.broker.region.Queue;
 import org.apache.activemq.broker.region.policy.PolicyEntry;
 import org.apache.activemq.broker.region.policy.PolicyMap;
 import org.apache.activemq.broker.scheduler.JobScheduler;
 import org.apache.activemq.command.ActiveMQQueue;
 import org.apache.activemq.command.ActiveMQTopic;
 import org.apache.activemq.store.PersistenceAdapter;
+import org.apache.activemq.store.kahadb.KahaDBPersistenceAdapter;
 import org.apache.activemq.store.memory.MemoryPersistenceAdapter;
 import org.junit.rules.TemporaryFolder;
 
@@ -34,8 +38,12 @@ final class Embedded extends TemporaryFolder {
     static final String URL = "vm://embedded?create=false";
     static final ActiveMQQueue QUEUE = new ActiveMQQueue("orders");
     static final ActiveMQTopic TOPIC = new ActiveMQTopic("news");
+    static final ActiveMQQueue DEAD_LETTERS = new ActiveMQQueue("ActiveMQ.DLQ");
 
     final PolicyEntry policy = new PolicyEntry();
+    final PolicyMap policies = new PolicyMap();
+    /** Changes the broker before each start. */
+    Consumer<BrokerService> configure = broker -> { };
     /** The connector that each start opens, if any. */
     String listen;
     BrokerService service;
@@ -58,7 +66,6 @@ final class Embedded extends TemporaryFolder {
     void restart(PersistenceAdapter adapter, String directory, String scheduler) throws Exception {
         stop();
         adapter.setDirectory(path(directory).toFile());
-        PolicyMap policies = new PolicyMap();
         policies.setDefaultEntry(policy);
         service = service(getRoot(), adapter);
         service.setDestinationPolicy(policies);
@@ -67,6 +74,7 @@ final class Embedded extends TemporaryFolder {
         if (listen != null) {
             service.addConnector(listen);
         }
+        configure.accept(service);
         service.start();
         connection = Clients.connect(URL, "client");
         session = Clients.session(connection);
@@ -86,6 +94,49 @@ final class Embedded extends TemporaryFolder {
         service.getSystemUsage().getTempUsage().setLimit(1L << 30);
         service.getSystemUsage().getJobSchedulerUsage().setLimit(1L << 30);
         return service;
+    }
+
+    /** A KahaDB that starts and writes quickly. */
+    static KahaDBPersistenceAdapter kahaDb() {
+        KahaDBPersistenceAdapter adapter = new KahaDBPersistenceAdapter();
+        adapter.setJournalMaxFileLength(1 << 20);
+        adapter.setJournalDiskSyncStrategy("never");
+        return adapter;
+    }
+
+    Engine engine() throws IOException {
+        return ((StowlogPersistenceAdapter) service.getPersistenceAdapter()).engine();
+    }
+
+    Queue queue(ActiveMQQueue queue) throws Exception {
+        return (Queue) service.getDestination(queue);
+    }
+
+    /** The queue's QueueSize. */
+    long size(ActiveMQQueue queue) throws Exception {
+        return queue(queue).getDestinationStatistics().getMessages().getCount();
+    }
+
+    /** Has another broker, on KahaDB, store these messages and forward them to this one. */
+    void bridge(ActiveMQQueue queue, List<TextMessage> messages) throws Exception {
+        long expected = size(queue) + messages.size();
+        KahaDBPersistenceAdapter store = kahaDb();
+        store.setDirectory(newFolder());
+        BrokerService far = service(store.getDirectory(), store);
+        far.setBrokerName("far");
+        far.addNetworkConnector("static:(" + URL + ")").addStaticallyIncludedDestination(queue);
+        far.start();
+        Connection client = Clients.connect("vm://far?create=false", null);
+        try {
+            MessageProducer producer = Clients.session(client).createProducer(queue);
+            for (TextMessage message : messages) {
+                producer.send(message);
+            }
+            Clients.await("the bridge", () -> size(queue) >= expected);
+        } finally {
+            client.close();
+            far.stop();
+        }
     }
 
     int port() throws Exception {
@@ -129,12 +180,13 @@ final class Embedded extends TemporaryFolder {
     }
 
     JobScheduler scheduler() throws Exception {
-        return service.getJobSchedulerStore().getJobScheduler(Side.SCHEDULER);
+        return service.getJobSchedulerStore().getJobScheduler(OfflineStore.SCHEDULER);
     }
 
     /** Prepares an XA transaction that receives {@code count} messages from the queue and sends them to {@code to}. */
     Xid prepareMove(int count, Destination to) throws Exception {
-        try (XAConnection xa = Clients.xaFactory(URL).createXAConnection()) {
+        XAConnection xa = Clients.xaFactory(URL).createXAConnection();
+        try {
             xa.start();
             XASession work = xa.createXASession();
             Xid xid = Clients.xid();
@@ -146,6 +198,8 @@ final class Embedded extends TemporaryFolder {
             work.getXAResource().end(xid, XAResource.TMSUCCESS);
             work.getXAResource().prepare(xid);
             return xid;
+        } finally {
+            xa.close();
         }
     }
 

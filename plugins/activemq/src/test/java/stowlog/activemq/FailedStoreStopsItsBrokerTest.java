@@ -19,7 +19,7 @@ public class FailedStoreStopsItsBrokerTest {
         try (BrokerProcess broker = new BrokerProcess("activemq.xml", folder.getRoot(), "-Dscheduler=false")) {
             Connection connection = Clients.connect(broker.start().url() + "?jms.useAsyncSend=true", null);
             Session session = Clients.session(connection);
-            TextMessage large = session.createTextMessage("x".repeat(2 << 20));
+            TextMessage large = session.createTextMessage("x".repeat(100 << 10));
             broker.breakDisk();
             session.createProducer(Embedded.QUEUE).send(large);
             broker.awaitLog("ERROR stowlog - no more writes until the store is reopened");

@@ -1,5 +1,7 @@
 package stowlog.activemq;
 
+import static java.util.stream.Collectors.toList;
+
 import jakarta.jms.Connection;
 import jakarta.jms.Destination;
 import jakarta.jms.TextMessage;
@@ -53,8 +55,8 @@ public class KilledBrokerLosesNothingTest {
             traffic.flow(100);
 
             List<Integer> sent = traffic.finish();
-            Traffic.expectOnce(url, new ActiveMQQueue("even"), sent.stream().filter(n -> n % 2 == 0).toList());
-            Traffic.expectOnce(url, new ActiveMQQueue("odd"), sent.stream().filter(n -> n % 2 == 1).toList());
+            Traffic.expectOnce(url, new ActiveMQQueue("even"), sent.stream().filter(n -> n % 2 == 0).collect(toList()));
+            Traffic.expectOnce(url, new ActiveMQQueue("odd"), sent.stream().filter(n -> n % 2 == 1).collect(toList()));
         } finally {
             spring.shutdown();
         }

@@ -1,12 +1,14 @@
 package stowlog.activemq;
 
 import static java.nio.charset.StandardCharsets.ISO_8859_1;
+import static java.util.stream.Collectors.toList;
 import static org.junit.Assert.assertEquals;
 import static org.junit.Assert.assertNull;
 import static org.junit.Assert.assertThrows;
 import static org.junit.Assert.assertTrue;
 
 import jakarta.jms.JMSException;
+import jakarta.jms.TextMessage;
 import java.io.ByteArrayOutputStream;
 import java.io.File;
 import java.io.IOException;
@@ -25,9 +27,9 @@ import org.apache.activemq.command.ProducerId;
 import org.apache.activemq.command.TransactionId;
 import org.apache.activemq.store.IndexListener;
 import org.apache.activemq.store.ListenableFuture;
-import org.apache.activemq.store.MessageRecoveryContext;
 import org.apache.activemq.store.MessageRecoveryListener;
 import org.apache.activemq.store.MessageStore;
+import org.apache.activemq.store.TransactionStore;
 import org.junit.After;
 import org.junit.Before;
 import org.junit.Rule;
@@ -36,7 +38,7 @@ import org.junit.rules.TemporaryFolder;
 
 /** The adapter with no broker, as the broker calls it. */
 public class MessageStoreKeepsItsContractTest {
-    private static final ProducerId PRODUCER = new ProducerId("ID:host-1-1-1:1:1:1");
+    static final ProducerId PRODUCER = new ProducerId("ID:host-1-1-1:1:1:1");
 
     @Rule
     public final TemporaryFolder folder = new TemporaryFolder(new File("."));
@@ -62,7 +64,7 @@ public class MessageStoreKeepsItsContractTest {
         open();
     }
 
-    private static Message message(ProducerId producer, int number) throws JMSException {
+    static Message message(ProducerId producer, int number) throws JMSException {
         Message message = (Message) Clients.numbered(number);
         message.setMessageId(new MessageId(producer, number));
         message.getMessageId().setBrokerSequenceId(1000 + number);
@@ -86,7 +88,7 @@ public class MessageStoreKeepsItsContractTest {
         queue.removeMessage(null, ack);
     }
 
-    private static MessageRecoveryListener into(List<Integer> numbers) {
+    static MessageRecoveryListener into(List<Integer> numbers) {
         return Copier.listener(message -> numbers.add((Integer) message.getProperty("n")));
     }
 
@@ -107,6 +109,80 @@ public class MessageStoreKeepsItsContractTest {
     }
 
     @Test
+    public void aCommitFailsOnceItsStoreHasClosed() throws Exception {
+        TransactionId transaction = Clients.xid();
+        TransactionStore transactions = adapter.createTransactionStore();
+        add(0, 1, transaction);
+        adapter.stop();
+        assertThrows(IOException.class, () -> transactions.commit(transaction, false, null, null));
+        assertThrows(IOException.class, () -> transactions.commit(Clients.xid(), false, null, null));
+        assertThrows(IOException.class, () -> transactions.rollback(Clients.xid()));
+        adapter.start();
+        assertThrows(IOException.class, () -> transactions.prepare(transaction));
+        assertThrows(IOException.class, () -> transactions.commit(transaction, false, null, null));
+    }
+
+    /** Closes the store under the adapter, so that the id index loses its cache as in a crash. */
+    private void crash() throws Exception {
+        adapter.engine().close();
+        assertThrows(IOException.class, adapter::stop);
+        open();
+    }
+
+    @Test
+    public void everyStoredMessageIsRecognisedAfterACrash() throws Exception {
+        List<Message> added = add(0, 6000, null);
+        TransactionId holding = Clients.xid();
+        remove(added.get(5000), holding);
+        adapter.createTransactionStore().prepare(holding);
+        add(6000, 6100, null);
+        remove(added.get(7), null);
+        crash();
+
+        TransactionId resending = Clients.xid();
+        List<Message> again = add(0, 3000, resending);
+        adapter.createTransactionStore().commit(resending, false, null, null);
+        again.addAll(add(3000, 6100, null));
+        again.removeIf(message -> message.getMessageId().getFutureOrSequenceLong().equals(-1L));
+        assertEquals(List.of(added.get(7)), again);
+        assertEquals(6099, queue.getMessageCount());
+    }
+
+    @Test
+    public void theIdIndexShrinksWithTheBacklog() throws Exception {
+        List<Message> added = add(0, 13_000, null);
+        int blocks = adapter.engine().metadata("ids/").size();
+        for (Message message : added) {
+            remove(message, null);
+        }
+        assertTrue(adapter.engine().metadata("ids/").size() < blocks / 2);
+        reopen();
+        assertEquals("only the watermark is left", 1, adapter.engine().metadata("ids/").size());
+    }
+
+    @Test
+    public void anUpdateReplacesAMessageInItsPlace() throws Exception {
+        Message updated = add(0, 3, null).get(1).copy();
+        long size = queue.getMessageSize();
+        for (String text : List.of("first", "x".repeat(20_001))) {
+            ((TextMessage) updated).setText(text);
+            updated.incrementRedeliveryCounter();
+            queue.updateMessage(updated);
+        }
+        reopen();
+        Message found = queue.getMessage(new MessageId(PRODUCER, 1));
+        assertEquals("x".repeat(20_001), ((TextMessage) found).getText());
+        assertEquals(2, found.getRedeliveryCounter());
+        assertEquals(size + 20_000, queue.getMessageSize());
+        assertEquals(List.of(0, 1, 2), page(10));
+
+        remove(found, null);
+        add(1, 2, null);
+        reopen();
+        assertEquals("1", ((TextMessage) queue.getMessage(new MessageId(PRODUCER, 1))).getText());
+    }
+
+    @Test
     public void anAsynchronousAddCompletesFromTheStoresThread() throws Exception {
         CountDownLatch listened = new CountDownLatch(1);
         ListenableFuture<Object> added = queue.asyncAddQueueMessage(null, message(PRODUCER, 0));
@@ -120,7 +196,7 @@ public class MessageStoreKeepsItsContractTest {
     public void sequenceIdsSurviveForABoundedNumberOfProducers() throws Exception {
         add(5, 6, null);
         ProducerId last = null;
-        for (int i = 0; i < ProducerMarks.MAX_PRODUCERS; i++) {
+        for (int i = 0; i < ProducerSequences.MAX_PRODUCERS; i++) {
             last = new ProducerId("ID:other-1-1-1:1:1:" + i);
             queue.addMessage(null, message(last, 3));
         }
@@ -128,7 +204,7 @@ public class MessageStoreKeepsItsContractTest {
         assertEquals(3, adapter.getLastProducerSequenceId(last));
         assertEquals(-1, adapter.getLastProducerSequenceId(PRODUCER));
         assertEquals(1005, adapter.getLastMessageBrokerSequenceId());
-        assertEquals(ProducerMarks.MAX_PRODUCERS, adapter.engine().metadata(ProducerMarks.PREFIX).size());
+        assertEquals(ProducerSequences.MAX_PRODUCERS, adapter.engine().metadata(ProducerSequences.PREFIX).size());
     }
 
     @Test
@@ -163,19 +239,6 @@ public class MessageStoreKeepsItsContractTest {
     }
 
     @Test
-    public void aRangeIsReadWithoutMovingThePaging() throws Exception {
-        List<Message> added = add(0, 9, null);
-        List<Integer> found = new ArrayList<>();
-        queue.recoverMessages(new MessageRecoveryContext.Builder().messageRecoveryListener(into(found))
-            .offset(1).maxMessageCountReturned(2).build());
-        queue.recoverMessages(new MessageRecoveryContext.Builder().messageRecoveryListener(into(found))
-            .startMessageId(added.get(5).getMessageId().toString())
-            .endMessageId(added.get(7).getMessageId().toString()).build());
-        assertEquals(List.of(1, 2, 5, 6, 7), found);
-        assertEquals(List.of(0), page(1));
-    }
-
-    @Test
     public void aTransactionCommitsThoughItsMessageWasPurged() throws Exception {
         TransactionId transaction = Clients.xid();
         remove(add(0, 1, null).get(0), transaction);
@@ -204,7 +267,7 @@ public class MessageStoreKeepsItsContractTest {
         adapter.checkpoint(true);
         close();
         try (Stream<Path> files = Files.walk(folder.getRoot().toPath())) {
-            for (Path segment : files.filter(file -> file.toString().endsWith(".seg")).toList()) {
+            for (Path segment : files.filter(file -> file.toString().endsWith(".seg")).collect(toList())) {
                 String bytes = Files.readString(segment, ISO_8859_1);
                 Files.writeString(segment, bytes.replace("a mark to find", "a mask to find"), ISO_8859_1);
             }
@@ -224,7 +287,7 @@ public class MessageStoreKeepsItsContractTest {
     @Test
     public void aKahaDbDirectoryIsRefusedAndNotTakenForEmpty() throws Exception {
         close();
-        folder.newFile(KahaDbSide.INDEX_FILE);
+        folder.newFile(OfflineKahaDb.INDEX_FILE);
         assertTrue(assertThrows(IOException.class, this::open).getMessage().contains("is a KahaDB directory"));
     }
 }

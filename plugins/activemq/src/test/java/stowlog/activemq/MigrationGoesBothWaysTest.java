@@ -1,6 +1,7 @@
 package stowlog.activemq;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
+import static java.util.stream.Collectors.toList;
 import static org.junit.Assert.assertEquals;
 import static org.junit.Assert.assertThrows;
 import static org.junit.Assert.assertTrue;
@@ -54,7 +55,7 @@ public class MigrationGoesBothWaysTest {
         Map<Path, Integer> hashes = new TreeMap<>();
         for (String directory : directories) {
             try (Stream<Path> files = Files.walk(broker.path(directory))) {
-                for (Path file : files.filter(Files::isRegularFile).toList()) {
+                for (Path file : files.filter(Files::isRegularFile).collect(toList())) {
                     hashes.put(file, Arrays.hashCode(Files.readAllBytes(file)));
                 }
             }

@@ -20,13 +20,13 @@ import org.junit.Test;
 
 /** AMQP and MQTT clients, with a restart of the broker between sending and receiving. */
 public class OtherProtocolsAreStoredTest {
-    private static final long PATIENCE = Clients.PATIENCE_MILLIS;
+    private static final long TIMEOUT = Clients.TIMEOUT_MILLIS;
     private static final List<String> TEXTS = List.of("one", "two", "three");
 
     @Rule
     public final Embedded broker = new Embedded();
 
-    @Test(timeout = 2 * PATIENCE)
+    @Test(timeout = 240_000)
     public void aDurableAmqpMessageIsKeptUntilItIsAccepted() throws Exception {
         broker.listen = "amqp://127.0.0.1:0";
         broker.restart();
@@ -51,7 +51,7 @@ public class OtherProtocolsAreStoredTest {
             .getMessageCount());
     }
 
-    @Test(timeout = 2 * PATIENCE)
+    @Test(timeout = 240_000)
     public void anMqttSessionGetsWhatWasPublishedWhileItWasAway() throws Exception {
         broker.listen = "mqtt://127.0.0.1:0";
         broker.restart();

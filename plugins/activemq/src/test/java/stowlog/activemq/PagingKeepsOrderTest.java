@@ -1,5 +1,6 @@
 package stowlog.activemq;
 
+import static java.util.stream.Collectors.toList;
 import static org.junit.Assert.assertEquals;
 
 import jakarta.jms.Connection;
@@ -15,6 +16,7 @@ import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
 import java.util.concurrent.Future;
 import org.apache.activemq.command.ActiveMQQueue;
+import org.apache.activemq.management.CountStatisticImpl;
 import org.junit.Rule;
 import org.junit.Test;
 
@@ -38,7 +40,8 @@ public class PagingKeepsOrderTest {
         sendWithPriorities(new ActiveMQQueue("orders,topic://news"), 1000);
 
         broker.restart();
-        List<Integer> expected = Clients.range(0, 1000).stream().sorted(Comparator.comparing(n -> -(n % 10))).toList();
+        List<Integer> expected = Clients.range(0, 1000).stream().sorted(Comparator.comparing(n -> -(n % 10)))
+            .collect(toList());
         broker.expect(expected);
         broker.expect("reader", null, expected);
     }
@@ -69,16 +72,19 @@ public class PagingKeepsOrderTest {
             int producer = i;
             producers.get(i).get();
             assertEquals(Clients.range(i * each, (i + 1) * each),
-                found.stream().filter(n -> n / each == producer).toList());
+                found.stream().filter(n -> n / each == producer).collect(toList()));
         }
         threads.shutdown();
-        assertEquals(0, broker.service.getDestination(Embedded.QUEUE).getDestinationStatistics()
-            .getDuplicateFromStore().getCount());
+        // A newer broker counts a message that it gets from the store twice, and an older one dead-letters it.
+        CountStatisticImpl repeats = (CountStatisticImpl) broker.queue(Embedded.QUEUE).getDestinationStatistics()
+            .getStatistic("duplicateFromStore");
+        assertEquals(0, repeats == null ? broker.size(Embedded.DEAD_LETTERS) : repeats.getCount());
     }
 
     private static Object produce(String mode, int from, int to) throws JMSException {
         boolean transacted = mode.equals("transacted");
-        try (Connection connection = Clients.connect(Embedded.URL + (transacted ? "" : mode), null)) {
+        Connection connection = Clients.connect(Embedded.URL + (transacted ? "" : mode), null);
+        try {
             Session session = connection.createSession(transacted, Session.AUTO_ACKNOWLEDGE);
             MessageProducer producer = session.createProducer(Embedded.QUEUE);
             for (int n = from; n < to; n++) {
@@ -87,6 +93,8 @@ public class PagingKeepsOrderTest {
                     session.commit();
                 }
             }
+        } finally {
+            connection.close();
         }
         return null;
     }

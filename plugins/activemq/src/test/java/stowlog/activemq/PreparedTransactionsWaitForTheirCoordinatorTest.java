@@ -60,6 +60,20 @@ public class PreparedTransactionsWaitForTheirCoordinatorTest {
     }
 
     @Test
+    public void aPurgeAlsoRemovesWhatATransactionHolds() throws Exception {
+        broker.restart();
+        broker.send(Embedded.QUEUE, 0, 5);
+        Xid xid = broker.prepareMove(2, DONE);
+        broker.queue(Embedded.QUEUE).purge();
+        broker.restart();
+        broker.coordinator().rollback(xid);
+        assertEquals(0, broker.size(Embedded.QUEUE));
+
+        broker.restart();
+        broker.expect(List.of());
+    }
+
+    @Test
     public void aRollbackWithoutARestartRedeliversOnce() throws Exception {
         broker.restart();
         broker.send(Embedded.QUEUE, 0, 2);

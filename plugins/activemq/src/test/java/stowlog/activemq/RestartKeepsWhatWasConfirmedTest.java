@@ -7,11 +7,14 @@ import static org.junit.Assert.assertTrue;
 
 import jakarta.jms.DeliveryMode;
 import jakarta.jms.MessageConsumer;
+import jakarta.jms.MessageProducer;
 import jakarta.jms.Session;
 import java.util.List;
 import java.util.Set;
+import org.apache.activemq.command.ActiveMQBytesMessage;
 import org.apache.activemq.command.ActiveMQQueue;
 import org.apache.activemq.store.TopicMessageStore;
+import org.apache.activemq.util.ByteSequence;
 import org.junit.Rule;
 import org.junit.Test;
 
@@ -55,6 +58,23 @@ public class RestartKeepsWhatWasConfirmedTest {
     }
 
     @Test
+    public void aTransactionMayTakeMostOfTheHeap() throws Exception {
+        int count = (int) (Runtime.getRuntime().maxMemory() * 0.55 / 100_000);
+        broker.restart();
+        Session session = broker.connection.createSession(true, Session.SESSION_TRANSACTED);
+        MessageProducer producer = session.createProducer(Embedded.QUEUE);
+        for (int n = 0; n < count; n++) {
+            ActiveMQBytesMessage message = new ActiveMQBytesMessage();
+            message.setContent(new ByteSequence(new byte[100_000]));
+            producer.send(message);
+        }
+        session.commit();
+
+        broker.restart();
+        assertEquals(count, broker.size(Embedded.QUEUE));
+    }
+
+    @Test
     public void eachPartOfACompositeHasItsOwnCopy() throws Exception {
         broker.restart();
         broker.send(new ActiveMQQueue("orders,audit"), 0, 3);
@@ -91,7 +111,7 @@ public class RestartKeepsWhatWasConfirmedTest {
         broker.subscribe("away", null).close();
         broker.session.createProducer(Embedded.TOPIC).send(Clients.numbered(0), DeliveryMode.PERSISTENT, 4, 200);
         broker.send(Embedded.TOPIC, 1, 2);
-        Clients.expect(broker.session, new ActiveMQQueue("ActiveMQ.DLQ"), List.of(0));
+        Clients.expect(broker.session, Embedded.DEAD_LETTERS, List.of(0));
 
         broker.restart();
         broker.expect("away", null, List.of(1));
@@ -107,8 +127,7 @@ public class RestartKeepsWhatWasConfirmedTest {
 
         broker.restart();
         assertTrue(Clients.next(broker.session.createConsumer(Embedded.QUEUE)).getJMSRedelivered());
-        Engine engine = ((StowlogPersistenceAdapter) broker.service.getPersistenceAdapter()).engine();
-        Clients.await("the counter to be dropped", () -> engine.metadata("redelivered/").isEmpty());
+        Clients.await("the counter to be dropped", () -> broker.engine().metadata("redelivered/").isEmpty());
     }
 
     @Test

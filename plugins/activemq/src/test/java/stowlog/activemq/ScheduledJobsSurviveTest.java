@@ -1,5 +1,6 @@
 package stowlog.activemq;
 
+import static java.util.stream.Collectors.toList;
 import static org.junit.Assert.assertArrayEquals;
 import static org.junit.Assert.assertEquals;
 import static org.junit.Assert.assertThrows;
@@ -50,10 +51,10 @@ public class ScheduledJobsSurviveTest {
 
         broker.restart();
         JobScheduler scheduler = broker.scheduler();
-        assertEquals(List.of("yearly", "later"), scheduler.getAllJobs().stream().map(Job::getJobId).toList());
+        assertEquals(List.of("yearly", "later"), scheduler.getAllJobs().stream().map(Job::getJobId).collect(toList()));
         assertArrayEquals(new byte[] {1, 2}, scheduler.getNextScheduleJobs().get(0).getPayload());
         scheduler.remove(scheduler.getNextScheduleTime());
-        assertEquals(List.of("later"), scheduler.getAllJobs().stream().map(Job::getJobId).toList());
+        assertEquals(List.of("later"), scheduler.getAllJobs().stream().map(Job::getJobId).collect(toList()));
         scheduler.removeAllJobs();
         assertEquals(-1, scheduler.getNextScheduleTime());
     }
@@ -72,8 +73,46 @@ public class ScheduledJobsSurviveTest {
     }
 
     @Test
+    public void shortDelaysKeepTheirOrder() throws Exception {
+        long now = System.currentTimeMillis();
+        for (long delay = 1; delay < 1000; delay++) {
+            assertEquals(1, ScheduledJob.Timing.first("", delay + 1, 0, 0, now).due
+                - ScheduledJob.Timing.first("", delay, 0, 0, now).due);
+        }
+    }
+
+    @Test
+    public void jobsHaveTheirOwnLimitAndWaitForRoomInTheStore() throws Exception {
+        broker.configure = service -> {
+            service.getSystemUsage().getStoreUsage().setLimit(4 << 20);
+            service.getSystemUsage().setSendFailIfNoSpace(true);
+        };
+        broker.restart();
+        broker.scheduler().stopDispatching();
+        for (int n = 0; n < 30; n++) {
+            broker.schedule(n, Map.of(ScheduledMessage.AMQ_SCHEDULED_DELAY, 1L, "padding", "x".repeat(1 << 20)));
+        }
+        Clients.await("the jobs' size", () -> broker.service.getJobSchedulerStore().size() > 30 << 20);
+        assertEquals(0, broker.service.getSystemUsage().getStoreUsage().getPercentUsage());
+        broker.scheduler().startDispatching();
+        Clients.await("a full store", () -> broker.service.getSystemUsage().getStoreUsage().isFull());
+        broker.expect(Clients.range(0, 30));
+    }
+
+    @Test
+    public void deletingAllMessagesLeavesTheJobs() throws Exception {
+        broker.restart();
+        broker.send(Embedded.QUEUE, 0, 1);
+        broker.schedule(1, Map.of(ScheduledMessage.AMQ_SCHEDULED_DELAY, TimeUnit.DAYS.toMillis(1)));
+        broker.configure = service -> service.setDeleteAllMessagesOnStartup(true);
+        broker.restart();
+        assertEquals(0, broker.size(Embedded.QUEUE));
+        assertEquals(1, broker.scheduler().getAllJobs().size());
+    }
+
+    @Test
     public void aCronJobMovesOnToItsNextTime() throws Exception {
         ScheduledJob.Timing first = ScheduledJob.Timing.first("0 * * * *", 0, 0, 0, 1_800_000_100_000L);
-        assertEquals(TimeUnit.HOURS.toMillis(1), first.next(first.due()).due() - first.due());
+        assertEquals(TimeUnit.HOURS.toMillis(1), first.next(first.due).due - first.due);
     }
 }

@@ -1,14 +1,15 @@
 package stowlog.activemq;
 
+import static java.util.stream.Collectors.toList;
 import static org.junit.Assert.assertEquals;
 
 import jakarta.jms.Connection;
 import jakarta.jms.Destination;
 import jakarta.jms.JMSException;
+import jakarta.jms.Message;
 import jakarta.jms.MessageConsumer;
 import jakarta.jms.MessageProducer;
 import jakarta.jms.Session;
-import jakarta.jms.TextMessage;
 import jakarta.jms.XAConnection;
 import jakarta.jms.XASession;
 import java.util.ArrayList;
@@ -108,7 +109,11 @@ final class Traffic implements AutoCloseable {
 
     private static List<Integer> move(MessageConsumer consumer, MessageProducer sender) throws JMSException {
         List<Integer> moved = new ArrayList<>();
-        while (moved.size() < BATCH && consumer.receive(50) instanceof TextMessage message) {
+        while (moved.size() < BATCH) {
+            Message message = consumer.receive(50);
+            if (message == null) {
+                break;
+            }
             moved.add(message.getIntProperty("n"));
             sender.send(Clients.numbered(message.getIntProperty("n")));
         }
@@ -137,7 +142,7 @@ final class Traffic implements AutoCloseable {
     /** Stops the producer, and returns the numbers that it had confirmed. The relays go on. */
     List<Integer> finish() throws Exception {
         producing = false;
-        int sent = producer.get(Clients.PATIENCE_MILLIS, TimeUnit.MILLISECONDS);
+        int sent = producer.get(Clients.TIMEOUT_MILLIS, TimeUnit.MILLISECONDS);
         Clients.await("all " + sent + " messages to arrive", () -> arrived.size() >= sent);
         return Clients.range(0, sent);
     }
@@ -147,7 +152,7 @@ final class Traffic implements AutoCloseable {
         try (Connection connection = Clients.connect(url, null)) {
             List<Integer> found = Clients.drain(Clients.session(connection).createConsumer(queue), numbers.size());
             Set<Integer> lost = new TreeSet<>(numbers);
-            List<Integer> extra = found.stream().filter(number -> !lost.remove(number)).toList();
+            List<Integer> extra = found.stream().filter(number -> !lost.remove(number)).collect(toList());
             assertEquals("lost [], doubled []", "lost " + lost + ", doubled " + extra);
         }
     }

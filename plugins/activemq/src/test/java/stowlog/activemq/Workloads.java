@@ -11,9 +11,11 @@ import java.io.File;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.ArrayList;
+import java.util.HashSet;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.Set;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
@@ -24,6 +26,10 @@ import java.util.concurrent.atomic.AtomicLong;
 import java.util.regex.Pattern;
 import java.util.stream.Stream;
 import org.apache.activemq.broker.BrokerService;
+import org.apache.activemq.broker.region.BaseDestination;
+import org.apache.activemq.broker.region.policy.FilePendingQueueMessageStoragePolicy;
+import org.apache.activemq.broker.region.policy.PolicyEntry;
+import org.apache.activemq.broker.region.policy.PolicyMap;
 import org.apache.activemq.command.ActiveMQBytesMessage;
 import org.apache.activemq.command.ActiveMQDestination;
 import org.apache.activemq.command.ActiveMQQueue;
@@ -33,10 +39,12 @@ import org.apache.activemq.command.MessageId;
 import org.apache.activemq.command.ProducerId;
 import org.apache.activemq.store.MessageStore;
 import org.apache.activemq.store.PersistenceAdapter;
+import org.apache.activemq.store.TopicMessageStore;
 import org.apache.activemq.store.kahadb.KahaDBPersistenceAdapter;
 import org.apache.activemq.store.memory.MemoryPersistenceAdapter;
 import org.apache.activemq.util.ByteSequence;
 import org.apache.activemq.util.IOHelper;
+import org.apache.activemq.util.SubscriptionKey;
 
 /** The rows of the {@link Benchmark}, for one store. Every message is persistent, and every store syncs. */
 final class Workloads {
@@ -66,17 +74,21 @@ final class Workloads {
         int run() throws Exception;
     }
 
+    private static PersistenceAdapter adapter(Benchmark.Contender contender) {
+        if (contender == Benchmark.Contender.STOWLOG) {
+            return new StowlogPersistenceAdapter();
+        }
+        if (contender == Benchmark.Contender.MEMORY) {
+            return new MemoryPersistenceAdapter();
+        }
+        KahaDBPersistenceAdapter kahadb = new KahaDBPersistenceAdapter();
+        kahadb.setConcurrentStoreAndDispatchQueues(contender == Benchmark.Contender.KAHADB);
+        return kahadb;
+    }
+
     private Workloads(Benchmark.Contender contender, File directory) throws Exception {
         this.contender = contender;
-        PersistenceAdapter adapter = switch (contender) {
-            case KAHADB, KAHADB_DIRECT -> {
-                KahaDBPersistenceAdapter kahadb = new KahaDBPersistenceAdapter();
-                kahadb.setConcurrentStoreAndDispatchQueues(contender == Benchmark.Contender.KAHADB);
-                yield kahadb;
-            }
-            case STOWLOG -> new StowlogPersistenceAdapter();
-            case MEMORY -> new MemoryPersistenceAdapter();
-        };
+        PersistenceAdapter adapter = adapter(contender);
         adapter.setDirectory(new File(directory, "messages"));
         broker = Embedded.service(directory, adapter);
         broker.setAdvisorySupport(false);
@@ -128,6 +140,8 @@ final class Workloads {
             on -> on.send(on.tcp, Embedded.TOPIC, 16, 1));
         rows.put("JMS over TCP, 1 receiving a backlog", Workloads::drain);
         if (contender != Benchmark.Contender.MEMORY) {
+            rows.put("the same, through `fileQueueCursor`", Workloads::drainThroughFile);
+            rows.put("expiry passes over 500 offline subscriptions", Workloads::expiryPasses);
             for (int count : List.of(1, 16, 64)) {
                 rows.put("`MessageStore`, " + count + " adding", on -> on.add(count));
             }
@@ -182,8 +196,8 @@ final class Workloads {
         for (int i = 0; i < producers; i++) {
             connections.add(Clients.connect(url, "producer" + i));
             Session session = connections.get(i).createSession(batch > 1, Session.AUTO_ACKNOWLEDGE);
-            if (i == 0 && to instanceof ActiveMQTopic topic) {
-                session.createDurableSubscriber(topic, "offline").close();
+            if (i == 0 && to instanceof ActiveMQTopic) {
+                session.createDurableSubscriber((ActiveMQTopic) to, "offline").close();
             }
             steps.add(sender(session, to, BODY, batch));
         }
@@ -228,6 +242,35 @@ final class Workloads {
             Clients.session(connection).createProducer(BUSY).send(message(BODY));
             return DRAINED_MESSAGES * 1e9 / (System.nanoTime() - started);
         }
+    }
+
+    private double drainThroughFile() throws Exception {
+        PolicyEntry policy = new PolicyEntry();
+        policy.setPendingQueuePolicy(new FilePendingQueueMessageStoragePolicy());
+        policy.setMemoryLimit(8 << 20);
+        policy.setProducerFlowControl(false);
+        PolicyMap policies = new PolicyMap();
+        policies.setDefaultEntry(policy);
+        broker.setDestinationPolicy(policies);
+        return drain();
+    }
+
+    /** Passes a second over a topic with 1,000 messages, none of which has expired. */
+    private double expiryPasses() throws Exception {
+        Set<SubscriptionKey> keys = new HashSet<>();
+        try (Connection connection = Clients.connect(Embedded.URL, "client")) {
+            Session session = connection.createSession(true, Session.SESSION_TRANSACTED);
+            for (int i = 0; i < 500; i++) {
+                session.createDurableSubscriber(Embedded.TOPIC, "offline" + i).close();
+                keys.add(new SubscriptionKey("client", "offline" + i));
+            }
+            sender(session, Embedded.TOPIC, BODY, 1000).run();
+        }
+        TopicMessageStore store = (TopicMessageStore) broker.getDestination(Embedded.TOPIC).getMessageStore();
+        return rate(List.of(() -> {
+            store.recoverExpired(keys, BaseDestination.MAX_BROWSE_PAGE_SIZE, Copier.listener(message -> true));
+            return store.isEmpty() ? 0 : 1;
+        }));
     }
 
     private double add(int threads) throws Exception {

@@ -7,15 +7,25 @@ import org.apache.activemq.Service;
 import org.apache.activemq.broker.BrokerService;
 import org.apache.activemq.broker.LockableServiceSupport;
 import org.apache.activemq.broker.scheduler.JobScheduler;
+import org.apache.activemq.command.MessageId;
+import org.apache.activemq.command.SubscriptionInfo;
 import org.apache.activemq.store.PersistenceAdapter;
+import org.apache.activemq.store.TopicMessageStore;
 import org.apache.activemq.util.ServiceStopper;
 
 /** A stopped broker's store, opened as one end of a migration. */
-interface Side extends Closeable {
+interface OfflineStore extends Closeable {
     /** The name under which the broker keeps its scheduled messages. */
     String SCHEDULER = "JMS";
 
+    /** The messages that a durable subscription has yet to acknowledge. */
+    interface Unacknowledged {
+        boolean contains(MessageId id) throws IOException;
+    }
+
     PersistenceAdapter adapter();
+
+    Unacknowledged unacknowledged(TopicMessageStore topic, SubscriptionInfo subscription) throws Exception;
 
     /** The version of OpenWire that its messages and jobs are kept in. */
     default int wireVersion() {

@@ -14,9 +14,9 @@ import org.apache.activemq.command.ProducerId;
  * The last sequence id that each recent producer has stored, and the broker's own. They are written in the batch of
  * the add, so that after a restart the broker can tell a failover client's resend from a new message.
  *
- * <p>The keys are a fixed set of slots, which new producers take from those that have been quiet for longest.
+ * <p>The keys are a fixed set of slots, and a new producer takes the least recently used.
  */
-final class ProducerMarks {
+final class ProducerSequences {
     static final String PREFIX = "producer/";
     static final int MAX_PRODUCERS = 4096;
 
@@ -34,20 +34,20 @@ final class ProducerMarks {
         }
     }
 
-    ProducerMarks(List<Entry> entries) {
+    ProducerSequences(List<Entry> entries) {
         entries.sort(Comparator.comparingLong(entry -> entry.bodyBuffer().getLong()));
         for (Entry entry : entries) {
             ByteBuffer value = entry.bodyBuffer();
             brokerSequence = value.getLong();
-            Slot slot = new Slot(entry.label(), value.getLong());
+            Slot slot = new Slot(entry.label, value.getLong());
             slots.put(UTF_8.decode(value).toString(), slot);
-            slotsMade = Math.max(slotsMade, Integer.parseInt(entry.label().substring(PREFIX.length())) + 1);
+            slotsMade = Math.max(slotsMade, Integer.parseInt(entry.label.substring(PREFIX.length())) + 1);
         }
     }
 
-    /** Adds to the batch the mark of a message that it stores. */
+    /** Adds to the batch the sequence ids of a message that it stores. */
     synchronized void write(Batch batch, MessageId id) {
-        String producer = id.getProducerId().toString();
+        String producer = key(id.getProducerId());
         Slot slot = slots.get(producer);
         if (slot == null) {
             slot = new Slot(freeKey(), -1);
@@ -60,6 +60,10 @@ final class ProducerMarks {
         batch.put(slot.key, value.array());
     }
 
+    private static String key(ProducerId producer) {
+        return Names.fit(producer.toString());
+    }
+
     private String freeKey() {
         if (slotsMade < MAX_PRODUCERS) {
             return PREFIX + slotsMade++;
@@ -69,7 +73,7 @@ final class ProducerMarks {
 
     /** Notes that the store has taken the batch. A send that was refused must not count as stored. */
     synchronized void stored(MessageId id) {
-        Slot slot = slots.get(id.getProducerId().toString());
+        Slot slot = slots.get(key(id.getProducerId()));
         if (slot != null) {
             slot.stored = Math.max(slot.stored, id.getProducerSequenceId());
         }
@@ -77,7 +81,7 @@ final class ProducerMarks {
 
     /** The producer's last sequence id, or -1. */
     synchronized long last(ProducerId producer) {
-        Slot slot = slots.get(producer.toString());
+        Slot slot = slots.get(key(producer));
         return slot == null ? -1 : slot.stored;
     }
 

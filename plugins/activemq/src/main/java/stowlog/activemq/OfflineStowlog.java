@@ -4,18 +4,21 @@ import java.io.IOException;
 import java.nio.file.Path;
 import java.util.List;
 import org.apache.activemq.broker.scheduler.JobScheduler;
+import org.apache.activemq.command.SubscriptionInfo;
 import org.apache.activemq.store.PersistenceAdapter;
+import org.apache.activemq.store.TopicMessageStore;
 
 /** A stowlog directory in a migration. */
-final class StowlogSide implements Side {
+final class OfflineStowlog implements OfflineStore {
     private final StowlogPersistenceAdapter adapter = new StowlogPersistenceAdapter();
+    private final Schedulers schedulers = new Schedulers(adapter);
     private final boolean isSource;
 
     /** A source is opened for reading only, and has a version of OpenWire already. */
-    StowlogSide(Path directory, boolean isSource, int wireVersion) throws Exception {
+    OfflineStowlog(Path directory, boolean isSource, int wireVersion) throws Exception {
         this.isSource = isSource;
         adapter.setDirectory(directory.toFile());
-        adapter.setBrokerService(Side.owner(wireVersion));
+        adapter.setBrokerService(OfflineStore.owner(wireVersion));
         if (isSource) {
             adapter.setReadOnly();
         }
@@ -28,13 +31,21 @@ final class StowlogSide implements Side {
     }
 
     @Override
-    public JobScheduler scheduler() throws IOException {
-        Schedulers schedulers = new Schedulers(adapter);
+    public Unacknowledged unacknowledged(TopicMessageStore topic, SubscriptionInfo subscription) {
+        TopicStore store = (TopicStore) topic;
+        Backlog backlog =
+            store.backlog(TopicStore.name(subscription.getClientId(), subscription.getSubscriptionName()));
+        return id -> backlog.contains(store.locate(id));
+    }
+
+    @Override
+    public JobScheduler scheduler() throws Exception {
+        schedulers.start();
         return isSource && !schedulers.has(SCHEDULER) ? null : schedulers.getJobScheduler(SCHEDULER);
     }
 
     @Override
     public void close() throws IOException {
-        Side.stop(List.of(adapter));
+        OfflineStore.stop(List.of(schedulers, adapter));
     }
 }

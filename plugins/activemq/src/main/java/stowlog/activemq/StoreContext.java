@@ -1,0 +1,32 @@
+package stowlog.activemq;
+
+import java.io.IOException;
+import java.util.concurrent.atomic.AtomicInteger;
+import org.apache.activemq.broker.BrokerService;
+
+/** What the destinations of one open message store share. */
+final class StoreContext {
+    final Engine engine;
+    final Codec codec;
+    final ProducerSequences producers;
+    final Updates updates;
+    final RefusedSends refusedSends = new RefusedSends();
+    final DeferredDeadLetters deadLetters;
+    final Transactions transactions;
+    /** How many destinations are open. Their id indexes divide one memory budget among them. */
+    final AtomicInteger destinations = new AtomicInteger();
+
+    /** {@code broker} may be null. */
+    StoreContext(Engine engine, int newWireVersion, Transactions transactions, BrokerService broker)
+            throws IOException {
+        this.engine = engine;
+        this.transactions = transactions;
+        codec = new Codec(engine, newWireVersion);
+        producers = new ProducerSequences(engine.metadata(ProducerSequences.PREFIX));
+        updates = new Updates(engine, codec);
+        deadLetters = new DeferredDeadLetters(broker);
+        if (!engine.readOnly) {
+            IdIndex.dropAllIfRenumbered(engine);
+        }
+    }
+}
