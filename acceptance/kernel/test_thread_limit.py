@@ -1,6 +1,7 @@
 """At a limit on threads, as a container's limit on processes is, io_uring cannot start its own. Work goes on."""
 
 import shutil
+import time
 from pathlib import Path
 
 from harness import eventually
@@ -26,6 +27,8 @@ def test_sends_are_confirmed_and_the_broker_stops_when_asked():
         broker.await_port()
         with ledger.working(broker.port):
             eventually(lambda: len(ledger.confirmed) >= 3000)
+            # The broker's periodic work must need no new thread either.
+            time.sleep(1.2)
             assert broker.stop() == 0
         assert ledger.audit(volume.broker().port) == []
 

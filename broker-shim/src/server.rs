@@ -127,9 +127,10 @@ impl Server {
             if let Err(error) = self.shared.hub.store.health() {
                 return error;
             }
-            // It may go through every destination, which must not hold up accepting.
+            // It may go through every destination, which must not hold up accepting. A blocking task would
+            // need a new thread, and Tokio panics if it cannot have one.
             let hub = self.shared.hub.clone();
-            let _ = tokio::task::spawn_blocking(move || hub.sweep()).await;
+            let _ = self.workers.spawn(async move { hub.sweep() }).await;
         }
     }
 

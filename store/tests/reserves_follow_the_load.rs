@@ -66,6 +66,18 @@ fn most_of_a_cap_holds_bodies_of_any_size() {
 }
 
 #[test]
+fn most_of_a_cap_holds_small_bodies() {
+    let (machine, cap) = (Simulation::new(1), 200 * MIB);
+    let (store, queue) = open(&machine, &Options::new().max_disk(cap));
+    let send = |_: &u64| {
+        machine.run(20);
+        queue.send_batch([&[7u8; 100][..]; 1000]).wait().is_ok()
+    };
+    let held = (0..).take_while(send).count() as u64 * 100_000;
+    assert!(held >= cap / 4 * 3, "{held} of {cap}");
+}
+
+#[test]
 fn a_disk_that_fills_at_any_stage_of_growing_is_drained_without_more_room() {
     for (seed, before) in [1, 6, 12, 30, 90, 200].into_iter().enumerate() {
         let (machine, options) = (Simulation::new(seed as u64), Options::new());
