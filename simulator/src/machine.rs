@@ -20,6 +20,8 @@ const SEGMENT_BYTES: u32 = 64 << 10;
 /// Long enough for all background work that is due.
 const SETTLE: Duration = Duration::from_millis(1100);
 
+const CLOCK_STEP_MS: i64 = 3_600_000;
+
 /// How a boot ends.
 #[derive(Clone, Copy, Debug)]
 pub enum Fault {
@@ -297,7 +299,14 @@ impl Machine {
         self.simulation.set_capacity(u64::MAX);
         let now = UNIX_EPOCH + Duration::from_millis(self.simulation.runtime().unix_ms());
         self.tick += 1;
+        // Now and then the wall clock is an hour slow while the tick passes, and is then set right.
+        let slow_ms = if self.tick.is_multiple_of(3) { CLOCK_STEP_MS } else { 0 };
+        self.simulation.step_wall_clock(-slow_ms);
         self.simulation.advance(time_of(self.tick).duration_since(now).expect("a tick is long enough"));
+        self.simulation.step_wall_clock(slow_ms);
+        if slow_ms > 0 {
+            self.simulation.advance(SETTLE);
+        }
         self.check(session)
     }
 
