@@ -4,6 +4,7 @@
 //! A violation panics with the seed, and `cargo run -p stowlog-simulator -- SEED` replays it.
 
 mod choices;
+mod full_disk;
 mod machine;
 mod model;
 mod observe;
@@ -11,6 +12,7 @@ mod session;
 mod workload;
 
 pub use choices::Choices;
+pub use full_disk::fill_and_drain;
 pub use machine::{Fault, Machine, Tally};
 
 /// Restarts in one run. Long enough for segments to be reused many times over.

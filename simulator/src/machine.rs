@@ -141,19 +141,6 @@ impl Machine {
         (fault, choices.number(1..24))
     }
 
-    fn options(&mut self) -> Options {
-        let checkpoint_bytes = u64::from(SEGMENT_BYTES) * self.workload.choices.number(1..4) as u64;
-        Options::new().durability(self.durability).tune(move |tuning| {
-            let budget = &mut tuning.budget;
-            (budget.slab_bytes, budget.window_bytes, budget.recent_bytes) = (32 << 10, 64 << 10, 16 << 10);
-            (budget.read_bytes, budget.spill_bytes, budget.page_bytes) = (64 << 10, 32 << 10, 32 << 10);
-            (budget.dirty_page_bytes, budget.dirty_state_bytes) = (32 << 10, 8 << 10);
-            (tuning.segment_bytes, tuning.checkpoint_bytes) = (SEGMENT_BYTES, checkpoint_bytes);
-            tuning.large_segment_bytes = 2 * SEGMENT_BYTES;
-            (tuning.transaction_bytes, tuning.index_reserve_bytes) = (4 << 10, 64 << 10);
-        })
-    }
-
     fn faults(&self) -> Faults {
         let errors = if self.has_errors { 0.01 } else { 0.0 };
         let (read_error, write_error, sync_error) = (errors, errors / 2.0, errors / 2.0);
@@ -168,7 +155,9 @@ impl Machine {
     }
 
     fn open(&mut self) -> Result<Store> {
-        self.options().open_on(self.simulation.disk(), self.simulation.runtime())
+        small_options(&mut self.workload.choices)
+            .durability(self.durability)
+            .open_on(self.simulation.disk(), self.simulation.runtime())
     }
 
     /// Opens the store, checks it, and runs `bursts` bursts of work on it, or as many as `fault` allows.
@@ -321,10 +310,8 @@ impl Machine {
 
     fn abandon_transaction(&mut self, session: &mut Session) -> Result<()> {
         let (disk, leases) = (self.simulation.disk(), session.leases.keys().copied().collect());
-        let actions = self.workload.actions(
-            &mut Context { model: &self.models[0], leases, disk: &disk, disk_is_full: self.disk_is_full },
-            true,
-        );
+        let actions =
+            self.workload.actions(&mut Context { model: &self.models[0], leases, disk: &disk }, true);
         let leases = Write::Commit(actions.clone()).leases();
         match session.transaction(&actions) {
             Ok(_) | Err(Error::Gone(_)) => {}
@@ -349,8 +336,14 @@ impl Machine {
                     move |message| if wanted(tag_of(message)) { Verdict::Take } else { Verdict::Skip },
                 );
         }
+        let in_one_call = self.workload.choices.one_in(3);
+        let batch =
+            in_one_call.then(|| consumer.recv_batch(count, usize::MAX, Duration::ZERO)).transpose()?;
+        let (mut batch, mut given_back) = (batch.into_iter().flatten(), Vec::new());
         for _ in 0..count {
-            let (delivery, lease) = (consumer.try_recv()?, self.workload.next_number());
+            // A batch ends early where the next message has yet to be read.
+            let delivery = batch.next().map_or_else(|| consumer.try_recv(), |delivery| Ok(Some(delivery)))?;
+            let lease = self.workload.next_number();
             let must_be_flagged = delivery.as_ref().is_some_and(|delivery| !delivery.redelivered());
             let actual = delivery.as_ref().map(|delivery| {
                 (tag_of(delivery), Body(delivery.body().clone()), delivery.failures(), false)
@@ -367,19 +360,23 @@ impl Machine {
             let Some(delivery) = delivery else { break };
             self.tally.deliveries += 1;
             if self.workload.choices.one_in(6) {
-                self.change_models(|model| model.give_back(&[lease]));
+                given_back.push((lease, delivery));
             } else {
                 session.leases.insert(lease, delivery.into());
             }
+            for (lease, _) in given_back.extract_if(.., |_| !in_one_call) {
+                self.change_models(|model| model.give_back(&[lease]));
+            }
         }
+        let leases: Vec<_> = given_back.into_iter().map(|(lease, _)| lease).collect();
+        self.change_models(|model| model.give_back(&leases));
         Ok(())
     }
 
     /// Submits several writes at once, and then waits for each.
     fn burst(&mut self, session: Session) -> Result<Session> {
         let (disk, leases) = (self.simulation.disk(), session.leases.keys().copied().collect());
-        let mut context =
-            Context { model: &self.models[0], leases, disk: &disk, disk_is_full: self.disk_is_full };
+        let mut context = Context { model: &self.models[0], leases, disk: &disk };
         let longest = if self.disk_is_full || self.workload.choices.one_in(4) { 40 } else { 6 };
         let mut writes: Vec<_> = (0..self.workload.choices.number(0..longest))
             .map(|_| self.workload.quick_write(&mut context))
@@ -411,6 +408,8 @@ impl Machine {
             let may_lack_room = !matches!(
                 write,
                 Write::Ack(_)
+                    | Write::AckAll(_)
+                    | Write::Reject(_)
                     | Write::Purge(_)
                     | Write::Decide(..)
                     | Write::Unsubscribe(_)
@@ -445,9 +444,9 @@ impl Machine {
                     continue;
                 }
             };
-            // A commit on a full disk, or in a store that is stopping, reports the sends that have been made so far.
-            let partial = matches!(write, Write::Commit(_) | Write::Decide(..))
-                && (self.disk_is_full || self.is_failing());
+            // A commit in a store that is stopping reports the sends that have been made so far.
+            let partial =
+                matches!(write, Write::Commit(_) | Write::Batch(_) | Write::Decide(..)) && self.is_failing();
             let cut = |report: Vec<u64>| if partial { Vec::new() } else { report };
             self.expect(write, &outcome.map(cut), |model| model.apply(write).map(cut));
         }
@@ -532,6 +531,20 @@ impl Machine {
             assert_eq!(message.body()[..], body(tag_of(&message)), "a damaged byte was delivered");
         }
     }
+}
+
+/// Options under which a few messages reach every limit.
+pub fn small_options(choices: &mut Choices) -> Options {
+    let checkpoint_bytes = u64::from(SEGMENT_BYTES) * choices.number(1..4) as u64;
+    Options::new().tune(move |tuning| {
+        let budget = &mut tuning.budget;
+        (budget.slab_bytes, budget.window_bytes, budget.recent_bytes) = (32 << 10, 64 << 10, 16 << 10);
+        (budget.read_bytes, budget.spill_bytes, budget.page_bytes) = (64 << 10, 32 << 10, 32 << 10);
+        (budget.dirty_page_bytes, budget.dirty_state_bytes) = (32 << 10, 8 << 10);
+        (tuning.segment_bytes, tuning.checkpoint_bytes) = (SEGMENT_BYTES, checkpoint_bytes);
+        tuning.large_segment_bytes = 2 * SEGMENT_BYTES;
+        (tuning.transaction_bytes, tuning.index_reserve_bytes) = (4 << 10, 64 << 10);
+    })
 }
 
 /// Release 0.1 padded a journal's frames to whatever alignment the file system reported.

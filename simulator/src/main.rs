@@ -5,7 +5,10 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
-use stowlog_simulator::{Choices, Tally, run};
+use stowlog_simulator::{Choices, Tally, fill_and_drain, run};
+
+/// One seed in this many also fills a store and drains it.
+const FULL_STORE_EVERY: u64 = 1;
 
 fn main() {
     let number = |word: String| word.parse::<u64>().expect("usage: simulate SEED [CRASHES]");
@@ -15,8 +18,13 @@ fn main() {
     let work = || {
         loop {
             let seed = next.fetch_add(1, Relaxed);
-            let tally = std::panic::catch_unwind(|| run(Choices::from_seed(seed)))
-                .unwrap_or_else(|_| std::process::exit(1));
+            let tally = std::panic::catch_unwind(|| {
+                if seed.is_multiple_of(FULL_STORE_EVERY) {
+                    fill_and_drain(Choices::from_seed(seed));
+                }
+                run(Choices::from_seed(seed))
+            })
+            .unwrap_or_else(|_| std::process::exit(1));
             let mut total = total.lock().expect("a failure ends the process");
             total.add(tally);
             if total.crashes >= crashes {

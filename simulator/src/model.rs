@@ -53,7 +53,10 @@ pub enum Action {
 #[derive(Clone, Debug)]
 pub enum Write {
     Send(Send),
+    /// All are for one destination.
+    Batch(Vec<Send>),
     Ack(u64),
+    AckAll(Vec<u64>),
     Reject(u64),
     Purge(CursorName),
     Subscribe(String),
@@ -101,6 +104,7 @@ impl Write {
     pub fn leases(&self) -> Vec<u64> {
         match self {
             Self::Ack(lease) | Self::Reject(lease) => vec![*lease],
+            Self::AckAll(leases) => leases.clone(),
             Self::Commit(actions) | Self::Prepare(_, actions) => actions
                 .iter()
                 .filter_map(|action| if let Action::Ack(lease) = action { Some(*lease) } else { None })
@@ -144,7 +148,13 @@ impl Model {
         match write {
             Write::Send(send) => return self.commit(&[Action::Send(send.clone())]),
             Write::Commit(actions) => return self.commit(actions),
-            Write::Ack(lease) => self.remove(|entry| entry.lease == Some(*lease)),
+            Write::Batch(sends) => {
+                return self.commit(&sends.iter().cloned().map(Action::Send).collect::<Vec<_>>());
+            }
+            Write::Ack(_) | Write::AckAll(_) => {
+                let leases = write.leases();
+                self.remove(|entry| entry.lease.is_some_and(|lease| leases.contains(&lease)))
+            }
             Write::Reject(lease) => self.reject(*lease),
             Write::Purge(cursor) => {
                 let entries = self.cursors.get_mut(cursor)?;

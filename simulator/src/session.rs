@@ -126,6 +126,15 @@ impl Session {
                 pending(self.destinations[send.to].send(message(send)), |sent| report_sends(vec![sent]))
             }
             Write::Ack(lease) => pending(self.lease(*lease).ack(), report_nothing),
+            Write::Batch(sends) => {
+                pending(self.destinations[sends[0].to].send_batch(sends.iter().map(message)), |sent| {
+                    report_sends(sent.into())
+                })
+            }
+            Write::AckAll(leases) => {
+                let leases: Vec<_> = leases.iter().map(|lease| self.lease(*lease)).collect();
+                pending(self.store.ack_all(leases), report_nothing)
+            }
             Write::Reject(lease) => pending(self.lease(*lease).reject("it is no good"), report_nothing),
             Write::Purge(name) => pending(self.cursor(name)?.purge(), |count| (vec![count], Vec::new())),
             Write::Subscribe(name) => {

@@ -22,8 +22,6 @@ pub struct Context<'a> {
     /// The leases that no earlier write has used.
     pub leases: Vec<u64>,
     pub disk: &'a Disk,
-    /// Whether a rejection then dead-letters its message depends on what room is left.
-    pub disk_is_full: bool,
 }
 
 impl Workload {
@@ -89,6 +87,20 @@ impl Workload {
         send
     }
 
+    /// Messages for one destination. Most are like the one before, so that they join its run.
+    fn batch(&mut self, context: &Context<'_>, staged: bool) -> Write {
+        let mut sends = vec![self.send(context, !staged, staged)];
+        for _ in 0..self.choices.number(0..if staged { 24 } else { 3 }) {
+            let (last, other) = (sends[sends.len() - 1].clone(), self.send(context, true, staged));
+            sends.push(if other.to != last.to {
+                Send { tag: other.tag, body: other.body, ..last }
+            } else {
+                other
+            });
+        }
+        Write::Batch(sends)
+    }
+
     fn lease(&mut self, context: &mut Context<'_>) -> Option<u64> {
         (!context.leases.is_empty())
             .then(|| context.leases.remove(self.choices.number(0..context.leases.len())))
@@ -111,10 +123,12 @@ impl Workload {
     pub fn quick_write(&mut self, context: &mut Context<'_>) -> Write {
         match self.choices.number(0..24) {
             0..8 if !context.leases.is_empty() => Write::Ack(self.lease(context).expect("there is a lease")),
-            8..12 if !context.leases.is_empty() && !context.disk_is_full => {
+            8..12 if !context.leases.is_empty() => {
                 Write::Reject(self.lease(context).expect("there is a lease"))
             }
             12 if self.choices.one_in(2) => Write::Purge(self.cursor(context.model)),
+            13 => Write::AckAll((0..self.choices.number(0..6)).filter_map(|_| self.lease(context)).collect()),
+            14 | 15 => self.batch(context, false),
             _ => Write::Send(self.send(context, false, false)),
         }
     }
@@ -136,6 +150,7 @@ impl Workload {
                 actions.retain(|action| !matches!(action, Action::Send(send) if send.due.is_some()));
                 (Write::Prepare(self.next_number(), actions), true)
             }
+            (12, ..) => (self.batch(context, true), true),
             (10 | 11, ..) => (Write::Commit(self.actions(context, true)), true),
             _ => (Write::Commit(self.actions(context, false)), false),
         }

@@ -1,6 +1,6 @@
 //! Every feature, mixed with every fault.
 
-use stowlog_simulator::{Choices, Tally, run, run_bytes};
+use stowlog_simulator::{Choices, Tally, fill_and_drain, run, run_bytes};
 
 #[test]
 fn through_crashes_errors_full_disks_and_lost_indexes() {
@@ -14,6 +14,11 @@ fn through_crashes_errors_full_disks_and_lost_indexes() {
         total.rebuilds,
     ];
     assert!(total.crashes > 500 && counts.iter().all(|count| *count > 0), "{total:?}");
+}
+
+#[test]
+fn consumers_alone_empty_a_full_store() {
+    assert!((0..6).all(|seed| fill_and_drain(Choices::from_seed(seed)) > 100));
 }
 
 #[test]

@@ -10,13 +10,13 @@ use stowlog_pager::Spill;
 
 use super::locations::LocationWriter;
 use super::usage::{Usage, Use};
-use crate::Result;
 use crate::deliver::{Fetch, Loaded};
 use crate::engine::Core;
 use crate::format::keys::{Key, Tag};
 use crate::format::locations::Entry;
 use crate::format::record::{copy_run, run_key, stored_entries};
 use crate::format::run::Run;
+use crate::{Error, Result};
 
 /// One step looks at no more entries than this.
 const ENTRIES_PER_STEP: usize = 4096;
@@ -165,13 +165,19 @@ impl Compaction {
                 else {
                     continue;
                 };
-                match copy_intact(core, cold, &loaded)? {
-                    Some(copy) => {
+                if !self.victims.contains(&run.segment) {
+                    continue;
+                }
+                match copy_intact(core, cold, &loaded) {
+                    // The checkpoint goes on without the rest, since it may be what frees a segment.
+                    Err(Error::DiskFull) => self.victims.clear(),
+                    Err(error) => return Err(error),
+                    Ok(Some(copy)) => {
                         self.copied_bytes += u64::from(copy.location().bytes);
                         self.filled.insert(copy.segment);
                         *run = copy;
                     }
-                    None => {
+                    Ok(None) => {
                         self.spared.insert(run.segment);
                         self.victims.remove(&run.segment);
                     }
