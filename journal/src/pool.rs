@@ -95,6 +95,11 @@ impl Pool {
         self.spares.limit(class)
     }
 
+    /// Keeps this many more spare segments from new data, for maintenance that needs more than the usual reserves.
+    pub fn set_extra_reserve(&self, segments: usize) {
+        self.spares.set_extra(segments);
+    }
+
     /// Sizes segments as if the journal were at rest, so that the next cut leaves a large one behind to be freed.
     pub fn stop_large_segments(&self) {
         self.spares.stop_large_segments();

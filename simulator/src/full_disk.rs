@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, UNIX_EPOCH};
 
-use stowlog::{Cursor, Destination, Error, Message, Options, Policy, Prepared, Result, Store};
+use stowlog::{Cursor, Destination, Error, Message, Options, Policy, Prepared, Result, Store, Verdict};
 use stowlog_disk::Simulation;
 
 use crate::Choices;
@@ -13,7 +13,7 @@ use crate::observe::tag_of;
 const QUEUES: [&str; 3] = ["a", "b", "c"];
 const SUBSCRIPTIONS: [&str; 2] = ["x", "y"];
 /// Every delay and every time to live ends within this.
-const LONGEST_WAIT: Duration = Duration::from_secs(1000);
+const LONGEST_WAIT: Duration = Duration::from_secs(100);
 /// The store counts as full once it has refused this many writes in a row.
 const REFUSALS: usize = 8;
 
@@ -36,7 +36,7 @@ struct Run {
 pub fn fill_and_drain(mut choices: Choices) -> u64 {
     let (seed, simulation) = (choices.seed, Simulation::new(choices.seed));
     simulation.set_capacity((choices.number(1000..3000) << 10) as u64);
-    let (options, features) = (small_options(&mut choices), choices.number(1..256));
+    let (options, features) = (small_options(&mut choices), choices.number(1..512));
     let largest_body = [40, 400, 4000, 12_000][choices.number(0..4)];
     let (owed, prepared) = Default::default();
     let mut run = Run { choices, simulation, options, features, largest_body, owed, prepared, last_tag: 0 };
@@ -92,7 +92,7 @@ impl Run {
         let (tag, bytes, mut copies) = (self.last_tag, self.choices.number(0..self.largest_body), 1);
         let mut message = Message::new(vec![tag as u8; bytes]).with_header("tag", &tag.to_string());
         let now = UNIX_EPOCH + Duration::from_millis(self.simulation.runtime().unix_ms());
-        let later = now + Duration::from_secs(self.choices.number(1..900) as u64);
+        let later = now + Duration::from_secs(self.choices.number(1..90) as u64);
         if self.uses(0) {
             message = message.with_delivery_at(later);
             if self.uses(1) {
@@ -142,21 +142,30 @@ impl Run {
         Ok(())
     }
 
-    /// Consumes until nothing has come for a few seconds.
+    /// Consumes until nothing has come for longer than a full disk makes a message back off.
     fn drain(&mut self, store: &Store) -> Result<()> {
-        let mut idle_rounds = 0;
-        while idle_rounds < 4 {
+        // Taking every second message first splits every run.
+        let (mut idle_rounds, mut is_choosy) = (0, self.features >> 8 == 1);
+        while idle_rounds < 12 {
             let queues = store.queues().into_iter().map(|queue| queue.cursor().clone());
             let cursors: Vec<_> = queues.chain(store.topic("topic")?.subscriptions()).collect();
-            let consumed = cursors.iter().map(|cursor| self.consume(cursor)).sum::<Result<usize>>()?;
+            let consumed =
+                cursors.iter().map(|cursor| self.consume(cursor, is_choosy)).sum::<Result<usize>>()?;
+            is_choosy &= consumed > 0;
             idle_rounds = if consumed == 0 { idle_rounds + 1 } else { 0 };
             self.simulation.advance(Duration::from_millis(if consumed == 0 { 1100 } else { 1 }));
         }
         Ok(())
     }
 
-    fn consume(&mut self, cursor: &Cursor) -> Result<usize> {
-        let batch = cursor.consumer().recv_batch(self.choices.number(1..300), usize::MAX, Duration::ZERO)?;
+    fn consume(&mut self, cursor: &Cursor, is_choosy: bool) -> Result<usize> {
+        let mut consumer = cursor.consumer();
+        if is_choosy {
+            consumer = consumer.with_filter(|message| {
+                if tag_of(message).is_multiple_of(2) { Verdict::Take } else { Verdict::Skip }
+            });
+        }
+        let batch = consumer.recv_batch(self.choices.number(1..300), usize::MAX, Duration::ZERO)?;
         let count = batch.len();
         if self.uses(7) && cursor.destination().name() != "DLQ" {
             return batch.reject("it is no good").wait().map(|()| count);

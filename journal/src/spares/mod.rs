@@ -36,12 +36,12 @@ pub enum Class {
 }
 
 impl Class {
-    /// The spare segments that a write of this class must leave.
-    pub(crate) const fn floor(self) -> usize {
+    /// The spare segments that a write of this class must leave, where the owner has asked for `extra`.
+    const fn floor(self, extra: usize) -> usize {
         match self {
             Self::Maintenance => 0,
             Self::Release => 2,
-            Self::Growth => 4,
+            Self::Growth => 4 + extra,
         }
     }
 }
@@ -63,6 +63,8 @@ struct State {
     /// Free files of the wrong length.
     to_resize: Vec<Spare>,
     sizing: Sizing,
+    /// How many more spares new data must leave, for maintenance that needs more than the usual reserves.
+    extra: usize,
     /// Why the last attempt to add a spare failed.
     refusal: Option<Error>,
 
@@ -115,7 +117,13 @@ impl Spares {
 
     pub fn limit(&self, class: Class) -> Option<usize> {
         let state = self.state.lock();
-        state.refusal.as_ref().map(|_| state.spares.len().saturating_sub(class.floor()))
+        state.refusal.as_ref().map(|_| state.spares.len().saturating_sub(class.floor(state.extra)))
+    }
+
+    pub fn set_extra(&self, extra: usize) {
+        if std::mem::replace(&mut self.state.lock().extra, extra) != extra {
+            self.notifier.notify();
+        }
     }
 
     pub fn stop_large_segments(&self) {
@@ -160,7 +168,8 @@ impl Spares {
 
     /// Ready once the reserves are whole, which new data needs even in a segment that has room.
     pub fn poll_reserves(&self, waker: &Waker) -> Poll<Result<()>> {
-        self.poll_spares(&mut self.state.lock(), Class::Growth.floor(), waker)
+        let state = &mut *self.state.lock();
+        self.poll_spares(state, Class::Growth.floor(state.extra), waker)
     }
 
     /// Takes a spare with room for a frame of `frame_bytes`, and says whether its file had to be made longer.
@@ -171,7 +180,8 @@ impl Spares {
         waker: &Waker,
     ) -> Poll<Result<(Spare, File, bool)>> {
         let mut state = self.state.lock();
-        ready!(self.poll_spares(&mut state, class.floor() + 1, waker))?;
+        let wanted = class.floor(state.extra) + 1;
+        ready!(self.poll_spares(&mut state, wanted, waker))?;
         let (State { spares, sizing, .. }, now) = (&mut *state, self.directory.runtime.elapsed());
         if class == Class::Growth {
             sizing.note_filled(now);
@@ -230,7 +240,7 @@ impl Spares {
 
     pub fn release_spares(&self) -> Result<bool> {
         let mut state = self.state.lock();
-        let surplus = state.spares.len().saturating_sub(Class::Growth.floor());
+        let surplus = state.spares.len().saturating_sub(Class::Growth.floor(state.extra));
         let released: Vec<_> = state.spares.drain(..surplus).collect();
         drop(state);
         released.iter().try_for_each(|spare| self.remove(spare.slot))?;
@@ -269,6 +279,6 @@ impl State {
     /// Whether a segment of this length is longer than is called for, and an ordinary one is to hand.
     fn can_replace(&self, bytes: u32) -> bool {
         let ordinary = self.spares.iter().filter(|spare| spare.bytes <= self.sizing.target_bytes).count();
-        self.sizing.is_oversized(bytes) && ordinary > Class::Release.floor()
+        self.sizing.is_oversized(bytes) && ordinary > Class::Release.floor(self.extra)
     }
 }

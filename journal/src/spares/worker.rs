@@ -18,7 +18,7 @@ const RETRY_GROWING_AFTER: Duration = Duration::from_secs(1);
 const CREATE_TOGETHER: usize = 4;
 /// The large spares that are kept ready, and the most that are kept unless a second takes more.
 const LARGE_SPARES: std::ops::Range<usize> = 2..6;
-const IDLE_SPARES: usize = Class::Growth.floor() + 1;
+const IDLE_SPARES: usize = Class::Growth.floor(0) + 1;
 
 enum Task {
     Resize(Spare, u32),
@@ -43,9 +43,9 @@ impl Spares {
         let mut state = self.state.lock();
         // Ordinary files come before large ones, which are slow to cut down.
         free.sort_by_key(|spare| (Reverse(state.sizing.ordinary(spare.bytes.into())), spare.bytes));
-        state.to_resize = free.split_off(free.len().min(IDLE_SPARES));
+        state.to_resize = free.split_off(free.len().min(IDLE_SPARES + state.extra));
         let reserves =
-            free.iter().take(Class::Growth.floor()).filter(|spare| spare.bytes >= self.segment_bytes());
+            free.iter().take(Class::Growth.floor(0)).filter(|spare| spare.bytes >= self.segment_bytes());
         let bytes = state.sizing.ordinary(reserves.map(|spare| spare.bytes).min().unwrap_or(0).into());
         state.sizing.target_bytes = bytes;
         self.segment_bytes.store(bytes, Relaxed);
@@ -92,6 +92,7 @@ impl Spares {
         }
         let busy_for = state.busy_until.checked_sub(now).filter(|time| !state.closing && !time.is_zero());
         let shrink_in = self.choose_length(state, usage, now);
+        let idle = IDLE_SPARES + state.extra;
         let State { spares, to_resize, sizing, refusal, grow_at, .. } = state;
         sizing.wants_large &= busy_for.is_some() && refusal.is_none() && now >= *grow_at;
         let (count, may_grow) = (spares.len(), now >= *grow_at);
@@ -101,8 +102,8 @@ impl Spares {
         let most_large = if sizing.wants_large { LARGE_SPARES.end.max(sizing.large_per_second) } else { 0 };
         let wanted_soon = large.min(most_large).saturating_sub(LARGE_SPARES.end);
         let (least, most) = match busy_for {
-            Some(_) => (IDLE_SPARES + 1, IDLE_SPARES + config.busy_spares.max(1) + wanted_soon),
-            None => (IDLE_SPARES, IDLE_SPARES),
+            Some(_) => (idle + 1, idle + config.busy_spares.max(1) + wanted_soon),
+            None => (idle, idle),
         };
         let lacks_large = sizing.wants_large && large < LARGE_SPARES.start;
         let mut take =
@@ -144,7 +145,7 @@ impl Spares {
         let published = self.segment_bytes();
         let shrink_in = state.sizing.note_usage(usage, now);
         let reached = state.spares.iter().map(|spare| spare.bytes).fold(state.sizing.target_bytes, u32::min);
-        if reached < published || state.spares.len() >= Class::Growth.floor() {
+        if reached < published || state.spares.len() >= Class::Growth.floor(0) {
             self.segment_bytes.store(reached, Relaxed);
             state.has_shrunk |= reached < published;
         }

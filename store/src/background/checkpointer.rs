@@ -65,7 +65,7 @@ impl Checkpointer {
             reclaim_rounds: 0,
             failures: 0,
         };
-        this.keep_index_reserve()?;
+        this.keep_reserves()?;
         Ok(this)
     }
 
@@ -73,7 +73,7 @@ impl Checkpointer {
         let (core, now) = (self.core.clone(), self.core.runtime.elapsed());
         let has_shrunk = core.journal.poll_shrunk(&core.notifiers().checkpointer.waker()).is_ready();
         if self.reserved_for != core.journal.pool().segment_bytes() {
-            self.keep_index_reserve().map_err(|error| core.stop(error)).ok();
+            self.keep_reserves().map_err(|error| core.stop(error)).ok();
             core.notifiers().admission.notify();
         }
         self.shrinking |= has_shrunk;
@@ -102,7 +102,7 @@ impl Checkpointer {
                 if dirty { Watch::Due(inner.state.first_fresh_expiry_ms()) } else { Watch::AnyChange };
             drop(inner);
             if short {
-                self.keep_index_reserve().map_err(|error| core.stop(error)).ok();
+                self.keep_reserves().map_err(|error| core.stop(error)).ok();
                 core.notifiers().admission.notify();
                 return Step::Sleep(wait.unwrap_or(RETRY_AFTER).min(RETRY_AFTER));
             }
@@ -203,7 +203,7 @@ impl Checkpointer {
         core.notifiers().admission.notify();
         drop(frozen);
         (self.closed_unit, self.start_segment, self.failures) = (current_unit, at.segment, 0);
-        self.keep_index_reserve()
+        self.keep_reserves()
     }
 
     fn plan_compaction(&mut self, urgency: Urgency) {
@@ -252,14 +252,17 @@ impl Checkpointer {
         }
     }
 
-    /// Preallocates the pages that a checkpoint may need on a full disk (invariant 10), and gives back the rest.
-    fn keep_index_reserve(&mut self) -> Result<()> {
+    /// Preallocates the segments and the pages that checkpoints may need on a full disk (invariant 10), and gives
+    /// back the rest.
+    fn keep_reserves(&mut self) -> Result<()> {
+        let staged = self.core.peek(|inner| inner.state.staged_messages());
+        let (extra_segments, promised_bytes) = self.last.reserve_segments(self.core.journal.pool(), staged);
         let tree = &mut self.last.tree;
         // The journal's reserves follow the size of the store. The index's, and the changes that both must hold, follow them.
         self.reserved_for = self.core.journal.pool().segment_bytes();
         let dirty_limit = self.core.tuning.budget.dirty_state_bytes.min(self.reserved_for as usize);
-        let reserve = self.core.tuning.index_reserve_bytes.min(self.reserved_for.into())
-            + tree.stats().used_bytes.min(MAX_INDEX_REWRITE_BYTES);
+        let for_changes = self.core.tuning.index_reserve_bytes.min(self.reserved_for.into());
+        let reserve = for_changes + promised_bytes + tree.stats().used_bytes.min(MAX_INDEX_REWRITE_BYTES);
         self.shrinking = tree.shrink(2 * reserve)?;
         let mut reserved = tree.reserve(reserve);
         if matches!(reserved, Err(stowlog_index::Error::Full)) && self.core.journal.pool().release_spares()? {
@@ -267,13 +270,13 @@ impl Checkpointer {
         }
         let free_bytes = tree.stats().file_bytes.saturating_sub(tree.stats().used_bytes);
         let index_room = match reserved {
-            Err(stowlog_index::Error::Full) if free_bytes < reserve / 2 => IndexRoom::Low,
+            Err(stowlog_index::Error::Full) if free_bytes < reserve - for_changes / 2 => IndexRoom::Low,
             Err(stowlog_index::Error::Full) => IndexRoom::Short,
             reserved => reserved.map(|()| IndexRoom::Whole)?,
         };
         let mut inner = self.core.lock();
         self.last.report(&mut inner.report);
-        inner.pacing.index_room = index_room;
+        (inner.pacing.index_room, inner.pacing.extra_segments) = (index_room, extra_segments);
         if index_room == IndexRoom::Whole || !(1..dirty_limit).contains(&inner.pacing.dirty_limit) {
             inner.pacing.dirty_limit = dirty_limit;
         }

@@ -15,6 +15,8 @@ use crate::write::{ACK_BYTES, DueMessages, due_timers};
 const BACK_OFFS_PER_BATCH: usize = 1024;
 /// Messages that wait for room are looked at again after this long, and longer if they are many.
 const PASS_INTERVAL: Duration = Duration::from_millis(10);
+/// While nothing is acknowledged, they are looked at only this often.
+const IDLE_PASS_INTERVAL: Duration = Duration::from_secs(1);
 const INTERVAL_PER_WAITING_MESSAGE: Duration = Duration::from_micros(10);
 
 /// When the first timer from `from` on runs out. `from` is moved up to it.
@@ -45,11 +47,22 @@ pub(super) fn end_back_offs(core: &Core, volatile: bool) -> Result<Next> {
 pub(super) fn deliver_due(core: &Core) -> Result<Next> {
     let now_ms = core.runtime.unix_ms();
     let found = core.with(|inner| {
-        let (state, work) = (&inner.state, &mut inner.timers);
+        let (state, work, now) = (&inner.state, &mut inner.timers, core.runtime.elapsed());
+        if work.due_pass.is_none() {
+            let is_unchanged =
+                std::mem::replace(&mut work.due_releases, inner.pacing.releases) == inner.pacing.releases;
+            if is_unchanged && work.due_waiting_since.is_some_and(|since| now < since + IDLE_PASS_INTERVAL) {
+                return Ok(Err(Next::In(PASS_INTERVAL)));
+            }
+            work.due_waiting_since = None;
+        }
         let timers =
             due_timers(state, work.due_pass.as_ref().map_or(&work.due_from, |pass| &pass.resume), now_ms)?;
         Ok(match work.due_pass.take_if(|_| timers.is_empty()) {
-            Some(pass) => Err(Next::In(PASS_INTERVAL + INTERVAL_PER_WAITING_MESSAGE * pass.skipped as u32)),
+            Some(pass) => {
+                work.due_waiting_since = Some(now);
+                Err(Next::In(PASS_INTERVAL + INTERVAL_PER_WAITING_MESSAGE * pass.skipped as u32))
+            }
             None if timers.is_empty() => Err(first_timer(core, state.table(), &mut work.due_from)?),
             None => Ok((timers, state.table().tree().clone())),
         })

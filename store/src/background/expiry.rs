@@ -112,16 +112,14 @@ impl Batch {
                     return Ok(false);
                 }
                 let failures = view.acks.failures(view.table, sequences.start)?;
-                let keeps = dead_letters && !temporary && !at.cursor().retains();
+                // A non-persistent message would have to be copied, and may itself be what fills the disk.
+                let can_keep = !lane.is_volatile()
+                    || inner.writes.spill_refusal.is_none() && core.has_room_to_grow(inner);
+                let keeps = dead_letters && can_keep && !temporary && !at.cursor().retains();
                 let dead =
                     if keeps { DeadLettering::new(&inner.state, at, failures, "expired")? } else { None };
                 if let Some(dead) = &dead {
-                    let can_copy = inner.writes.spill_refusal.is_none() && core.has_room_to_grow(inner);
-                    if !if lane.is_volatile() {
-                        can_copy
-                    } else {
-                        core.has_room_to_move(inner, dead.queue(&inner.state))
-                    } {
+                    if !core.has_room_to_move(inner, dead.queue(&inner.state)) {
                         break;
                     }
                     if lane.is_volatile() || view.acks.failed > 0 {

@@ -20,3 +20,4 @@ mod transactions;
 pub(crate) use self::checkpointer::Checkpointer;
 pub(crate) use self::scrub::Scrubber;
 pub(crate) use self::timers::Timers;
+pub(crate) use self::transactions::finish_transactions;

@@ -65,18 +65,6 @@ impl Timers {
         Self { core, waker, tasks, transactions, expiry, retention }
     }
 
-    /// Carries out the transactions that a crash interrupted, so that nobody sees part of one. Only if the disk
-    /// has no room even for acknowledgements is the rest left to the worker.
-    pub fn finish_transactions(&mut self) -> Result<()> {
-        while let Next::After(batch) = self.transactions.next(&self.core)? {
-            match batch.admission() {
-                Err(Error::DiskFull) => break,
-                admission => drop(admission?),
-            }
-        }
-        Ok(())
-    }
-
     pub fn step(&mut self) -> Step {
         if self.core.peek(|inner| inner.status) != Status::Open {
             return Step::Done;
@@ -104,7 +92,7 @@ impl Timers {
             return Some(wait);
         }
         let next = last.and_then(|()| match *task {
-            Task::FinishTransactions => self.transactions.next(core),
+            Task::FinishTransactions => self.transactions.next(core, Status::Open),
             Task::DeliverDue => delays::deliver_due(core),
             Task::EndBackOffs { volatile } => delays::end_back_offs(core, volatile),
             Task::Expire => self.expiry.next(core),

@@ -38,13 +38,27 @@ fn unread_target(run: &Run) -> Option<DestinationId> {
     (run.shared.persistent && run.shared.overhead == PLAIN_OVERHEAD).then_some(destination)
 }
 
+/// Carries out the decided transactions while the timers' worker is not running, so that nobody sees part of one.
+/// Only if the disk has no room even for acknowledgements is the rest left for later.
+pub(crate) fn finish_transactions(core: &Core, status: Status) -> Result<()> {
+    let mut transactions = Transactions::default();
+    while let Next::After(batch) = transactions.next(core, status)? {
+        match batch.admission() {
+            Err(Error::DiskFull) => break,
+            admission => drop(admission?),
+        }
+    }
+    Ok(())
+}
+
 impl Transactions {
-    pub fn next(&mut self, core: &Core) -> Result<Next> {
+    /// Submits the next batch, if the store has `status`. Batches are chosen by one caller at a time.
+    pub fn next(&mut self, core: &Core, status: Status) -> Result<Next> {
         let Some(batch) = core.with(|inner| self.choose(core, inner))? else { return Ok(Next::Never) };
         let (staging, is_final, mut steps) = (batch.staging, batch.is_final, batch.into_steps(core)?);
         let (slot, completion) = core.promise(false);
         let mut inner = core.lock();
-        if inner.status != Status::Open {
+        if inner.status != status {
             return Err(Error::Closed);
         }
         core.enqueue(

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeSet;
 
+use rustc_hash::FxHashMap;
 use stowlog_journal::{Class, SideLog};
 use stowlog_pager::Spill;
 
@@ -158,6 +159,8 @@ impl Compaction {
         fetch: Fetch,
     ) -> Result<()> {
         let mut loaded = fetch.load(core)?.into_iter().peekable();
+        // The repeats of a message, and the dead letters of a topic's subscribers, go on sharing one copy.
+        let mut shared = FxHashMap::default();
         for entry in entries {
             let mut moved = entry.runs.clone();
             for run in &mut moved {
@@ -168,6 +171,11 @@ impl Compaction {
                 if !self.victims.contains(&run.segment) {
                     continue;
                 }
+                let source = (run.segment, run.offset, run.count());
+                if let Some(copy) = shared.get(&source).filter(|_| run.stored_order != run.order) {
+                    (run.segment, run.offset) = *copy;
+                    continue;
+                }
                 match copy_intact(core, cold, &loaded) {
                     // The checkpoint goes on without the rest, since it may be what frees a segment.
                     Err(Error::DiskFull) => self.victims.clear(),
@@ -175,6 +183,7 @@ impl Compaction {
                     Ok(Some(copy)) => {
                         self.copied_bytes += u64::from(copy.location().bytes);
                         self.filled.insert(copy.segment);
+                        shared.insert(source, (copy.segment, copy.offset));
                         *run = copy;
                     }
                     Ok(None) => {

@@ -46,23 +46,26 @@ pub(crate) struct LocationWriter<'a> {
     aliases: BTreeMap<Key, Option<Vec<u8>>>,
     /// A rebuild takes the aliases from the snapshot, and leaves them as they are.
     writes_aliases: bool,
+    /// How many runs it may add by cutting acknowledged messages out of the middle of others.
+    splits: usize,
     scratch: Vec<u8>,
 }
 
 impl<'a> LocationWriter<'a> {
-    pub fn new(index: Transaction<'a>) -> Self {
+    pub fn new(index: Transaction<'a>, splits: usize) -> Self {
         Self {
             index,
             tally: Tally::default(),
             aliases: BTreeMap::new(),
             writes_aliases: true,
+            splits,
             scratch: Vec::new(),
         }
     }
 
     /// For messages whose aliases are in the table already.
-    pub fn for_rebuild(index: Transaction<'a>) -> Self {
-        Self { writes_aliases: false, ..Self::new(index) }
+    pub fn for_rebuild(index: Transaction<'a>, splits: usize) -> Self {
+        Self { writes_aliases: false, ..Self::new(index, splits) }
     }
 
     /// Writes the aliases. Returns the transaction, the change in live bytes, and the changes for the snapshot.
@@ -163,6 +166,24 @@ impl<'a> LocationWriter<'a> {
         Ok(())
     }
 
+    /// What to index of `runs`. A split makes the index grow, which an acknowledgement on a full disk must not do.
+    /// So once the splits are used up, a run only loses its ends, and the rest goes with later acknowledgements.
+    pub fn live_parts(&mut self, live: &mut Liveness<'_>, runs: &[Run]) -> Result<Vec<Run>> {
+        let mut parts = Vec::new();
+        for run in runs {
+            let first = parts.len();
+            live.live_parts(run, &mut parts)?;
+            match self.splits.checked_sub((parts.len() - first).saturating_sub(1)) {
+                Some(left) => self.splits = left,
+                None => {
+                    let whole = run.part(parts[first].sequence..parts[parts.len() - 1].end());
+                    parts.splice(first.., whole);
+                }
+            }
+        }
+        Ok(parts)
+    }
+
     /// Removes the acknowledged messages in `range`, from no more than `budget` entries. Returns what is left of it.
     pub fn sweep(
         &mut self,
@@ -173,8 +194,9 @@ impl<'a> LocationWriter<'a> {
     ) -> Result<Range<u64>> {
         while !range.is_empty() && *budget > 0 {
             let (entry, aliases) = (self.entry(lane, range.start)?, self.aliases.len());
-            let (runs, count) =
-                (live.retain(&entry.runs)?, |runs: &[Run]| runs.iter().map(Run::count).sum::<u64>());
+            let (runs, count) = (self.live_parts(live, &entry.runs)?, |runs: &[Run]| {
+                runs.iter().map(Run::count).sum::<u64>()
+            });
             if count(&runs) < count(&entry.runs) {
                 self.replace(&entry, &runs)?;
             }

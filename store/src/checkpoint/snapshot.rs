@@ -46,13 +46,17 @@ impl Chain {
     /// Whether the changes have outgrown the table, which takes no more than `index_bytes`.
     pub fn is_outgrown(&self, pool: &Pool, index_bytes: u64) -> bool {
         let base_bytes = self.base_bytes.min(index_bytes);
-        let has_room = pool.limit(stowlog_journal::Class::Maintenance).is_none_or(|spares| {
+        let spares = pool.limit(stowlog_journal::Class::Maintenance);
+        let has_room = spares.is_none_or(|spares| {
             spares as u64 * u64::from(pool.segment_bytes()) > self.bytes().min(index_bytes)
         });
+        // On a full disk the changes take the very room that a new base needs.
+        let most_growth = if spares.is_some() { base_bytes / 4 } else { base_bytes };
         // A snapshot that was begun under load may lie in a segment that is now far too long.
         let is_oversized =
             u64::from(self.end().segment.bytes) / 2 > self.bytes().max(pool.segment_bytes().into());
-        has_room && (is_oversized || self.bytes() > 2 * base_bytes + u64::from(pool.segment_bytes() / 2))
+        has_room
+            && (is_oversized || self.bytes() > base_bytes + most_growth + u64::from(pool.segment_bytes() / 2))
     }
 
     /// Applies the whole snapshot to `index`.

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use stowlog_journal::{Position, SideLog};
+use stowlog_journal::{Class, Position, SideLog};
 use stowlog_pager::Spill;
 
 use super::compaction::{COLD_CLASS, Compaction};
@@ -12,7 +12,7 @@ use super::last::LastCheckpoint;
 use super::locations::LocationWriter;
 use super::snapshot::SnapshotWriter;
 use crate::Result;
-use crate::engine::Core;
+use crate::engine::{Core, Inner};
 use crate::format::checkpoint::{Anchor, Change};
 use crate::format::encoding::encode;
 use crate::format::keys::Tag;
@@ -22,6 +22,8 @@ use crate::types::id::LaneId;
 /// One checkpoint sweeps no more entries than this beyond what its acknowledgements touched, so that a
 /// purge of any depth holds up no writer.
 const PURGED_ENTRIES_PER_CHECKPOINT: usize = 8192;
+/// On a full disk, a checkpoint splits one run for each this many bytes of the changes that the reserves hold.
+const BYTES_PER_SPLIT: usize = 1024;
 
 impl LastCheckpoint {
     /// Makes `frozen`, the state at the durable position `at`, the start of recovery. Returns the numbers of
@@ -34,7 +36,8 @@ impl LastCheckpoint {
         compaction: Option<&mut Compaction>,
     ) -> Result<Vec<u64>> {
         let (pool, index_bytes) = (core.journal.pool(), self.tree.stats().used_bytes);
-        let mut locations = LocationWriter::new(self.tree.begin());
+        let mut locations =
+            LocationWriter::new(self.tree.begin(), core.peek(|inner| affordable_splits(core, inner)));
         frozen.changes.cleared.iter().try_for_each(|(from, to)| locations.index.delete_range(from, to))?;
         let keys = frozen.changes.keys.iter().map(|(key, value)| (&key[..], value.as_deref()));
         locations.index.apply_sorted(keys, |tree| {
@@ -125,6 +128,15 @@ impl LastCheckpoint {
     }
 }
 
+/// How many runs a checkpoint may add by splitting others.
+fn affordable_splits(core: &Core, inner: &Inner) -> usize {
+    match core.journal.pool().limit(Class::Growth) {
+        _ if inner.pacing.lacks_room() || core.is_low_on_room(inner) => 0,
+        Some(_) => inner.pacing.dirty_limit / BYTES_PER_SPLIT,
+        None => usize::MAX,
+    }
+}
+
 fn changes(frozen: &Frozen) -> impl Iterator<Item = Change<'_>> {
     let cleared = frozen.changes.cleared.iter().map(|(from, to)| Change::Clear { from, to });
     cleared.chain(frozen.changes.keys.iter().map(|(key, value)| match value {
@@ -154,7 +166,8 @@ fn write_locations(
             None => {}
         }
         for fresh in lane.fresh.chunks(4096) {
-            locations.append(id, live.retain(fresh)?)?;
+            let runs = locations.live_parts(&mut live, fresh)?;
+            locations.append(id, runs)?;
         }
     }
     Ok(unswept)

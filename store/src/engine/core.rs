@@ -258,8 +258,15 @@ impl Core {
     /// Whether messages may be moved to `target` now. A move copies nothing, but adds to the index. So where
     /// the reserves run low, only a destination whose consumers have nothing else to take is given any.
     pub fn has_room_to_move(&self, inner: &Inner, target: Option<DestinationId>) -> bool {
-        let is_low = inner.pacing.stalled || inner.pacing.index_room == IndexRoom::Low;
-        !is_low && self.journal.pool().limit(Class::Release) != Some(0) || is_starved(&inner.state, target)
+        !self.is_low_on_room(inner) || is_starved(&inner.state, target)
+    }
+
+    /// Whether so little is left of the reserves that only what lets consumers go on may add to the index.
+    pub fn is_low_on_room(&self, inner: &Inner) -> bool {
+        let (pacing, spares) = (&inner.pacing, self.journal.pool().limit(Class::Release));
+        pacing.stalled
+            || pacing.index_room == IndexRoom::Low
+            || spares.is_some_and(|spares| spares <= pacing.extra_segments)
     }
 
     /// Whether new data may take some of the reserve for releases, which must keep a segment for them.

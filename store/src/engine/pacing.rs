@@ -15,7 +15,7 @@ const MANY_LANES: usize = 1024;
 pub(crate) enum IndexRoom {
     #[default]
     Whole,
-    /// At least half. New data is refused.
+    /// Nearly all. New data is refused.
     Short,
     /// Less. Messages are moved only to destinations that have nothing else to deliver.
     Low,
@@ -57,6 +57,8 @@ pub(crate) struct Pacing {
     /// The last checkpoint found no room.
     pub stalled: bool,
     pub index_room: IndexRoom,
+    /// The spare segments that are kept for the snapshot, beyond the usual reserves.
+    pub extra_segments: usize,
     /// The last write of new data was refused for lack of room.
     pub refused: bool,
     /// Counts the ops that can make disk space reclaimable.

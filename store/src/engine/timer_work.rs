@@ -1,6 +1,7 @@
 //! What the timers' worker has to look at. It follows from the durable state, and is not stored.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use rustc_hash::FxHashSet;
 
@@ -24,6 +25,9 @@ pub(crate) struct TimerWork {
     pub due_from: Key,
     pub retry_from: [Key; 2],
     pub due_pass: Option<DuePass>,
+    /// The count of releases when the last pass began, and the time that it left some messages waiting.
+    pub due_releases: u64,
+    pub due_waiting_since: Option<Duration>,
     /// How far the search for orphaned timers has got.
     pub orphans_from: Key,
     /// The destinations that retain consumed messages, and those of them that may have new ones.
@@ -42,6 +46,8 @@ impl TimerWork {
             due_from: Tag::Due.key(),
             retry_from: [Tag::Retry.key(), Tag::Retry.volatile_key()],
             due_pass: None,
+            due_releases: 0,
+            due_waiting_since: None,
             orphans_from: Tag::Due.key(),
             retaining: retaining().collect(),
             consumed: retaining().collect(),

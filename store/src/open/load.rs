@@ -44,6 +44,8 @@ pub(crate) fn open(options: &Options, disk: Disk, runtime: Runtime) -> Result<Ru
         runtime: &runtime,
     };
     let (last, mut state, replayed_bytes) = loader.load()?;
+    // Otherwise the journal would delete spares that a full disk might not give back.
+    last.reserve_segments(loader.recovery.pool(), state.staged_messages());
     let journal = loader.recovery.finish()?;
     if options.read_only {
         state.boot_unwritten()?;
@@ -111,7 +113,11 @@ impl Loader<'_> {
                 loaded => return loaded,
             }
         }
-        let tree = self.rebuild(&anchor)?;
+        let tree = match self.rebuild(&anchor, usize::MAX) {
+            // The old index may have kept its runs whole for lack of room.
+            Err(Error::DiskFull) => self.rebuild(&anchor, 0),
+            tree => tree,
+        }?;
         if marked && !self.options.read_only {
             self.disk.remove(REBUILD_MARKER).and_then(|()| self.disk.sync_dir("index"))?;
         }
@@ -126,7 +132,7 @@ impl Loader<'_> {
         })
     }
 
-    fn rebuild(&self, anchor: &Anchor) -> Result<Tree> {
+    fn rebuild(&self, anchor: &Anchor, splits: usize) -> Result<Tree> {
         // What is left of the index is not given up until the snapshot is known to be whole.
         let pool = self.recovery.pool();
         anchor.snapshot.map(|end| Chain::find(pool, end)?.visit(pool, |_| Ok(()), |_| {})).transpose()?;
@@ -147,7 +153,7 @@ impl Loader<'_> {
             self.recovery.journal_id(),
             anchor,
             self.recovery.pool(),
-            self.tuning,
+            (self.tuning, splits),
             |done_bytes, total_bytes| {
                 self.options
                     .on_event

@@ -23,13 +23,13 @@ use crate::{Error, Result, Tuning};
 pub(crate) const LOG_EVERY: Duration = Duration::from_secs(1);
 
 /// Fills the empty `tree` with the checkpoint that `anchor` describes. `progress` is given the bytes
-/// read so far, and the total.
+/// read so far, and the total. It [splits](LocationWriter::live_parts) no more runs than `splits`.
 pub(crate) fn rebuild(
     tree: &mut Tree,
     owner: u128,
     anchor: &Anchor,
     pool: &Arc<Pool>,
-    tuning: &Tuning,
+    (tuning, splits): (&Tuning, usize),
     mut progress: impl FnMut(u64, u64),
 ) -> Result<()> {
     let Some(snapshot) = anchor.snapshot else { return Ok(()) };
@@ -46,7 +46,8 @@ pub(crate) fn rebuild(
     let usage = Usage::load(state.table(), pool)?;
     let total_bytes = done_bytes + usage.0.values().map(|used| u64::from(used.end)).sum::<u64>();
     let has_aliases = state.table().with_prefix(&Tag::Alias.key()).next().is_some();
-    let (mut locations, mut scanner) = (LocationWriter::for_rebuild(tree.begin()), Scanner::new(pool));
+    let (mut locations, mut scanner) =
+        (LocationWriter::for_rebuild(tree.begin(), splits), Scanner::new(pool));
     let (mut found, mut found_bytes, mut unswept) = (Vec::new(), 0, BTreeMap::new());
     for (&number, used) in &usage.0 {
         let segment = pool.get(number).expect("a listed segment has been declared");
@@ -100,7 +101,7 @@ fn index_live(
         let (lane, mut liveness, mut kept) = (runs[0].0, state.liveness(runs[0].0), Vec::new());
         for (_, run) in runs {
             if run.stored_order == run.order {
-                liveness.live_parts(run, &mut kept)?;
+                kept.extend(locations.live_parts(&mut liveness, std::slice::from_ref(run))?);
                 continue;
             }
             if liveness.next(run.sequences())? != Some(run.sequences()) {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use stowlog_disk::sync::Mutex;
 use stowlog_disk::{Notifier, Step, Worker};
 
-use crate::background::{Checkpointer, Scrubber, Timers, admission};
+use crate::background::{Checkpointer, Scrubber, Timers, admission, finish_transactions};
 use crate::checkpoint::LastCheckpoint;
 use crate::engine::{Core, Inner, Status};
 use crate::{Completion, Result};
@@ -31,7 +31,7 @@ impl Running {
         this.spawn("stowlog-admit", &notifiers.admission, move || admission::step(&for_admission))?;
         this.spawn("stowlog-ckpt", &notifiers.checkpointer, move || checkpointer.step())?;
         if runs_timers {
-            timers.finish_transactions()?;
+            finish_transactions(&core, Status::Open)?;
             this.spawn("stowlog-timers", &notifiers.timers, move || timers.step())?;
         }
         this.spawn("stowlog-scrub", &notifiers.scrubber, move || scrubber.step())?;
@@ -70,6 +70,10 @@ impl Running {
             drop(inner);
             // Delivery bounds that stay high only flag more messages as redelivered than need be.
             drop(last.map(Completion::admission));
+            if core.peek(|inner| !inner.writes.finishing.is_empty()) {
+                // The next opening finishes what this cannot.
+                drop(finish_transactions(core, Status::Closing));
+            }
             let mut inner = core.lock();
             inner.status = Status::Closed;
             inner.wake_everyone();

@@ -116,7 +116,7 @@ impl Gathered {
         }
         if !living.is_empty() {
             self.kept.extend(stays.then_some((id, end)));
-            let mut locations = LocationWriter::new(self.locations.begin());
+            let mut locations = LocationWriter::new(self.locations.begin(), 0);
             living.iter().try_for_each(|(lane, runs)| locations.merge(*lane, runs))?;
             locations.finish()?.0.commit(Version::default())?;
         }

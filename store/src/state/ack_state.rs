@@ -187,6 +187,12 @@ impl AckState {
         Ok(())
     }
 
+    /// Ends every hold.
+    pub(super) fn release_all(&mut self, table: &mut Table) {
+        self.held_set().clear(table);
+        (self.row.held, self.row.held_bytes) = (0, 0);
+    }
+
     pub fn set_bound(&mut self, bound: u64) {
         self.row.bound = bound;
     }

@@ -415,13 +415,18 @@ impl State {
             for (&number, cursor) in &mut destination.cursors {
                 let id = CursorId { destination: id, number };
                 temporary_cursors.extend(cursor.temporary.then_some(id));
-                let mut lowered = false;
+                let mut changed = false;
                 for (lane, acks) in destination.lanes.iter().zip(&mut cursor.lanes) {
-                    lowered |= acks.bound > lane.end;
+                    changed |= acks.bound > lane.end;
+                    // A hold outlives its transaction if the step that would have ended it was damaged.
+                    if acks.held > 0 && self.stagings.is_empty() {
+                        acks.release_all(&mut self.table);
+                        changed = true;
+                    }
                     acks.set_bound(acks.bound.min(lane.end));
                     acks.bound_at_boot = acks.bound;
                 }
-                if lowered {
+                if changed {
                     self.dirty.cursor(id, cursor);
                 }
             }

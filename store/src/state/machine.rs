@@ -246,6 +246,12 @@ impl State {
         self.stagings.iter().filter_map(|id| Some((*id, self.phase(*id)?)))
     }
 
+    /// How many sends and other steps those transactions have yet to carry out.
+    pub fn staged_messages(&self) -> u64 {
+        let queues = self.stagings.iter().filter_map(|id| self.cursor(id.own_cursor()).ok());
+        queues.map(|(queue, cursor)| queue.backlog(cursor).0).sum()
+    }
+
     /// Whether a transaction is prepared under `xid`, or was and has a heuristic record.
     pub fn has_xid(&self, xid: &[u8]) -> Result<bool> {
         Ok(self.xids.contains(xid) || self.table.get(&keys::heuristic_key(xid))?.is_some())

@@ -16,7 +16,7 @@ mod view;
 
 pub(crate) use self::ack_state::AckState;
 pub(crate) use self::apply::ApplyError;
-pub(crate) use self::destination::Destination;
+pub(crate) use self::destination::{Cursor, Destination};
 pub(crate) use self::freeze::Frozen;
 pub(crate) use self::lane::Lane;
 pub(crate) use self::liveness::Liveness;

@@ -1,7 +1,7 @@
 //! Acknowledgements, rejections, the end of a back-off, and purges.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use smallvec::SmallVec;
@@ -20,6 +20,8 @@ use crate::{Completion, Error, MAX_KEY_BYTES, Message, MessageId, Result};
 
 /// How long a message backs off when it should become a dead letter, and there is no room for one.
 const BACK_OFF_ON_A_FULL_DISK: Duration = Duration::from_secs(5);
+/// More than the rows of a message that has been rejected take.
+const BYTES_PER_FAILED_MESSAGE: usize = 512;
 
 /// A span that turns out to be partly gone is acknowledged a message at a time, so none is longer than this.
 const MAX_SPAN_MESSAGES: u64 = 1024;
@@ -73,17 +75,18 @@ impl Core {
             .map(Message::size)
             .reduce(|a, b| a + b);
         let leased: Vec<_> = rejections.iter().map(|rejection| (rejection.at, rejection.sequence)).collect();
-        let (mut left, reason) = (VecDeque::from(rejections), reason[..cut].to_owned());
+        let (reason, done) = (reason[..cut].to_owned(), Arc::new(AtomicUsize::new(0)));
+        let next = done.clone();
         let plan = move |sequencer: &mut Sequencer<'_>| {
-            left.front().map(|rejection| sequencer.reject(rejection, &reason)).transpose()?;
-            left.pop_front();
-            if left.is_empty() { Ok(()) } else { Err(Halt::Continue) }
+            rejections
+                .get(next.load(Relaxed))
+                .map(|rejection| sequencer.reject(rejection, &reason))
+                .transpose()?;
+            if next.fetch_add(1, Relaxed) + 1 >= rejections.len() { Ok(()) } else { Err(Halt::Continue) }
         };
-        self.submit_then(bytes, plan, move |inner, is_admitted| {
-            leased
-                .into_iter()
-                .filter(|_| !is_admitted)
-                .for_each(|(at, sequence)| inner.dispatch.give_back(at, sequence..sequence + 1));
+        self.submit_then(bytes, plan, move |inner, _| {
+            let left = leased.into_iter().skip(done.load(Relaxed));
+            left.for_each(|(at, sequence)| inner.dispatch.give_back(at, sequence..sequence + 1));
         })
     }
 }
@@ -151,6 +154,9 @@ impl Sequencer<'_> {
         let failures = acks.failures(state.table(), sequence)?.saturating_add(1);
         let policy = state.destination(at.lane.destination())?.policy();
         let (mut backoff, is_last) = (policy.backoff_after(failures), policy.is_last_failure(failures));
+        // Each message with a count of failures adds to the index, so a full disk keeps only some for each lane.
+        let most_failed = (self.core.small_batch_bytes() / BYTES_PER_FAILED_MESSAGE) as u64;
+        let is_counted = failures > 1 || acks.failed < most_failed || !self.core.is_low_on_room(self.inner);
         let can_move = !at.lane.is_volatile() || message.is_some();
         if let Some(dead) = DeadLettering::new(state, at, failures, reason)?.filter(|_| is_last && can_move) {
             let run = state.live_run(at.lane, sequence..sequence + 1)?;
@@ -161,6 +167,10 @@ impl Sequencer<'_> {
                 Err(Halt::Fail(Error::DiskFull)) => backoff = backoff.max(BACK_OFF_ON_A_FULL_DISK),
                 opened => return opened.and_then(|()| Ok(self.dead_letter(&dead, at, &run, &letter)?)),
             }
+        }
+        if !is_counted {
+            self.inner.dispatch.give_back(at, sequence..sequence + 1);
+            return Ok(());
         }
         let until_ms = if backoff.is_zero() { 0 } else { self.core.runtime.unix_ms() + millis(backoff) };
         self.write(Class::Release, &Op::Reject { at, sequence, failures, until_ms })

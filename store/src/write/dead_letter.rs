@@ -30,12 +30,15 @@ pub(crate) struct Expired {
 }
 
 impl DeadLettering {
-    /// `None` where there is nowhere to go: the messages are in their own dead-letter queue.
+    /// `None` where there is nowhere to go: the messages are in their own dead-letter queue, or that is
+    /// temporary and would lose them.
     pub fn new(state: &State, at: AckStateId, failures: u32, reason: &str) -> Result<Option<Self>> {
         let (destination, cursor) = state.cursor(at.cursor())?;
         let (origin, queue) =
             (destination.address().ok_or(Error::Deleted)?, &destination.policy().dead_letter_queue);
-        Ok((origin.topic || origin.name() != queue).then(|| {
+        let is_temporary =
+            state.find(queue, false).and_then(|id| state.address(id)).is_some_and(|found| found.temporary);
+        Ok(((origin.topic || origin.name() != queue) && (origin.temporary || !is_temporary)).then(|| {
             let subscription = Some(cursor.name.to_string()).filter(|name| !name.is_empty());
             let letter = DeadLetter {
                 origin: origin.name().into(),

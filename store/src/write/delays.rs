@@ -105,7 +105,8 @@ impl Sequencer<'_> {
             });
             outcomes.push((left.split_off(..count).expect("each message has its timer"), outcome));
         }
-        self.open(need)?;
+        let all_wait = outcomes.iter().all(|(_, outcome)| matches!(outcome, Outcome::Waits));
+        self.open(if all_wait { Reservation::NOTHING } else { need })?;
         self.clear_timers(from, &outcomes, blocked)?;
         let mut targets = BTreeSet::new();
         for (_, outcome) in outcomes {

@@ -6,9 +6,9 @@ use super::sequencer::{Halt, Reservation, Sequencer};
 use crate::format::catalog::Kind;
 use crate::format::keys::{self, MOVES_UNREAD};
 use crate::format::op::{OP_BYTES, Op};
-use crate::format::outgoing::Outgoing;
+use crate::format::outgoing::{Outgoing, PLAIN_OVERHEAD};
 use crate::format::run::Note;
-use crate::state::{Destination, Viewer};
+use crate::state::{Cursor, Destination, Viewer};
 use crate::types::id::{AckStateId, DestinationId, LaneId};
 use crate::types::message::Envelope;
 use crate::{Error, MAX_KEY_BYTES, MessageId, Overflow, Result, Sent};
@@ -59,8 +59,17 @@ impl Sequencer<'_> {
     ) -> Result<(), Halt> {
         let opened = self.open(need);
         if let Err(Halt::Fail(Error::DiskFull)) = opened {
+            // A send that would not fit in the place of all that there is to drop must not empty the destination.
+            let spare_bytes = u64::from(self.core.journal.pool().segment_bytes());
             let drops = |found: &Destination| {
-                found.policy().when_disk_full == Overflow::DropOldest && !found.is_empty()
+                let frees_enough = |cursor: &Cursor| {
+                    let (messages, bytes) = found.backlog(cursor);
+                    messages > 0
+                        && bytes + messages * u64::from(PLAIN_OVERHEAD) + spare_bytes
+                            >= need.journal_bytes as u64
+                };
+                found.policy().when_disk_full == Overflow::DropOldest
+                    && found.cursors.values().any(|cursor| frees_enough(cursor))
             };
             self.inner.writes.would_drop =
                 targets.into_iter().find(|to| self.state().destination(*to).is_ok_and(drops));

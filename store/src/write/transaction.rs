@@ -178,6 +178,9 @@ impl Sequencer<'_> {
     ) -> Result<DestinationId, Halt> {
         phase.and_then(Phase::xid).map(|xid| self.check_xid(xid)).transpose()?;
         self.check_actions(actions)?;
+        // Its earlier sends must still have somewhere to go, as those of a small transaction must.
+        let earlier = staging.filter(|_| phase.is_some()).and_then(|id| self.inner.writes.staged.get(&id));
+        earlier.into_iter().flatten().try_for_each(|(to, _)| self.state().destination(*to).map(drop))?;
         let (mut need, mut steps) = (Reservation::release(2 * OP_BYTES + MAX_KEY_BYTES), Vec::new());
         for action in &*actions {
             let step = match action {
