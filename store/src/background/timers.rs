@@ -13,7 +13,7 @@ use super::next::Next;
 use super::retention::Retention;
 use super::transactions::Transactions;
 use crate::engine::{Core, Status};
-use crate::{Completion, Error, Result};
+use crate::{Completion, Error};
 
 const RETRY_AFTER: Duration = Duration::from_millis(250);
 /// Sleeps are no longer than this, since the wall clock may be set forward meanwhile.
