@@ -69,9 +69,11 @@ fn when_it_is_full_of_delayed_messages() -> Result<()> {
 fn when_it_is_full_of_expired_messages() -> Result<()> {
     for persistent in [true, false] {
         let (machine, store) = new_store()?;
-        let (queue, expiry) = (store.queue("q")?, UNIX_EPOCH + Duration::from_millis(machine.runtime().unix_ms()) + MINUTE);
+        let (queue, expiry) =
+            (store.queue("q")?, UNIX_EPOCH + Duration::from_millis(machine.runtime().unix_ms()) + MINUTE);
         queue.set_policy(Policy { dead_letter_expired: true, ..Policy::default() }).wait()?;
-        let message = |number| Message::new(body(number, 10_000)).with_expiry(expiry).with_persistence(persistent);
+        let message =
+            |number| Message::new(body(number, 10_000)).with_expiry(expiry).with_persistence(persistent);
         let sent = fill(|number| queue.send(message(number)).wait());
         machine.advance(2 * MINUTE);
         let dead = drain(store.queue("DLQ")?.consumer())?;
@@ -99,7 +101,8 @@ fn prepared_transactions_commit_where_each_message_is_a_run_of_its_own() -> Resu
     let queues = [store.queue("even")?, store.queue("odd")?];
     let prepared = fill(|count| {
         let mut transaction = store.transaction();
-        (count * 2000..(count + 1) * 2000).try_for_each(|number| transaction.send(&queues[number % 2], body(number, 4)))?;
+        (count * 2000..(count + 1) * 2000)
+            .try_for_each(|number| transaction.send(&queues[number % 2], body(number, 4)))?;
         transaction.prepare(count.to_string()).wait()
     });
     store.in_doubt()?.into_iter().try_for_each(|prepared| prepared.commit().wait().map(drop))?;
@@ -116,8 +119,13 @@ fn prepared_transactions_commit_where_each_message_is_a_run_of_its_own() -> Resu
 fn when_every_second_message_is_acknowledged_first() -> Result<()> {
     let (_machine, store) = new_store()?;
     let queue = store.queue("q")?;
-    let sent = 1000 * fill(|count| queue.send_batch((count * 1000..(count + 1) * 1000).map(|number| body(number, 16))).wait());
-    let even = |message: &Message| if number(message.body()).is_multiple_of(2) { Verdict::Take } else { Verdict::Skip };
+    let sent = 1000
+        * fill(|count| {
+            queue.send_batch((count * 1000..(count + 1) * 1000).map(|number| body(number, 16))).wait()
+        });
+    let even = |message: &Message| {
+        if number(message.body()).is_multiple_of(2) { Verdict::Take } else { Verdict::Skip }
+    };
     assert!(drain(queue.consumer().with_filter(even))?.into_iter().eq((0..sent).step_by(2)));
     assert!(drain(queue.consumer())?.into_iter().eq((1..sent).step_by(2)));
     assert_takes_sends(&queue);
@@ -149,6 +157,9 @@ fn a_queue_that_drops_its_oldest_keeps_the_newest_that_fit() -> Result<()> {
         queue.send_batch((first..first + 100).map(|number| body(number, 1000))).wait()?;
     }
     let (dropped, kept) = (queue.counters().dropped as usize, drain(queue.consumer())?);
-    assert!(kept.len() > 4000 && kept.into_iter().eq([0].into_iter().chain(dropped + 1..=20_000)), "{dropped}");
+    assert!(
+        kept.len() > 4000 && kept.into_iter().eq([0].into_iter().chain(dropped + 1..=20_000)),
+        "{dropped}"
+    );
     Ok(())
 }

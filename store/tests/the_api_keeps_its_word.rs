@@ -12,7 +12,8 @@ fn open(machine: &Simulation, options: Options) -> Result<Store> {
 #[test]
 fn a_durable_name_never_leads_to_a_temporary_destination() -> Result<()> {
     let store = Store::in_memory()?;
-    let _temporary = (store.temporary_queue("x")?, store.temporary_topic("x")?, store.temporary_queue("DLQ")?);
+    let _temporary =
+        (store.temporary_queue("x")?, store.temporary_topic("x")?, store.temporary_queue("DLQ")?);
     assert!(matches!(store.queue("x"), Err(Error::Invalid(Invalid::NameIsTemporary))));
     assert!(matches!(store.topic("x"), Err(Error::Invalid(Invalid::NameIsTemporary))));
 
@@ -50,7 +51,8 @@ fn an_acknowledged_message_stays_gone_when_a_transaction_that_held_it_rolls_back
 
 #[test]
 fn a_delivery_is_flagged_after_a_power_cut_in_every_durability() -> Result<()> {
-    let durabilities = [Durability::Sync, Durability::ConcurrentDispatch, Durability::Periodic(Duration::from_secs(60))];
+    let durabilities =
+        [Durability::Sync, Durability::ConcurrentDispatch, Durability::Periodic(Duration::from_secs(60))];
     for (seed, durability) in (0..12).zip(durabilities.into_iter().cycle()) {
         let (machine, options) = (Simulation::new(seed), || Options::new().durability(durability));
         let store = open(&machine, options())?;

@@ -182,7 +182,7 @@ impl Spares {
         let mut state = self.state.lock();
         let wanted = class.floor(state.extra) + 1;
         ready!(self.poll_spares(&mut state, wanted, waker))?;
-        let (State { spares, sizing, .. }, now) = (&mut *state, self.directory.runtime.elapsed());
+        let (State { spares, sizing, slots, .. }, now) = (&mut *state, self.directory.runtime.elapsed());
         if class == Class::Growth {
             sizing.note_filled(now);
         }
@@ -191,13 +191,22 @@ impl Spares {
             |spare: &Spare| (sizing.is_large(spare.bytes) == large, spare.bytes == sizing.target_bytes);
         let at = (0..spares.len()).max_by_key(|&at| fitness(&spares[at])).expect("there are spares");
         let (spare, file) = (spares[at], self.directory.file(spares[at].slot)?);
-        let bytes = self.lengthen(&file, spare.bytes as usize, frame_bytes, class)? as u32;
+        let mut lengthened = self.lengthen(&file, spare.bytes as usize, frame_bytes, class);
         spares.remove(at);
+        // Segments that have just been freed may hold the room that a long frame needs.
+        while matches!(lengthened, Err(Error::Full)) && spares.len() >= wanted {
+            let surplus = spares.pop_front().expect("there are spares");
+            lengthened = self.directory.remove(surplus.slot).and_then(|()| {
+                slots.remove(&surplus.slot);
+                self.lengthen(&file, spare.bytes as usize, frame_bytes, class)
+            });
+        }
+        self.notifier.notify();
+        let bytes = lengthened.inspect_err(|_| spares.push_back(spare))? as u32;
         if class == Class::Growth {
             sizing.note_taken(now, bytes);
         }
         state.busy_until = now + BUSY_FOR;
-        self.notifier.notify();
         Poll::Ready(Ok((Spare { bytes, ..spare }, file, bytes > spare.bytes)))
     }
 

@@ -54,7 +54,9 @@ pub(crate) fn finish_transactions(core: &Core, status: Status) -> Result<()> {
 impl Transactions {
     /// Submits the next batch, if the store has `status`. Batches are chosen by one caller at a time.
     pub fn next(&mut self, core: &Core, status: Status) -> Result<Next> {
-        let Some(batch) = core.with(|inner| self.choose(core, inner))? else { return Ok(Next::Never) };
+        core.journal.health()?;
+        let chosen = self.choose(core, &mut core.lock());
+        let Some(batch) = chosen.map_err(|error| core.notice(error))? else { return Ok(Next::Never) };
         let (staging, is_final, mut steps) = (batch.staging, batch.is_final, batch.into_steps(core)?);
         let (slot, completion) = core.promise(false);
         let mut inner = core.lock();

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use stowlog_index::Transaction;
-use stowlog_journal::{Found, Pool, Scanner, Segment, SideLog, Value};
+use stowlog_journal::{Class, Found, Pool, Scanner, Segment, SideLog, Value};
 
 use crate::format::checkpoint::{Change, SnapshotEnd};
 use crate::format::keys;
@@ -13,6 +13,8 @@ use crate::{Error, Result};
 
 /// Changes are packed into records of about this size, which is what one damaged byte costs a repair.
 const RECORD_BYTES: usize = 128;
+/// About what a row takes in a snapshot beyond its key and its value.
+const BYTES_PER_ROW: usize = 4;
 
 /// The segments of a snapshot, oldest first, with their ends.
 #[derive(Clone)]
@@ -43,20 +45,28 @@ impl Chain {
         self.segments.iter().map(|(_, end)| u64::from(*end)).sum()
     }
 
-    /// Whether the changes have outgrown the table, which takes no more than `index_bytes`.
-    pub fn is_outgrown(&self, pool: &Pool, index_bytes: u64) -> bool {
-        let base_bytes = self.base_bytes.min(index_bytes);
-        let spares = pool.limit(stowlog_journal::Class::Maintenance);
-        let has_room = spares.is_none_or(|spares| {
-            spares as u64 * u64::from(pool.segment_bytes()) > self.bytes().min(index_bytes)
-        });
+    /// Whether the changes have outgrown the table, and there is room to write that afresh. It is in `index`, which
+    /// takes about `index_bytes`.
+    pub fn is_outgrown(&self, pool: &Pool, index: &mut Transaction<'_>, index_bytes: u64) -> Result<bool> {
+        let (base_bytes, segment_bytes) = (self.base_bytes.min(index_bytes), u64::from(pool.segment_bytes()));
+        let room = pool.limit(Class::Maintenance).map(|spares| spares as u64 * segment_bytes);
         // On a full disk the changes take the very room that a new base needs.
-        let most_growth = if spares.is_some() { base_bytes / 4 } else { base_bytes };
+        let most_growth = if room.is_some() { base_bytes / 4 } else { base_bytes };
         // A snapshot that was begun under load may lie in a segment that is now far too long.
-        let is_oversized =
-            u64::from(self.end().segment.bytes) / 2 > self.bytes().max(pool.segment_bytes().into());
-        has_room
-            && (is_oversized || self.bytes() > base_bytes + most_growth + u64::from(pool.segment_bytes() / 2))
+        let is_oversized = u64::from(self.end().segment.bytes) / 2 > self.bytes().max(segment_bytes);
+        let is_due = is_oversized || self.bytes() > base_bytes + most_growth + segment_bytes / 2;
+        let Some(room) = room.filter(|room| is_due && *room <= self.bytes().min(index_bytes)) else {
+            return Ok(is_due);
+        };
+        // Only the table's own size can tell.
+        let mut table_bytes = 0;
+        index
+            .visit_below(&keys::logged_end(), |key, value| {
+                table_bytes += (key.len() + value.len() + BYTES_PER_ROW) as u64;
+                if table_bytes < room { Ok(()) } else { Err(Error::DiskFull) }
+            })
+            .or_else(|error| if matches!(error, Error::DiskFull) { Ok(()) } else { Err(error) })?;
+        Ok(table_bytes + table_bytes / 4 < room)
     }
 
     /// Applies the whole snapshot to `index`.

@@ -76,13 +76,14 @@ impl LastCheckpoint {
         let listing = self.usage.write(&revision, &mut index)?;
         index.put(&Tag::Start.key(), &encode(&at))?;
         let rewrite = core.lock().pacing.snapshot_is_damaged;
-        let (snapshot, chain) =
-            match self.chain.as_ref().filter(|chain| !rewrite && !chain.is_outgrown(pool, index_bytes)) {
-                Some(chain) => {
-                    SnapshotWriter::extend(pool, chain, changes(frozen).chain(listing).chain(aliases))?
-                }
-                None => SnapshotWriter::rebase(pool, &mut index)?,
-            };
+        let is_outgrown =
+            self.chain.as_ref().map_or(Ok(true), |chain| chain.is_outgrown(pool, &mut index, index_bytes))?;
+        let (snapshot, chain) = match self.chain.as_ref().filter(|_| !rewrite && !is_outgrown) {
+            Some(chain) => {
+                SnapshotWriter::extend(pool, chain, changes(frozen).chain(listing).chain(aliases))?
+            }
+            None => SnapshotWriter::rebase(pool, &mut index)?,
+        };
         core.runtime.yield_point();
 
         let is_listed =
