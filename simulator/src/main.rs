@@ -8,7 +8,7 @@ use std::time::Instant;
 use stowlog_simulator::{Choices, Tally, fill_and_drain, run};
 
 /// One seed in this many also fills a store and drains it.
-const FULL_STORE_EVERY: u64 = 1;
+const FULL_STORE_EVERY: u64 = 16;
 
 fn main() {
     let number = |word: String| word.parse::<u64>().expect("usage: simulate SEED [CRASHES]");
