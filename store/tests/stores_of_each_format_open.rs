@@ -248,6 +248,7 @@ fn check(format: u32, folders: &[&str]) {
         }
     }
     store.compact().wait().and_then(|()| store.close()).unwrap();
+    drop(store);
     verify();
     // What has been written since, and what has been copied, is found without the index too.
     let all = |store: Store| store.queues().iter().map(|queue| bodies(queue.cursor())).collect::<Vec<_>>();
