@@ -174,8 +174,7 @@ fn listen_for<T>(runtime: &Runtime, signal: impl FnOnce() -> io::Result<T>) -> R
 async fn reload_on(hangups: Option<Hangups>, shared: Arc<Shared>) {
     let Some(mut hangups) = hangups else { return };
     while hangups.recv().await.is_some() {
-        let shared = shared.clone();
-        // The reload logs its own outcome.
-        let _ = tokio::task::spawn_blocking(move || shared.reload()).await;
+        // The reload logs its own outcome. It runs on this worker, since a new thread may not be allowed.
+        let _ = shared.reload();
     }
 }

@@ -13,6 +13,9 @@ use super::{ALLOWANCE_BYTES, overslept};
 const PROGRESS_PERIOD: Duration = Duration::from_secs(2);
 const MIN_PROGRESS_BYTES: usize = 64 << 10;
 
+/// A buffer of more than this holds one large message.
+const LARGE_BYTES: usize = 256 << 10;
+
 pub(crate) struct Budget {
     limit_bytes: AtomicUsize,
     used_bytes: AtomicUsize,
@@ -46,6 +49,16 @@ impl Budget {
         now + Self::RETRY_PERIOD
     }
 
+    /// A large message counts twice, since the store has a copy while it writes or reads it. That does not take
+    /// it past half of the budget, so that one large transfer leaves room for the small ones.
+    fn charge(&self, bytes: usize) -> usize {
+        if bytes > LARGE_BYTES {
+            bytes.max((2 * bytes).min(self.limit_bytes.load(Relaxed) / 2))
+        } else {
+            bytes
+        }
+    }
+
     fn is_short(&self, now: Instant) -> bool {
         self.last_shortage.lock().is_some_and(|then| now < then + 10 * Self::RETRY_PERIOD)
     }
@@ -71,8 +84,8 @@ impl Reservation {
     /// Reserves memory for a message that is to be delivered. One that takes more than half of the budget may
     /// pass it, or it could wait for ever.
     pub fn for_message(budget: &Arc<Budget>, bytes: usize) -> Option<Self> {
-        let limit = budget.limit_bytes.load(Relaxed);
-        let fits = |used: &usize| used + bytes <= limit || *used <= limit / 2;
+        let (limit, bytes) = (budget.limit_bytes.load(Relaxed), budget.charge(bytes));
+        let fits = |used: &usize| used + bytes <= limit || bytes > limit / 2 && *used <= limit / 2;
         budget
             .used_bytes
             .fetch_update(Relaxed, Relaxed, |used| Some(used).filter(fits).map(|used| used + bytes))
@@ -92,7 +105,7 @@ impl Reservation {
 
     /// Records the buffer's size, whether or not it fits.
     pub(super) fn set(&mut self, buffer_bytes: usize) {
-        let bytes = buffer_bytes.saturating_sub(ALLOWANCE_BYTES);
+        let bytes = self.budget.charge(buffer_bytes).saturating_sub(ALLOWANCE_BYTES);
         if bytes != self.bytes {
             self.budget.used_bytes.fetch_add(bytes.wrapping_sub(self.bytes), Relaxed);
             self.bytes = bytes;
@@ -101,7 +114,7 @@ impl Reservation {
 
     /// Reserves a larger size for the buffer, if it fits.
     pub(super) fn try_grow(&mut self, buffer_bytes: usize) -> bool {
-        let more = buffer_bytes.saturating_sub(ALLOWANCE_BYTES + self.bytes);
+        let more = self.budget.charge(buffer_bytes).saturating_sub(ALLOWANCE_BYTES + self.bytes);
         let Budget { limit_bytes, used_bytes, .. } = &*self.budget;
         let fits = used_bytes.fetch_update(Relaxed, Relaxed, |used| {
             Some(used + more).filter(|sum| *sum <= limit_bytes.load(Relaxed))
