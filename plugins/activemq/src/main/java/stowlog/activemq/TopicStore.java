@@ -233,7 +233,7 @@ final class TopicStore extends DestinationStore implements TopicMessageStore {
         Map<SubscriptionKey, Backlog> asked = new HashMap<>();
         keys.forEach(key -> asked.compute(key, (k, none) -> backlog(name(k.getClientId(), k.getSubscriptionName()))));
         Map<SubscriptionKey, List<Message>> expired = new HashMap<>();
-        try (Reader reader = engine.browse(handle, 0, prioritizedMessages)) {
+        try (Reader reader = engine.browse(cheapestViewOfAll(), 0, prioritizedMessages)) {
             Entry entry = reader.next();
             for (int read = 0; entry != null && read < maxBrowse && listener.hasSpace(); read++) {
                 Message message = decode(entry.locator, entry.body());
@@ -244,6 +244,18 @@ final class TopicStore extends DestinationStore implements TopicMessageStore {
             }
         }
         return expired;
+    }
+
+    /** A subscription that has all the topic's messages, or else the topic, which consults every subscription. */
+    private long cheapestViewOfAll() throws IOException {
+        long all = depth().messages;
+        for (Backlog backlog : backlogs()) {
+            Backlog.Depth depth = backlog.depth();
+            if (all > 0 && depth.messages - depth.held == all) {
+                return backlog.cursor;
+            }
+        }
+        return handle;
     }
 
     /** Adds the message to the list of each subscription that has it, and says whether any has. */
