@@ -1,5 +1,5 @@
 //! Checkpoints and compaction, which keep memory, restart time and disk use bounded. The
-//! [checkpointer](crate::background::Checkpointer) decides when they run.
+//! checkpointer, in `background/`, decides when they run.
 
 mod compaction;
 mod last;
