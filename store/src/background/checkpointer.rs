@@ -29,7 +29,7 @@ pub(crate) struct Checkpointer {
     last: LastCheckpoint,
     compaction: Option<Compaction>,
     /// The segments that hold a damaged message, and so cannot be emptied.
-    spared: BTreeSet<u64>,
+    damaged_segments: BTreeSet<u64>,
     /// The spill units below this have been closed and accounted for.
     closed_unit: u64,
     /// The segment that replay starts in.
@@ -49,12 +49,12 @@ pub(crate) struct Checkpointer {
 impl Checkpointer {
     pub fn new(core: Arc<Core>, last: LastCheckpoint) -> Result<Self> {
         let start_segment = core.journal.chain().first().map_or(0, |segment| segment.id().number);
-        let (spared, last_round, idle_until) = Default::default();
+        let (damaged_segments, last_round, idle_until) = Default::default();
         let mut this = Self {
             core,
             last,
             compaction: None,
-            spared,
+            damaged_segments,
             closed_unit: Spill::FIRST_UNIT,
             start_segment,
             shrinking: false,
@@ -97,7 +97,8 @@ impl Checkpointer {
         let (compactors, releases) = (pacing.compactors.len(), inner.pacing.releases);
         let wait = if eager { Some(Duration::ZERO) } else { self.time_until_round(&inner, now) };
         if wait != Some(Duration::ZERO) {
-            let (dirty, short) = (inner.state.dirty_bytes() > 0, inner.pacing.index_room != IndexRoom::Whole);
+            let (dirty, short) =
+                (inner.state.dirty_bytes() > 0, inner.pacing.index_room != IndexRoom::Reserved);
             inner.pacing.watch =
                 if dirty { Watch::Due(inner.state.first_fresh_expiry_ms()) } else { Watch::AnyChange };
             drop(inner);
@@ -209,7 +210,7 @@ impl Checkpointer {
     fn plan_compaction(&mut self, urgency: Urgency) {
         self.compaction.iter_mut().for_each(|compaction| compaction.mark_packed(&mut self.last.usage));
         let usage = &self.last.usage;
-        // On a full disk the copies must fit the spares, with some to spare for padding, or nothing is freed.
+        // On a full disk the copies must fit the spare segments, less a quarter for padding, or nothing is freed.
         let (pool, cold) =
             (self.core.journal.pool(), self.last.anchor.cold.and_then(|number| usage.0.get(&number)));
         let in_cold = cold.map_or(0, |cold| u64::from(cold.bytes.saturating_sub(cold.end)));
@@ -222,14 +223,14 @@ impl Checkpointer {
             .compaction
             .take_if(|compaction| compaction.is_done(usage) || compaction.remaining_bytes(usage) > room)
         {
-            self.spared.append(&mut done.spared);
+            self.damaged_segments.append(&mut done.damaged_segments);
         }
         if self.compaction.is_none() && self.last.unswept.is_empty() && self.core.tuning.compacts {
             let is_closed = |number: u64| {
                 let is_open = number == self.start_segment
                     || Some(number) == self.last.anchor.cold
                     || number >= self.closed_unit;
-                !is_open && !self.spared.contains(&number)
+                !is_open && !self.damaged_segments.contains(&number)
             };
             self.compaction = Compaction::choose(&self.core, usage, urgency, room, is_closed);
         }
@@ -260,7 +261,8 @@ impl Checkpointer {
         let staged = self.core.peek(|inner| inner.state.staged_messages());
         let (extra_segments, promised_bytes) = self.last.reserve_segments(self.core.journal.pool(), staged);
         let tree = &mut self.last.tree;
-        // The journal's reserves follow the size of the store. The index's, and the changes that both must hold, follow them.
+        // The journal's reserves scale with the store. The index's reserve and the dirty limit scale with them,
+        // since both reserves must hold one checkpoint's changes.
         self.reserved_for = self.core.journal.pool().segment_bytes();
         let dirty_limit = self.core.tuning.budget.dirty_state_bytes.min(self.reserved_for as usize);
         let for_changes = self.core.tuning.index_reserve_bytes.min(self.reserved_for.into());
@@ -272,14 +274,14 @@ impl Checkpointer {
         }
         let free_bytes = tree.stats().file_bytes.saturating_sub(tree.stats().used_bytes);
         let index_room = match reserved {
-            Err(stowlog_index::Error::Full) if free_bytes < reserve - for_changes / 2 => IndexRoom::Low,
-            Err(stowlog_index::Error::Full) => IndexRoom::Short,
-            reserved => reserved.map(|()| IndexRoom::Whole)?,
+            Err(stowlog_index::Error::Full) if free_bytes < reserve - for_changes / 2 => IndexRoom::Critical,
+            Err(stowlog_index::Error::Full) => IndexRoom::BelowTarget,
+            reserved => reserved.map(|()| IndexRoom::Reserved)?,
         };
         let mut inner = self.core.lock();
         self.last.report(&mut inner.report);
         (inner.pacing.index_room, inner.pacing.extra_segments) = (index_room, extra_segments);
-        if index_room == IndexRoom::Whole || !(1..dirty_limit).contains(&inner.pacing.dirty_limit) {
+        if index_room == IndexRoom::Reserved || !(1..dirty_limit).contains(&inner.pacing.dirty_limit) {
             inner.pacing.dirty_limit = dirty_limit;
         }
         Ok(())

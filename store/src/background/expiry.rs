@@ -1,6 +1,6 @@
 //! Finds expired messages. Readers pass them by anyway, so this only has to be soon, not exact.
 //!
-//! The index keys each entry of locations by the first expiry in it, so a pass looks at nothing else.
+//! A secondary index orders the entries of locations by first expiry, so a pass looks at nothing else.
 
 use std::time::Duration;
 

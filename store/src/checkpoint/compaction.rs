@@ -41,7 +41,7 @@ pub(crate) struct Compaction {
     /// The parts of the index that are yet to be walked, last first, each with its next key.
     remaining: Vec<Key>,
     /// The segments given up on, because they hold a message that cannot be copied.
-    pub spared: BTreeSet<u64>,
+    pub damaged_segments: BTreeSet<u64>,
     pub copied_bytes: u64,
     /// The segments that it has filled.
     filled: BTreeSet<u64>,
@@ -90,7 +90,7 @@ impl Compaction {
         (freed >= copied + segment_bytes / 2).then_some(Self {
             victims,
             remaining,
-            spared: BTreeSet::new(),
+            damaged_segments: BTreeSet::new(),
             filled: BTreeSet::new(),
             copied_bytes: 0,
         })
@@ -187,7 +187,7 @@ impl Compaction {
                         *run = copy;
                     }
                     Ok(None) => {
-                        self.spared.insert(run.segment);
+                        self.damaged_segments.insert(run.segment);
                         self.victims.remove(&run.segment);
                     }
                 }

@@ -22,7 +22,7 @@ use crate::types::id::LaneId;
 /// One checkpoint sweeps no more entries than this beyond what its acknowledgements touched, so that a
 /// purge of any depth holds up no writer.
 const PURGED_ENTRIES_PER_CHECKPOINT: usize = 8192;
-/// On a full disk, a checkpoint splits one run for each this many bytes of the changes that the reserves hold.
+/// On a full disk, a checkpoint may split at most `dirty_limit / BYTES_PER_SPLIT` runs.
 const BYTES_PER_SPLIT: usize = 1024;
 
 impl LastCheckpoint {

@@ -265,7 +265,7 @@ impl Core {
     pub fn is_low_on_room(&self, inner: &Inner) -> bool {
         let (pacing, spares) = (&inner.pacing, self.journal.pool().limit(Class::Release));
         pacing.stalled
-            || pacing.index_room == IndexRoom::Low
+            || pacing.index_room == IndexRoom::Critical
             || spares.is_some_and(|spares| spares <= pacing.extra_segments)
     }
 
@@ -274,7 +274,7 @@ impl Core {
         let spares = self.journal.pool().limit(Class::Release).unwrap_or(usize::MAX);
         let has_room =
             spares > 1 || spares == 1 && self.journal.segment_room() > self.small_batch_bytes() + BLOCK_BYTES;
-        has_room && !inner.pacing.stalled && inner.pacing.index_room != IndexRoom::Low
+        has_room && !inner.pacing.stalled && inner.pacing.index_room != IndexRoom::Critical
     }
 
     /// Acts on an error that means more than one failed call.

@@ -14,11 +14,11 @@ const MANY_LANES: usize = 1024;
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) enum IndexRoom {
     #[default]
-    Whole,
-    /// Nearly all. New data is refused.
-    Short,
-    /// Less. Messages are moved only to destinations that have nothing else to deliver.
-    Low,
+    Reserved,
+    /// A little is missing. New data is refused.
+    BelowTarget,
+    /// Much is missing. Messages are moved only to destinations that have nothing else to deliver.
+    Critical,
 }
 
 /// What the sleeping checkpointer wants to be woken for.
@@ -33,9 +33,10 @@ pub(crate) enum Watch {
 
 #[derive(Default)]
 pub(crate) struct Pacing {
-    /// Bytes of the journal, counted from where replay started: at its end, at the last freeze, and at
-    /// the last checkpoint to be finished.
+    /// The bytes that opening replayed.
     pub replayed_bytes: u64,
+    /// Positions in the journal, in bytes from where replay started: its end, the last freeze, and the last
+    /// checkpoint to be finished.
     pub end_bytes: u64,
     pub frozen_at_bytes: u64,
     pub finished_at_bytes: u64,
@@ -52,7 +53,7 @@ pub(crate) struct Pacing {
     pub reclaim_wanted: bool,
     /// The last batch that the journal refused was a release.
     pub release_was_refused: bool,
-    /// All the space that this many releases made reclaimable has been reclaimed.
+    /// The value of `releases` up to which all freed space has been reclaimed.
     pub reclaimed: Option<u64>,
     /// The last checkpoint found no room.
     pub stalled: bool,
@@ -73,7 +74,7 @@ impl Pacing {
     /// Whether checkpoints lack room, so that nothing may add to their work.
     #[inline]
     pub fn lacks_room(&self) -> bool {
-        self.stalled || self.index_room != IndexRoom::Whole
+        self.stalled || self.index_room != IndexRoom::Reserved
     }
 
     /// A journal with large segments is being written quickly for its disk, which checkpoints would slow. And

@@ -132,7 +132,8 @@ impl State {
 
     /// Uses up order numbers on messages that are not stored. Returns the first.
     pub fn skip_orders(&mut self, count: u64) -> u64 {
-        // Checkpoints must keep up with the counter, for the jump at opening to clear it.
+        // These are not journaled. Counting them as dirty has a checkpoint save the counter before it outruns
+        // the gap that opening skips.
         self.dirty.bytes += count as usize;
         self.counters.next_order += count;
         self.counters.next_order - count

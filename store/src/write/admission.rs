@@ -19,7 +19,7 @@ const PLAN_BYTES: usize = 512;
 
 /// How long a plan that finds the disk full waits for checkpoints before it is refused.
 struct FullDiskWait {
-    /// It waits until all that this many releases freed has been reclaimed.
+    /// The count of releases when the wait began. It lasts until checkpoints have reclaimed their space.
     releases: u64,
     /// A release waits for this checkpoint too. Where the reserve has run low, it is a checkpoint that
     /// starts the next segment, and frees the one that releases have filled (invariant 10).

@@ -59,7 +59,7 @@ impl Sequencer<'_> {
     ) -> Result<(), Halt> {
         let opened = self.open(need);
         if let Err(Halt::Fail(Error::DiskFull)) = opened {
-            // A send that would not fit in the place of all that there is to drop must not empty the destination.
+            // Nothing is dropped unless the whole backlog and one segment would make room for this send.
             let spare_bytes = u64::from(self.core.journal.pool().segment_bytes());
             let drops = |found: &Destination| {
                 let frees_enough = |cursor: &Cursor| {
@@ -115,7 +115,7 @@ impl Sequencer<'_> {
             .map_or(Ok(()), |address| Err(Error::LimitReached(address.clone())))
     }
 
-    /// The room that [`Sequencer::send`] needs. A full disk never refuses that of stored messages.
+    /// The room that [`Sequencer::send`] needs. A move counts as a release, so a full disk allows it.
     #[inline]
     pub(super) fn room_to_send(&self, to: DestinationId, outgoing: &Outgoing) -> Result<Reservation> {
         let (destination, envelope) = (self.state().destination(to)?, &outgoing.envelope);

@@ -120,7 +120,7 @@ impl<'a> Sequencer<'a> {
         if grows && pacing.lacks_room() {
             return Err(Error::DiskFull.into());
         }
-        // A checkpoint that is stuck for room is waiting for releases, so they cannot wait for it.
+        // A checkpoint that is stalled on a full disk needs acknowledgements, so back-pressure would deadlock.
         if need.class != Class::Maintenance
             && !pacing.stalled
             && pacing.is_too_far_behind(&self.inner.state, &core.tuning)
