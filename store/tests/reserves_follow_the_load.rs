@@ -68,7 +68,7 @@ fn most_of_a_cap_holds_bodies_of_any_size() {
 #[test]
 fn most_of_a_cap_holds_small_bodies() {
     let (machine, cap) = (Simulation::new(1), 200 * MIB);
-    let (store, queue) = open(&machine, &Options::new().max_disk(cap));
+    let (_store, queue) = open(&machine, &Options::new().max_disk(cap));
     let send = |_: &u64| {
         machine.run(20);
         queue.send_batch([&[7u8; 100][..]; 1000]).wait().is_ok()
