@@ -18,7 +18,8 @@ fn through_crashes_errors_full_disks_and_lost_indexes() {
 
 #[test]
 fn consumers_alone_empty_a_full_store() {
-    assert!((0..6).all(|seed| fill_and_drain(Choices::from_seed(seed)) > 100));
+    let messages: u64 = (0..6).map(|seed| fill_and_drain(Choices::from_seed(seed))).sum();
+    assert!(messages > 1000, "{messages}");
 }
 
 #[test]

@@ -16,7 +16,10 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[non_exhaustive]
 pub enum Error {
     /// Another process, or another [`Store`](crate::Store) in this one, has the directory open.
-    #[error("{} is in use by another process; stop it, or choose another directory", .0.display())]
+    #[error(
+        "{} is in use by another process; stop it, have it serve the store over STOMP, or choose another directory",
+        .0.display()
+    )]
     Locked(PathBuf),
     /// The directory holds something other than a store.
     #[error("{} is not a stowlog store: {cause}", path.display())]
