@@ -17,14 +17,14 @@ SMALL = ("--max-disk", "64MiB", "--memory", "16MiB")
 
 def crash_repeatedly(kind, io, rounds, cut_power):
     """Returns the ledger and the first faults."""
-    ledger, dice = Ledger(), random.Random(rounds)
+    ledger, rng = Ledger(), random.Random(rounds)
     with mounted(kind) as volume:
         broker = volume.broker("--io", io, *SMALL)
         for _ in range(rounds):
-            goal = len(ledger.confirmed) + dice.randrange(1, 1500)
+            goal = len(ledger.confirmed) + rng.randrange(1, 1500)
             with ledger.working(broker.port):
                 eventually(lambda goal=goal: len(ledger.confirmed) >= goal)
-                time.sleep(dice.random() / 50)
+                time.sleep(rng.random() / 50)
                 if cut_power:
                     volume.cut_power()
                     # A receipt that is given after the cut must hold too.

@@ -25,11 +25,11 @@ PAGE = Path(__file__).parents[2] / "docs/durability.md"
 
 def run(soak: Soak, seconds: float) -> list[str]:
     """Returns the table of levels, unless a fault ends the run first."""
-    dice, began, long_lives = random.Random(0), time.monotonic(), []
+    rng, began, long_lives = random.Random(0), time.monotonic(), []
     for share in LONG_LIVES:
         until = time.monotonic() + seconds * SHORT_LIVES
         while not soak.faults and time.monotonic() < until:
-            soak.live(dice.uniform(*SHORT_LIFE_SECONDS))
+            soak.live(rng.uniform(*SHORT_LIFE_SECONDS))
         print(f"{time.monotonic() - began:.0f} s: {soak.totals['kills']} kills, and now a long life", file=sys.stderr)
         long_lives.append(soak.live(seconds * share))
         if soak.faults:
