@@ -53,7 +53,7 @@ fn an_acknowledged_message_stays_gone_when_a_transaction_that_held_it_rolls_back
 fn a_delivery_is_flagged_after_a_power_cut_in_every_durability() -> Result<()> {
     let durabilities =
         [Durability::Sync, Durability::ConcurrentDispatch, Durability::Periodic(Duration::from_secs(60))];
-    for (seed, durability) in (0..12).zip(durabilities.into_iter().cycle()) {
+    for (seed, durability) in (0..90).zip(durabilities.into_iter().cycle()) {
         let (machine, options) = (Simulation::new(seed), || Options::new().durability(durability));
         let store = open(&machine, options())?;
         store.queue("q")?.send("a").wait().and(store.flush().wait())?;
